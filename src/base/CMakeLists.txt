@@ -1,0 +1,1 @@
+tilewright_layer(base HOT)

@@ -1,0 +1,28 @@
+#include "base/text.h"
+
+#include <array>
+#include <charconv>
+
+namespace tw {
+
+void append(std::string& out, double number) {
+  std::array<char, 32> digits{};
+  out.append(digits.data(), std::to_chars(digits.begin(), digits.end(), number).ptr);
+}
+
+std::string quote(std::string_view text) {
+  constexpr std::string_view kHex = "0123456789abcdef";
+  std::string out = "'";
+  for (const char letter : text) {
+    const auto byte = static_cast<unsigned char>(letter);
+    if (byte < 0x20 || byte == 0x7f) {
+      out += cat("\\x", kHex[byte >> 4], kHex[byte & 15]);
+      continue;
+    }
+    if (letter == '\'' || letter == '\\') out += '\\';
+    out += letter;
+  }
+  return out + "'";
+}
+
+}  // namespace tw

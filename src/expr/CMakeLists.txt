@@ -1,0 +1,1 @@
+tilewright_layer(expr HOT USES tw_base)

@@ -1,0 +1,1 @@
+tilewright_layer(graph HOT USES tw_expr tw_library)

@@ -1,0 +1,1 @@
+tilewright_layer(library HOT USES tw_base)

@@ -1,0 +1,14 @@
+find_package(GTest REQUIRED)
+
+# One executable a folder: tests/unit/NAME tests the layer tw_NAME.
+file(GLOB folders LIST_DIRECTORIES true CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
+foreach(layer ${folders})
+  if(TARGET tw_${layer})
+    file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp)
+    add_executable(${layer}_test ${sources})
+    target_include_directories(${layer}_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+    target_link_libraries(${layer}_test PRIVATE tw_${layer} GTest::gtest_main)
+    target_compile_options(${layer}_test PRIVATE -O0)
+    add_test(NAME ${layer} COMMAND ${layer}_test)
+  endif()
+endforeach()

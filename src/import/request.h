@@ -1,0 +1,67 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace tw {
+
+/// What the caller says about one fed tensor. Whatever is absent comes from the model.
+struct Feed {
+  std::string name;
+  /// Used only where the model declares no type.
+  std::optional<DType> dtype;
+  /// Fills in the sizes (or the rank) that the model leaves open; -1 leaves a size open.
+  std::optional<Dims> dims;
+  /// Fixes the elements. The graph still takes the input, and ignores it.
+  std::optional<Tensor> value;
+};
+
+/// Which part of a model to import, and for which inputs.
+///
+/// The graph's inputs are the feeds that name a tensor of the model and the declared inputs that the
+/// outputs need. Open leading sizes share the symbol `N`; every other open size has its own, unless
+/// the model names it. A request that breaks this is imported again with `Feed::dims`.
+struct ImportRequest {
+  std::vector<Feed> feeds;
+  /// Empty: the declared outputs, or a GraphDef's sinks. The graph keeps these spellings.
+  std::vector<std::string> outputs;
+  std::string signature;  ///< Of a SavedModel. Empty: its default.
+};
+
+struct ImportedModel {
+  Graph graph;
+  /// First values of the variables that a call updates. They are the graph's last inputs, and
+  /// their next values are its last outputs.
+  std::vector<Tensor> variables;
+};
+
+/// A tensor as the model file declares it. A size of -1 is open.
+struct DeclaredTensor {
+  std::string name;
+  std::optional<DType> dtype;
+  std::optional<Dims> dims;
+};
+
+/// What can be said of a model without importing it, so also of one that cannot be imported.
+struct ModelSummary {
+  std::string format;
+  std::vector<DeclaredTensor> inputs;
+  std::vector<DeclaredTensor> outputs;
+  std::map<std::string, int> operator_counts;
+  /// Each unsupported operator, with one node that uses it.
+  std::map<std::string, std::string> unsupported;
+};
+
+/// A parsed model file. Constants in the graphs that it gives keep their own memory alive.
+class ModelSource {
+ public:
+  virtual ~ModelSource() = default;
+  [[nodiscard]] virtual ModelSummary summarize(const ImportRequest& request) const = 0;
+  [[nodiscard]] virtual ImportedModel import(const ImportRequest& request) const = 0;
+};
+
+}  // namespace tw

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/tensor.h"
+
+namespace tw {
+
+// An element of a String tensor is a handle: the address of a length and that many bytes, or 0 for
+// the empty string. Kernels copy handles without keeping their text alive, so text lives
+//
+//   - as long as the tensor that `string_tensor` made for it, or any copy of that tensor, and
+//   - as long as the StringScope in which it was made, if there is one.
+//
+// Whoever runs a request holds a scope around it, and calls `own_strings` on String results before
+// leaving. Memory so stays bounded however many requests come.
+
+/// Makes a String tensor that holds copies of `texts`, in row-major order.
+[[nodiscard]] Tensor string_tensor(Dims dims, std::span<const std::string_view> texts);
+[[nodiscard]] Tensor string_tensor(Dims dims, std::span<const std::string> texts);
+
+/// The text at a flat position of a String tensor.
+[[nodiscard]] std::string_view string_at(const Tensor& tensor, int64_t position);
+
+/// A copy of a String tensor that keeps its own text alive.
+[[nodiscard]] Tensor own_strings(const Tensor& tensor);
+
+/// Keeps alive the text of every String tensor that this thread makes while the scope is open.
+/// Importing and compiling fold constants, so their scope's `release()` must outlive the result.
+class StringScope {
+ public:
+  StringScope();
+  StringScope(const StringScope&) = delete;
+  StringScope& operator=(const StringScope&) = delete;
+  ~StringScope();
+
+  /// Hands over the text made so far.
+  [[nodiscard]] std::shared_ptr<const void> release();
+
+ private:
+  friend Tensor string_tensor(Dims dims, std::span<const std::string_view> texts);
+
+  StringScope* enclosing_;
+  std::vector<std::shared_ptr<const void>> blocks_;
+};
+
+}  // namespace tw

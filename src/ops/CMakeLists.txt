@@ -1,0 +1,1 @@
+tilewright_layer(ops USES tw_graph)

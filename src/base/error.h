@@ -40,7 +40,8 @@ class InternalError : public std::logic_error {
 
 /// Checks one of our own invariants, in every build. Further arguments are passed to `cat`.
 #define TW_ASSERT(condition, ...) \
-  ((condition) ? void() : ::tw::fail_assertion(__FILE__, __LINE__, #condition, ::tw::cat(__VA_ARGS__)))
+  ((condition) ? void()           \
+               : ::tw::fail_assertion(__FILE__, __LINE__, #condition, ::tw::cat(__VA_ARGS__)))
 
 #define TW_UNREACHABLE(...) \
   ::tw::fail_assertion(__FILE__, __LINE__, "unreachable", ::tw::cat(__VA_ARGS__))

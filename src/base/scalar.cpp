@@ -26,7 +26,8 @@ void write(void* address, T value) {
 double decode_half(uint16_t bits) {
   const int exponent = (bits >> 10) & 31;
   const int fraction = bits & 1023;
-  double magnitude = std::ldexp(exponent == 0 ? fraction : fraction + 1024, std::max(exponent, 1) - 25);
+  double magnitude =
+      std::ldexp(exponent == 0 ? fraction : fraction + 1024, std::max(exponent, 1) - 25);
   if (exponent == 31) magnitude = fraction == 0 ? kInfinity : std::nan("");
   return (bits & 0x8000) != 0 ? -magnitude : magnitude;
 }
@@ -123,9 +124,11 @@ Scalar convert(Scalar value, DType from, DType to) {
   if (!is_float(to)) return Scalar::of_int(wrap_to(to, number));
   const auto bits = static_cast<uint64_t>(number);
   if (to == DType::F64) {
-    return Scalar::of_float(from == DType::U64 ? static_cast<double>(bits) : static_cast<double>(number));
+    return Scalar::of_float(from == DType::U64 ? static_cast<double>(bits)
+                                               : static_cast<double>(number));
   }
-  return Scalar::of_float(round_to(to, from == DType::U64 ? static_cast<float>(bits) : static_cast<float>(number)));
+  return Scalar::of_float(
+      round_to(to, from == DType::U64 ? static_cast<float>(bits) : static_cast<float>(number)));
 }
 
 Scalar lowest(DType dtype) {

@@ -33,8 +33,9 @@ std::shared_ptr<std::byte> allocate_bytes(int64_t bytes) {
   const int64_t alignment = bytes >= kHugePage ? kHugePage : kCacheLine;
   void* memory = nullptr;
   if (bytes > installed || posix_memalign(&memory, alignment, std::max(bytes, kCacheLine)) != 0) {
-    throw UserError(cat("cannot allocate ", bytes >> 20, " MB on a machine with ", installed >> 20, " MB"),
-                    "use a smaller batch, or check the shapes of the inputs");
+    throw UserError(
+        cat("cannot allocate ", bytes >> 20, " MB on a machine with ", installed >> 20, " MB"),
+        "use a smaller batch, or check the shapes of the inputs");
   }
   if (alignment == kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);
   return {static_cast<std::byte*>(memory), std::free};

@@ -69,11 +69,11 @@ enum class Op : uint8_t {
   Acosh,
   Atanh,
 
-  Cast,     ///< See `convert`.
-  Bitcast,  ///< Between types of one size.
-  Fma,      ///< a * b + c, rounded once or twice. Only kernels use it.
-  Select,   ///< Condition, then, else. Both arms are evaluated, so both must be safe.
-  Guard,    ///< A Select whose untaken arm is not read: its subscripts may be out of range.
+  Cast,            ///< See `convert`.
+  Bitcast,         ///< Between types of one size.
+  Fma,             ///< a * b + c, rounded once or twice. Only kernels use it.
+  Select,          ///< Condition, then, else. Both arms are evaluated, so both must be safe.
+  Guard,           ///< A Select whose untaken arm is not read: its subscripts may be out of range.
   CheckedIndex,    ///< Operands: index, lowest, extent, position.
   CheckedDivisor,  ///< Operands: divisor, position.
 };

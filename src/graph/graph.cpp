@@ -30,13 +30,16 @@ ValueId Graph::add_compute(Shape shape, Compute compute, Origins origins) {
   });
   TensorType type{compute.body.dtype(), std::move(shape)};
   TW_ASSERT(type.dtype != DType::Index, "cast a subscript before storing it");
-  Node node{.operation = std::move(compute), .inputs = std::move(inputs), .origins = std::move(origins)};
+  Node node{
+      .operation = std::move(compute), .inputs = std::move(inputs), .origins = std::move(origins)};
   return add(std::move(node), {std::move(type)}).outputs[0];
 }
 
 ValueId Graph::add_constant(Tensor tensor, Origins origins) {
   TensorType type{tensor.dtype(), to_shape(tensor.dims())};
-  return add({.operation = Constant{std::move(tensor)}, .origins = std::move(origins)}, {std::move(type)}).outputs[0];
+  return add({.operation = Constant{std::move(tensor)}, .origins = std::move(origins)},
+             {std::move(type)})
+      .outputs[0];
 }
 
 void Graph::add_output(std::string name, ValueId value) {

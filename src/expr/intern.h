@@ -1,0 +1,17 @@
+#pragma once
+
+#include <initializer_list>
+
+#include "expr/expr.h"
+
+namespace tw {
+
+/// The one expression with exactly this structure. Simplifies nothing; private to this layer.
+[[nodiscard]] Expr intern(Op op, DType dtype, std::span<const Expr> args, int64_t immediate = 0,
+                          std::string_view name = {});
+
+[[nodiscard]] inline Expr intern(Op op, DType dtype, std::initializer_list<Expr> args) {
+  return intern(op, dtype, std::span(args.begin(), args.size()));
+}
+
+}  // namespace tw

@@ -38,7 +38,8 @@ struct WindowAxis {
   int64_t dilation = 1;
   Expr before;
   Expr after;
-  Expr positions;  ///< The size of the result.
+  Expr overhang = 0;  ///< Cells past the padding that the last window reads in ceil mode.
+  Expr positions;     ///< The size of the result.
 
   /// The cells from a window's first tap to its last.
   [[nodiscard]] Expr span() const { return (taps - 1) * dilation + 1; }
@@ -51,6 +52,10 @@ struct WindowAxis {
 /// Checks `window`, and works out its padding and positions on an image of these spatial sizes.
 [[nodiscard]] std::vector<WindowAxis> place_window(Builder& builder, const Shape& image,
                                                    const Shape& taps, const Window& window);
+
+/// The first half of `place_window`: it leaves `positions` undefined, and admits negative padding.
+[[nodiscard]] std::vector<WindowAxis> pad_window(Builder& builder, const Shape& image,
+                                                 const Shape& taps, const Window& window);
 
 /// The sizes between an image's batch and channel axes. Fails if it has no such axes.
 [[nodiscard]] Shape spatial_sizes(Value image);

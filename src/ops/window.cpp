@@ -8,7 +8,7 @@ namespace {
 /// Far above any real window, and small enough that no product of two overflows.
 constexpr int64_t kMaxWindowSetting = int64_t{1} << 24;
 
-Value move_axis(Value x, int from, int to) {
+Value with_axis_moved(Value x, int from, int to) {
   const auto moved = [](std::vector<Expr> list, int source, int target) {
     const Expr item = list[source];
     list.erase(list.begin() + source);
@@ -41,12 +41,12 @@ Dims window_setting(Builder& builder, std::string_view name, const Dims& given, 
 
 Value to_channels_last(Value image) {
   check_image_rank(image);
-  return move_axis(image, 1, image.rank() - 1);
+  return with_axis_moved(image, 1, image.rank() - 1);
 }
 
 Value to_channels_first(Value image) {
   check_image_rank(image);
-  return move_axis(image, image.rank() - 1, 1);
+  return with_axis_moved(image, image.rank() - 1, 1);
 }
 
 Shape spatial_sizes(Value image) {

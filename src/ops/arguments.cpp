@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "expr/index.h"
+
 namespace tw::ops {
 
 void reject(const Builder& builder, const std::string& cause) {
@@ -65,6 +67,23 @@ void expect_dtype(Value x, DType dtype, std::string_view role) {
 void expect_same_dtype(Value a, Value b) {
   if (a.dtype() == b.dtype()) return;
   reject(a.builder(), cat("element types differ: ", a.type(), " and ", b.type()));
+}
+
+void expect_sizes(Builder& builder, const Shape& sizes) {
+  double count = 1;
+  for (const Expr size : sizes) {
+    count *= static_cast<double>(std::max<int64_t>(size.as_int().value_or(1), 1));
+    if (count > static_cast<double>(kMaxTensorBytes)) {
+      reject(builder, cat("a tensor of shape ", sizes, " is too large"));
+    }
+    if (!provably_le(0, size)) builder.require(le(0, size), cat("a size is negative in ", sizes));
+  }
+}
+
+void expect_part_count(const Builder& builder, int64_t count) {
+  constexpr int64_t kMaxParts = int64_t{1} << 16;
+  if (count >= 0 && count <= kMaxParts) return;
+  reject(builder, cat("the number of results must be in [0, ", kMaxParts, "], but is ", count));
 }
 
 Shape same_shape(Builder& builder, const Shape& a, const Shape& b) {

@@ -38,6 +38,10 @@ void expect_integer(Value x, std::string_view role);
 void expect_number(Value x, std::string_view role);
 void expect_dtype(Value x, DType dtype, std::string_view role);
 void expect_same_dtype(Value a, Value b);
+/// Requires sizes that came from the model not to be negative, nor their product past the limit.
+void expect_sizes(Builder& builder, const Shape& sizes);
+/// Refuses a number of results that is negative, or far beyond any real model's.
+void expect_part_count(const Builder& builder, int64_t count);
 /// Requires equal shapes, and returns the simpler one.
 Shape same_shape(Builder& builder, const Shape& a, const Shape& b);
 

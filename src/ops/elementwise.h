@@ -12,6 +12,8 @@ namespace tw::ops {
 [[nodiscard]] Value scalar(Builder& builder, DType dtype, double value);
 /// The element of a tensor that has exactly one, whatever its rank.
 [[nodiscard]] Expr only_element(Value x, std::string_view role);
+/// As `zero_of`, for any type of tensor.
+[[nodiscard]] Expr zero_element(Builder& builder, DType dtype);
 
 /// NumPy's broadcasting. Only a size that is the constant 1 stretches; others are required to be
 /// equal, so a request in which a symbolic size stretches gets a SizeError.
@@ -51,12 +53,14 @@ namespace tw::ops {
 
 /// Between numbers and Bool.
 [[nodiscard]] Value cast(DType to, Value x);
+/// Casts 16-bit floats to F32, and leaves other types alone.
+[[nodiscard]] Value widen_half(Value x);
 /// Reinterprets the bytes. A narrower type adds a last axis, and a wider one consumes it.
 [[nodiscard]] Value bitcast(DType to, Value x);
 /// `if_true` where `condition` holds and `if_false` elsewhere, with broadcasting.
 [[nodiscard]] Value where(Value condition, Value if_true, Value if_false);
 
-/// A vector as a tensor of `rank` axes that broadcasts along all but `axis`.
+/// A vector, shaped to lie along `axis` when it is broadcast to `rank` axes.
 [[nodiscard]] Value along_axis(Value vector, int64_t axis, int rank);
 
 }  // namespace tw::ops

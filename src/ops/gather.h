@@ -23,6 +23,10 @@ enum class NegativeIndices : uint8_t { Refuse, FromEnd };
 [[nodiscard]] Value gather_elements(Value table, Value indices, int64_t axis,
                                     NegativeIndices negative);
 
+/// What all scatters come down to. `updates` is seen as one row for each element of `rows`, which
+/// are I64, and `target` as rows of the same length. A negative row is dropped.
+[[nodiscard]] Value scatter_rows(Value target, Value rows, Value updates, Reducer reducer);
+
 /// Writes `updates` over a copy of `target`, in order. Reducer::None replaces; others combine.
 /// These are the inverses of `gather_nd` and `gather_elements`.
 [[nodiscard]] Value scatter_nd(Value target, Value indices, Value updates, Reducer reducer,

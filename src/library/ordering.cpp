@@ -1,0 +1,131 @@
+#include "library/ordering.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numeric>
+
+#include "library/elements.h"
+
+namespace tw::library {
+namespace {
+
+constexpr uint64_t kSignBit = uint64_t{1} << 63;
+constexpr uint64_t kNanKey = UINT64_MAX;
+
+uint64_t float_key(double value) {
+  if (std::isnan(value)) return kNanKey;
+  const auto bits = std::bit_cast<uint64_t>(value == 0 ? 0.0 : value);
+  return (bits & kSignBit) != 0 ? ~bits : bits | kSignBit;
+}
+
+/// A number that orders as the element does, so that one sort serves every type.
+uint64_t sort_key(const Tensor& tensor, int64_t position) {
+  const DType dtype = tensor.dtype();
+  if (dtype == DType::F32) return float_key(Elements<float>(tensor)[position]);
+  const Scalar element = tensor.at(position);
+  if (is_float(dtype)) return float_key(element.as_float());
+  return static_cast<uint64_t>(element.as_int()) ^ (is_unsigned(dtype) ? 0 : kSignBit);
+}
+
+/// The slices of a tensor along its first axis, as keys.
+class KeyRows {
+ public:
+  explicit KeyRows(const Tensor& tensor)
+      : keys_(tensor.size()),
+        width_(AroundAxis(tensor, 0).inner),
+        has_nan_(is_float(tensor.dtype())) {
+    for (int64_t k = 0; k < tensor.size(); ++k) keys_[k] = sort_key(tensor, k);
+  }
+
+  [[nodiscard]] bool less(int64_t a, int64_t b) const {
+    return std::ranges::lexicographical_compare(row(a), row(b));
+  }
+  [[nodiscard]] bool equal(int64_t a, int64_t b) const {
+    if (has_nan_ && std::ranges::count(row(a), kNanKey) > 0) return false;
+    return std::ranges::equal(row(a), row(b));
+  }
+
+ private:
+  [[nodiscard]] std::span<const uint64_t> row(int64_t k) const {
+    return std::span(keys_).subspan(k * width_, width_);
+  }
+
+  std::vector<uint64_t> keys_;
+  int64_t width_;
+  bool has_nan_;
+};
+
+}  // namespace
+
+void top_k(const LibraryCall& call, std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+  const Tensor& x = inputs[0];
+  const int64_t k = inputs[1].int_at(0);
+  const uint64_t flip = call.ints[1] != 0 ? UINT64_MAX : 0;
+  const auto [outer, length, inner] = AroundAxis(x, call.ints[0]);
+  TW_ASSERT(k >= 0 && k <= length);
+  Dims dims = x.dims();
+  dims[call.ints[0]] = k;
+  outputs[0].reset(DType::I64, dims);
+  const std::span<int64_t> positions = outputs[0].as<int64_t>();
+  if (positions.empty()) return;
+
+  std::vector<std::pair<uint64_t, int64_t>> line(length);
+  for (int64_t o = 0; o < outer; ++o) {
+    for (int64_t i = 0; i < inner; ++i) {
+      for (int64_t n = 0; n < length; ++n) {
+        line[n] = {sort_key(x, (o * length + n) * inner + i) ^ flip, n};
+      }
+      std::partial_sort(line.begin(), line.begin() + k, line.end());
+      for (int64_t n = 0; n < k; ++n) positions[(o * k + n) * inner + i] = line[n].second;
+    }
+  }
+}
+
+void unique(const LibraryCall& call, std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+  const int64_t count = inputs[0].dims()[0];
+  const KeyRows rows(inputs[0]);
+  std::vector<int64_t> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, [&](int64_t a, int64_t b) { return rows.less(a, b); });
+
+  std::vector<int64_t> firsts;
+  std::vector<int64_t> first_of(count);
+  for (const int64_t row : order) {
+    if (firsts.empty() || !rows.equal(firsts.back(), row)) firsts.push_back(row);
+    first_of[row] = firsts.back();
+  }
+  if (call.ints[0] == 0) std::ranges::sort(firsts);
+
+  outputs[0].reset(DType::I64, Dims{std::ssize(firsts)});
+  outputs[1].reset(DType::I64, Dims{count});
+  outputs[2].reset(DType::I64, Dims{std::ssize(firsts)});
+  const std::span<int64_t> inverse = outputs[1].as<int64_t>();
+  const std::span<int64_t> counts = outputs[2].as<int64_t>();
+  std::ranges::copy(firsts, outputs[0].as<int64_t>().begin());
+  std::ranges::fill(counts, 0);
+  for (int64_t k = 0; k < std::ssize(firsts); ++k) inverse[firsts[k]] = k;
+  for (int64_t row = 0; row < count; ++row) {
+    inverse[row] = inverse[first_of[row]];
+    ++counts[inverse[row]];
+  }
+}
+
+void nonzero(const LibraryCall& /*call*/, std::span<const Tensor> inputs,
+             std::span<Tensor> outputs) {
+  const Tensor& mask = inputs[0];
+  const std::span<const uint8_t> flags = mask.as<uint8_t>();
+  outputs[0].reset(DType::I64, Dims{mask.size() - std::ranges::count(flags, 0), mask.rank()});
+  int64_t* subscripts = outputs[0].as<int64_t>().data();
+  for (int64_t position = 0; position < mask.size(); ++position) {
+    if (flags[position] == 0) continue;
+    int64_t rest = position;
+    for (int axis = mask.rank() - 1; axis >= 0; --axis) {
+      subscripts[axis] = rest % mask.dims()[axis];
+      rest /= mask.dims()[axis];
+    }
+    subscripts += mask.rank();
+  }
+}
+
+}  // namespace tw::library

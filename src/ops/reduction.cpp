@@ -1,0 +1,124 @@
+#include "ops/reduction.h"
+
+#include "expr/index.h"
+#include "ops/elementwise.h"
+#include "ops/shape.h"
+
+namespace tw::ops {
+namespace {
+
+/// Reduces `term`, which gets the subscripts of an element of `x`, over `axes`.
+Value reduce_terms(Reducer reducer, Value x, const Axes& axes, bool keep_dims,
+                   FunctionRef<Expr(const Indices&)> term) {
+  const std::vector<bool> reduced = axis_mask(x.builder(), axes, x.rank());
+  Shape shape;
+  Shape extents;
+  for (int k = 0; k < x.rank(); ++k) {
+    (reduced[k] ? extents : shape).push_back(x.dim(k));
+    if (reduced[k] && keep_dims) shape.emplace_back(1);
+  }
+  if (extents.empty()) return x.builder().compute(shape, term);
+  return x.builder().reduce(reducer, shape, extents, [&](const Indices& i, const Indices& r) {
+    Indices source;
+    size_t kept = 0;
+    size_t summed = 0;
+    for (int k = 0; k < x.rank(); ++k) {
+      source.push_back(reduced[k] ? r[summed++] : i[keep_dims ? k : kept++]);
+    }
+    return term(source);
+  });
+}
+
+Expr reduced_count(Value x, const Axes& axes) {
+  const std::vector<bool> reduced = axis_mask(x.builder(), axes, x.rank());
+  Expr count = 1;
+  for (int k = 0; k < x.rank(); ++k) {
+    if (reduced[k]) count = count * x.dim(k);
+  }
+  return count;
+}
+
+/// `x` less its maximum, so that no exponential overflows.
+Value below_maximum(Value x, const Axes& axes) {
+  expect_float(x, "the input");
+  const Value wide = widen_half(x);
+  return subtract(wide, reduce(Reducer::Max, wide, axes, true));
+}
+
+}  // namespace
+
+Value reduce(Reducer reducer, Value x, const Axes& axes, bool keep_dims) {
+  const bool is_ordering = reducer == Reducer::Min || reducer == Reducer::Max;
+  if (!is_ordering || x.dtype() != DType::Bool) expect_number(x, "the input");
+  if (axes.empty()) return x;
+  const Value terms = is_ordering ? x : widen_half(x);
+  return cast(x.dtype(), reduce_terms(reducer, terms, axes, keep_dims,
+                                      [&](const Indices& i) { return terms(i); }));
+}
+
+Value mean(Value x, const Axes& axes, bool keep_dims) {
+  expect_number(x, "the input");
+  if (axes.empty()) return x;
+  const DType wide_integer = is_unsigned(x.dtype()) ? DType::U64 : DType::I64;
+  const Value terms = is_float(x.dtype()) ? widen_half(x) : cast(wide_integer, x);
+  const Expr count = cast(terms.dtype(), reduced_count(x, axes));
+  return cast(x.dtype(), map(reduce(Reducer::Sum, terms, axes, keep_dims),
+                             [&](Expr sum) { return sum / count; }));
+}
+
+Value log_sum_exp(Value x, const Axes& axes, bool keep_dims) {
+  expect_float(x, "the input");
+  const Value wide = widen_half(x);
+  const Value shift = map(reduce(Reducer::Max, wide, axes, true), [](Expr greatest) {
+    return select(is_finite(greatest), greatest, zero_of(greatest.dtype()));
+  });
+  const Value sum = reduce(Reducer::Sum, unary(Op::Exp, subtract(wide, shift)), axes, true);
+  const Value result = cast(x.dtype(), add(unary(Op::Log, sum), shift));
+  return keep_dims ? result : squeeze(result, axes);
+}
+
+Value arg_extreme(Reducer reducer, Value x, int64_t axis, const ArgOptions& options) {
+  if (x.dtype() != DType::Bool) expect_number(x, "the input");
+  if (!is_integer(options.dtype)) {
+    reject(x.builder(), cat("positions cannot have the type ", options.dtype));
+  }
+  const int k = axis_of(x, axis);
+  x.builder().require(gt(x.dim(k), 0), cat("axis ", k, " of ", x.type(), " is empty"));
+
+  const bool has_nan = is_float(x.dtype());
+  if (has_nan && !options.nan_wins) {
+    x = map(x, [&](Expr e) { return select(is_nan(e), identity_of(reducer, e.dtype()), e); });
+  }
+  const Value best = reduce(reducer, x, {k}, true);
+  const Reducer tie_break = options.last_of_ties ? Reducer::Max : Reducer::Min;
+  const DType counter = provably_le(x.dim(k), INT32_MAX) ? DType::I32 : DType::I64;
+  const Value position = reduce_terms(tie_break, x, {k}, options.keep_dims, [&](const Indices& i) {
+    Expr matches = eq(x(i), best(replaced(i, k, 0)));
+    if (has_nan && options.nan_wins) matches = matches | is_nan(x(i));
+    return select(matches, cast(counter, i[k]), identity_of(tie_break, counter));
+  });
+  return cast(options.dtype, position);
+}
+
+Value softmax(Value x, const Axes& axes) {
+  const Value powers = unary(Op::Exp, below_maximum(x, axes));
+  return cast(x.dtype(), divide(powers, reduce(Reducer::Sum, powers, axes, true)));
+}
+
+Value log_softmax(Value x, const Axes& axes) {
+  const Value shifted = below_maximum(x, axes);
+  const Value sum = reduce(Reducer::Sum, unary(Op::Exp, shifted), axes, true);
+  return cast(x.dtype(), subtract(shifted, unary(Op::Log, sum)));
+}
+
+Value cumulative(Reducer reducer, Value x, int64_t axis, bool exclusive, bool reverse) {
+  TW_ASSERT(reducer == Reducer::Sum || reducer == Reducer::Product);
+  expect_number(x, "the input");
+  const Value terms = widen_half(x);
+  const LibraryCall call = {
+      .function = reducer == Reducer::Sum ? "cumulative_sum" : "cumulative_product",
+      .ints = {axis_of(x, axis), exclusive ? 1 : 0, reverse ? 1 : 0}};
+  return cast(x.dtype(), x.builder().add(call, {terms}, {terms.type()})[0]);
+}
+
+}  // namespace tw::ops

@@ -2,10 +2,25 @@
 
 #include <map>
 
+#include "library/accumulate.h"
+#include "library/ordering.h"
+
 namespace tw {
 
 LibraryFunction find_library_function(std::string_view name) {
-  static const std::map<std::string_view, LibraryFunction> functions = {};
+  using library::Combine;
+  static const std::map<std::string_view, LibraryFunction> functions = {
+      {"cumulative_product", library::cumulative<Combine::Product>},
+      {"cumulative_sum", library::cumulative<Combine::Sum>},
+      {"nonzero", library::nonzero},
+      {"scatter", library::scatter<Combine::Replace>},
+      {"scatter_max", library::scatter<Combine::Max>},
+      {"scatter_min", library::scatter<Combine::Min>},
+      {"scatter_product", library::scatter<Combine::Product>},
+      {"scatter_sum", library::scatter<Combine::Sum>},
+      {"top_k", library::top_k},
+      {"unique", library::unique},
+  };
   const auto found = functions.find(name);
   return found == functions.end() ? nullptr : found->second;
 }

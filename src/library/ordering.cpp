@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/strings.h"
 #include "library/elements.h"
 
 namespace tw::library {
@@ -28,15 +29,28 @@ uint64_t sort_key(const Tensor& tensor, int64_t position) {
   return static_cast<uint64_t>(element.as_int()) ^ (is_unsigned(dtype) ? 0 : kSignBit);
 }
 
+std::vector<uint64_t> sort_keys(const Tensor& tensor) {
+  std::vector<uint64_t> keys(tensor.size());
+  if (tensor.dtype() != DType::String) {
+    for (int64_t k = 0; k < tensor.size(); ++k) keys[k] = sort_key(tensor, k);
+    return keys;
+  }
+  std::vector<std::string_view> texts(tensor.size());
+  for (int64_t k = 0; k < tensor.size(); ++k) texts[k] = string_at(tensor, k);
+  std::ranges::sort(texts);
+  for (int64_t k = 0; k < tensor.size(); ++k) {
+    keys[k] = std::ranges::lower_bound(texts, string_at(tensor, k)) - texts.begin();
+  }
+  return keys;
+}
+
 /// The slices of a tensor along its first axis, as keys.
 class KeyRows {
  public:
   explicit KeyRows(const Tensor& tensor)
-      : keys_(tensor.size()),
+      : keys_(sort_keys(tensor)),
         width_(AroundAxis(tensor, 0).inner),
-        has_nan_(is_float(tensor.dtype())) {
-    for (int64_t k = 0; k < tensor.size(); ++k) keys_[k] = sort_key(tensor, k);
-  }
+        has_nan_(is_float(tensor.dtype())) {}
 
   [[nodiscard]] bool less(int64_t a, int64_t b) const {
     return std::ranges::lexicographical_compare(row(a), row(b));

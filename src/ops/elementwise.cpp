@@ -155,11 +155,6 @@ Value unary(Op op, Value x) {
 }
 
 Value binary(Op op, Value a, Value b) {
-  if (op == Op::Eq && a.dtype() == DType::String) {
-    // Strings are interned, so equal text has equal handles.
-    return map(a, b,
-               [](Expr x, Expr y) { return eq(bitcast(DType::U64, x), bitcast(DType::U64, y)); });
-  }
   expect_defined_on(op, a);
   const auto function = [op](Expr x, Expr y) { return binary(op, x, y); };
   return op == Op::Div || op == Op::Mod ? map_division(a, b, function) : map(a, b, function);

@@ -151,7 +151,8 @@ Value one_hot(Value indices, Expr depth, int64_t axis, Expr on, Expr off,
   expect_integer(indices, "the indices");
   expect_sizes(builder, {depth});
   if (on.dtype() != off.dtype()) {
-    reject(builder, cat("the on and off values differ in type: ", on.dtype(), " and ", off.dtype()));
+    reject(builder,
+           cat("the on and off values differ in type: ", on.dtype(), " and ", off.dtype()));
   }
   const int k = normalize_axis(builder, axis, indices.rank() + 1);
   const DType compared = indices.dtype() == DType::I32 ? DType::I32 : DType::I64;

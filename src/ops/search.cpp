@@ -20,13 +20,12 @@ Ranked top_k(Value x, Expr k, int64_t axis, bool greatest) {
 
 Distinct unique(Value x, int64_t axis, bool sorted) {
   Builder& builder = x.builder();
-  const bool is_comparable = x.dtype() == DType::Bool || (x.dtype() == DType::String && !sorted);
-  if (!is_comparable) expect_number(x, "the input");
+  if (x.dtype() != DType::Bool && x.dtype() != DType::String) expect_number(x, "the input");
   const int along = axis_of(x, axis);
   const TensorType per_value = {DType::I64, {builder.fresh_symbol()}};
   const LibraryCall call = {.function = "unique", .ints = {sorted ? 1 : 0}};
-  const std::vector<Value> found = builder.add(call, {move_axis(x, along, 0)},
-                                               {per_value, {DType::I64, {x.dim(along)}}, per_value});
+  const std::vector<Value> found = builder.add(
+      call, {move_axis(x, along, 0)}, {per_value, {DType::I64, {x.dim(along)}}, per_value});
   return {gather(x, found[0], along, NegativeIndices::Refuse), found[0], found[1], found[2]};
 }
 

@@ -2,6 +2,7 @@
 
 #include "expr/index.h"
 #include "ops/elementwise.h"
+#include "ops/reduction.h"
 
 namespace tw::ops {
 namespace {
@@ -65,6 +66,14 @@ Expr read_index(Value indices, const Indices& at, Expr extent, NegativeIndices n
   const Expr index = checked_index(indices(at), wraps ? -extent : Expr(0), extent,
                                    linearize(at, indices.shape()), indices.builder().origin());
   return wraps ? select(lt(index, 0), index + extent, index) : index;
+}
+
+Expr index_bound(Value indices) {
+  expect_integer(indices, "the indices");
+  const Value greatest = reduce(Reducer::Max, indices, all_axes(indices.rank()), false);
+  const Value bound = map(
+      greatest, [](Expr index) { return clamp(cast(DType::I64, index), -1, kMaxTensorBytes) + 1; });
+  return indices.builder().sizes(bound)[0];
 }
 
 Value gather(Value table, Value indices, int64_t axis, NegativeIndices negative,

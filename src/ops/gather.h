@@ -13,6 +13,9 @@ enum class NegativeIndices : uint8_t { Refuse, FromEnd };
 [[nodiscard]] Expr read_index(Value indices, const Indices& at, Expr extent,
                               NegativeIndices negative);
 
+/// The least extent that all of `indices` are below: a size that depends on data.
+[[nodiscard]] Expr index_bound(Value indices);
+
 /// Replaces `axis` of `table` by the axes of `indices`. Both share their first `batch_axes` axes.
 [[nodiscard]] Value gather(Value table, Value indices, int64_t axis, NegativeIndices negative,
                            int64_t batch_axes = 0);

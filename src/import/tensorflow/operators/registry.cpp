@@ -1,10 +1,17 @@
 #include "import/tensorflow/converter.h"
+#include "import/tensorflow/operators/families.h"
 
 namespace tw::tf {
 
 const Registry& registry() {
   static const Registry converters = [] {
     Registry all;
+    add_elementwise_operators(all);
+    add_reduction_operators(all);
+    add_array_operators(all);
+    add_indexing_operators(all);
+    add_network_operators(all);
+    add_image_operators(all);
     return all;
   }();
   return converters;

@@ -1,0 +1,47 @@
+#include "import/tensorflow/operators/families.h"
+
+#include "ops/arguments.h"
+
+namespace tw::tf {
+
+void add_rows(Registry& registry, std::span<const Simple> rows) {
+  for (const Simple& row : rows) {
+    registry.add(row.op, [convert = row.convert](OpContext& op) { op.set_output(convert(op)); });
+  }
+}
+
+Dims static_ints(OpContext& op, int input, const std::string& role) {
+  ops::expect_integer(op.input(input), role);
+  return op.builder().static_tensor(op.input(input), role).to_ints();
+}
+
+int64_t static_int(OpContext& op, int input, const std::string& role) {
+  const Dims values = static_ints(op, input, role);
+  if (values.size() != 1) ops::reject(op.builder(), cat(role, " must be one number, not ", values));
+  return values[0];
+}
+
+Shape sizes_input(OpContext& op, int input, bool may_be_negative) {
+  return op.builder().sizes(op.input(input), may_be_negative);
+}
+
+Expr size_input(OpContext& op, int input, bool may_be_negative) {
+  const Shape sizes = sizes_input(op, input, may_be_negative);
+  if (sizes.size() != 1) {
+    ops::reject(op.builder(), cat("input ", input, " must be one number, not ", sizes));
+  }
+  return sizes[0];
+}
+
+std::vector<Value> input_list(OpContext& op, int first, int skip_last) {
+  if (op.input_count() <= first + skip_last) ops::reject(op.builder(), "it has too few inputs");
+  return op.inputs(first, skip_last);
+}
+
+bool channels_first(OpContext& op) {
+  const std::string format = op.choice_attr(
+      "data_format", {"NHWC", "NDHWC", "CHANNELS_LAST", "NCHW", "NCDHW", "CHANNELS_FIRST"});
+  return format.starts_with("NC") || format == "CHANNELS_FIRST";
+}
+
+}  // namespace tw::tf

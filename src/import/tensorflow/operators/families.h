@@ -1,0 +1,43 @@
+#pragma once
+
+#include <array>
+#include <span>
+#include <string_view>
+
+#include "import/tensorflow/converter.h"
+
+namespace tw::tf {
+
+// Each family of operators has a file, which ends in its table.
+
+void add_elementwise_operators(Registry& registry);
+void add_reduction_operators(Registry& registry);
+void add_array_operators(Registry& registry);
+void add_indexing_operators(Registry& registry);
+void add_network_operators(Registry& registry);
+void add_image_operators(Registry& registry);
+
+/// A row of a table, for an operator with one output.
+struct Simple {
+  std::string_view op;
+  Value (*convert)(OpContext& op);
+};
+void add_rows(Registry& registry, std::span<const Simple> rows);
+
+// Inputs that are settings more than data. `role` names the input in errors.
+
+/// Integers that must be known at compile time, such as axes.
+[[nodiscard]] Dims static_ints(OpContext& op, int input, const std::string& role);
+[[nodiscard]] int64_t static_int(OpContext& op, int input, const std::string& role);
+
+/// Integers that may depend on sizes, or on data.
+[[nodiscard]] Shape sizes_input(OpContext& op, int input, bool may_be_negative = false);
+[[nodiscard]] Expr size_input(OpContext& op, int input, bool may_be_negative = false);
+
+/// Inputs from `first` on, without the last `skip_last`. There must be at least one.
+[[nodiscard]] std::vector<Value> input_list(OpContext& op, int first = 0, int skip_last = 0);
+
+/// Reads `data_format`: whether channels come right after the batch.
+[[nodiscard]] bool channels_first(OpContext& op);
+
+}  // namespace tw::tf

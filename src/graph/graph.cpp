@@ -1,5 +1,6 @@
 #include "graph/graph.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "base/error.h"
@@ -46,6 +47,10 @@ void Graph::add_output(std::string name, ValueId value) {
   outputs_.push_back({std::move(name), value});
 }
 
+void Graph::add_origins(int index, const Origins& origins) {
+  merge_origins(nodes_[index].origins, origins);
+}
+
 Expr Graph::element(ValueId value, std::span<const Expr> indices) const {
   const TensorType& read = type(value);
   TW_ASSERT(indices.size() == read.shape.size(), indices.size(), " subscripts into ", read);
@@ -80,6 +85,14 @@ Expr identity_of(Reducer reducer, DType dtype) {
     case Reducer::Min: return {dtype, highest(dtype)};
     case Reducer::Max: return {dtype, lowest(dtype)};
     default: TW_UNREACHABLE();
+  }
+}
+
+void merge_origins(Origins& origins, const Origins& more) {
+  constexpr size_t kMaxOrigins = 64;
+  for (const auto& origin : more) {
+    if (origins.size() >= kMaxOrigins) return;
+    if (std::ranges::find(origins, origin) == origins.end()) origins.push_back(origin);
   }
 }
 

@@ -119,6 +119,8 @@ class Graph {
   ValueId add_compute(Shape shape, Compute compute, Origins origins);
   ValueId add_constant(Tensor tensor, Origins origins);
   void add_output(std::string name, ValueId value);
+  /// Records that the node at `index` stands for these model nodes too.
+  void add_origins(int index, const Origins& origins);
 
   [[nodiscard]] const std::vector<Node>& nodes() const { return nodes_; }
   [[nodiscard]] const std::vector<ValueId>& inputs() const { return inputs_; }
@@ -147,6 +149,9 @@ class Graph {
 /// The operation that folds one more term into a reduction, and the value that it starts from.
 [[nodiscard]] Op combiner_of(Reducer reducer);
 [[nodiscard]] Expr identity_of(Reducer reducer, DType dtype);
+
+/// Appends those of `more` that `origins` lacks. The list is capped, so that merging stays cheap.
+void merge_origins(Origins& origins, const Origins& more);
 
 /// How errors name a node: `MatMul 'tower/dense'`.
 [[nodiscard]] std::string describe(const Origins& origins);

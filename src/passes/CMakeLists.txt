@@ -1,0 +1,1 @@
+tilewright_layer(passes USES tw_graph)

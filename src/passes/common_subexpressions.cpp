@@ -1,0 +1,103 @@
+#include "passes/common_subexpressions.h"
+
+#include <algorithm>
+#include <string_view>
+#include <unordered_map>
+
+#include "graph/rewriter.h"
+
+namespace tw {
+namespace {
+
+constexpr int64_t kMaxComparedBytes = 4096;
+
+/// What tells a constant from others of its type: its elements if it is small, else their address.
+struct ConstantIdentity {
+  explicit ConstantIdentity(const Tensor& tensor) {
+    if (tensor.bytes() > kMaxComparedBytes) {
+      address = tensor.data();
+    } else {
+      bits = {reinterpret_cast<const char*>(tensor.data()), static_cast<size_t>(tensor.bytes())};
+    }
+  }
+  bool operator==(const ConstantIdentity&) const = default;
+
+  const void* address = nullptr;
+  std::string_view bits;
+};
+
+bool may_be_shared(const Node& node) {
+  if (node.as<LibraryCall>() != nullptr) return node.defines.empty();
+  return node.as<Input>() == nullptr && node.as<Loop>() == nullptr && node.as<Branch>() == nullptr;
+}
+
+uint64_t hash_of(const Rewriter::Draft& draft) {
+  uint64_t hash = draft.node.operation.index();
+  const auto mix = [&](uint64_t value) {
+    hash = (hash ^ (hash >> 31) ^ value) * 0x9e3779b97f4a7c15ULL;
+  };
+  for (const ValueId input : draft.node.inputs) mix(input);
+  for (const TensorType& type : draft.output_types) {
+    for (const Expr size : type.shape) mix(size.hash());
+  }
+  if (const auto* compute = draft.node.as<Compute>()) mix(compute->body.hash());
+  if (const auto* require = draft.node.as<Require>()) mix(require->condition.hash());
+  if (const auto* constant = draft.node.as<Constant>()) {
+    const ConstantIdentity identity(constant->tensor);
+    mix(std::hash<std::string_view>()(identity.bits));
+    mix(std::hash<const void*>()(identity.address));
+  }
+  return hash;
+}
+
+bool same_operation(const Node& a, const Node& b) {
+  if (a.operation.index() != b.operation.index()) return false;
+  if (const auto* compute = a.as<Compute>()) return *compute == *b.as<Compute>();
+  if (const auto* call = a.as<LibraryCall>()) return *call == *b.as<LibraryCall>();
+  if (const auto* require = a.as<Require>())
+    return require->condition == b.as<Require>()->condition;
+  if (const auto* constant = a.as<Constant>()) {
+    return ConstantIdentity(constant->tensor) == ConstantIdentity(b.as<Constant>()->tensor);
+  }
+  return a.as<ReadSize>() != nullptr;
+}
+
+bool repeats(const Rewriter::Draft& draft, const Graph& graph, const Node& earlier) {
+  const auto type_of = [&](ValueId value) -> const TensorType& { return graph.type(value); };
+  return draft.node.inputs == earlier.inputs && same_operation(draft.node, earlier) &&
+         std::ranges::equal(draft.output_types, earlier.outputs, {}, {}, type_of);
+}
+
+}  // namespace
+
+Graph common_subexpressions(const Graph& graph) {
+  Rewriter rewriter(graph, common_subexpressions);
+  Graph& target = rewriter.target();
+  std::unordered_multimap<uint64_t, int> kept;
+  for (const Node& node : graph.nodes()) {
+    if (!may_be_shared(node)) {
+      rewriter.copy(node);
+      continue;
+    }
+    Rewriter::Draft draft = rewriter.draft(node);
+    const uint64_t hash = hash_of(draft);
+    const auto [first, last] = kept.equal_range(hash);
+    const auto twin = std::find_if(first, last, [&](const auto& entry) {
+      return repeats(draft, target, target.nodes()[entry.second]);
+    });
+    if (twin == last) {
+      kept.emplace(hash, target.nodes().size());
+      rewriter.commit(node, std::move(draft));
+      continue;
+    }
+    const Node& earlier = target.nodes()[twin->second];
+    for (size_t i = 0; i < node.outputs.size(); ++i)
+      rewriter.replace(node.outputs[i], earlier.outputs[i]);
+    if (node.as<ReadSize>() != nullptr)
+      rewriter.replace_symbol(node.defines[0], earlier.defines[0]);
+    target.add_origins(twin->second, node.origins);
+  }
+  return rewriter.finish();
+}
+
+}  // namespace tw

@@ -1,0 +1,32 @@
+#include "api/devices.h"
+
+#include "base/error.h"
+#include "graph/interpreter.h"
+
+namespace tw {
+
+void check_device_options(const ModelOptions& options) {
+  constexpr int kMostThreads = 1024;
+  const CompileOptions& compile = options.compile;
+  if (options.device != "cpu" && options.device != "reference") {
+    throw UserError(cat("there is no device ", quote(options.device)), "choose cpu or reference");
+  }
+  if (compile.level < 0 || compile.level > 3) {
+    throw UserError(cat("there is no optimisation level ", compile.level), "choose 0, 1, 2 or 3");
+  }
+  if (compile.threads < 0 || compile.threads > kMostThreads) {
+    throw UserError(cat("cannot run on ", compile.threads, " threads"),
+                    cat("choose from 1 to ", kMostThreads));
+  }
+  if (compile.tile_bytes < 0 || compile.tile_bytes > kMaxTensorBytes) {
+    throw UserError(cat("tiles cannot be cut to ", compile.tile_bytes, " bytes"),
+                    "give a size such as 4096");
+  }
+}
+
+std::unique_ptr<Executable> make_executable(const Graph& graph, const ModelOptions& options) {
+  if (options.device == "reference") return make_interpreter(graph);
+  throw UserError("this build has no compiler", "use --device reference");
+}
+
+}  // namespace tw

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "api/variant.h"
+
+namespace tw {
+
+/// Runs a model on one set of fed tensors, given by position. Safe to call from many threads.
+///
+/// The model is compiled once, with symbolic sizes. Where that cannot be done, or a request breaks
+/// what it assumed, the model is compiled for exactly that request's shapes (and for the values of
+/// inputs that decide a shape), and the few latest of those variants are kept.
+class EntryPoint {
+ public:
+  /// `inputs` are what is known of the fed tensors. `needed` are the model's declared inputs that
+  /// the outputs depend on when those are fed.
+  EntryPoint(std::shared_ptr<LoadedModel> model, std::vector<DeclaredTensor> inputs,
+             std::vector<DeclaredTensor> needed);
+
+  /// The order in which `run` takes its tensors.
+  [[nodiscard]] const std::vector<DeclaredTensor>& inputs() const { return inputs_; }
+
+  /// Compiles now, unless that takes a request's shapes. Throws UserError if the model is at fault.
+  void prepare();
+
+  /// The variant that a request would first be tried on, compiled if there is none.
+  [[nodiscard]] std::shared_ptr<const Variant> variant_for(std::span<const Tensor> inputs);
+
+  struct Result {
+    RequestStats stats;
+    std::shared_ptr<const Variant> variant;  ///< The one that ran; it names the outputs.
+  };
+
+  /// Checks, converts and runs one request. Tensors in `outputs` are reused, so a repeated request
+  /// of the model's own types allocates nothing. A UserError leaves the model usable.
+  Result run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs);
+
+  /// The time spent importing and compiling so far.
+  [[nodiscard]] double compile_seconds() const { return compile_seconds_; }
+
+ private:
+  struct Choice {
+    std::shared_ptr<const Variant> variant;
+    Variant::Fit fit = Variant::Fit::None;
+    bool specialized = false;
+  };
+
+  [[nodiscard]] Choice look_up(std::span<const Tensor> inputs, bool specialized_only);
+  [[nodiscard]] Choice choose(std::span<const Tensor> inputs, bool specialized_only);
+  [[nodiscard]] std::vector<Feed> general_feeds(std::span<const Tensor> inputs);
+  [[nodiscard]] std::vector<Feed> exact_feeds(std::span<const Tensor> inputs) const;
+  void specialize(std::span<const Tensor> inputs);
+  void add_variant(std::vector<Feed> feeds, bool specialized);
+  [[nodiscard]] std::vector<Tensor> converted(std::span<const Tensor> inputs,
+                                              const Variant& variant);
+
+  const std::shared_ptr<LoadedModel> model_;
+  const std::vector<DeclaredTensor> inputs_;
+  const std::vector<DeclaredTensor> needed_;
+
+  /// Guards the two lists, latest first. Never held while compiling, so warm requests do not wait.
+  std::mutex variants_mutex_;
+  std::vector<std::shared_ptr<const Variant>> general_;
+  std::vector<std::shared_ptr<const Variant>> specialized_;
+
+  /// Held while compiling. Guards what earlier attempts have shown.
+  std::mutex compile_mutex_;
+  bool needs_shapes_ = false;
+  std::vector<bool> needs_value_;
+  std::vector<Dims> seen_dims_;  ///< Of inputs of unknown rank; -1 where requests have differed.
+
+  std::atomic<double> compile_seconds_ = 0;
+  std::atomic<bool> told_of_conversion_ = false;
+};
+
+}  // namespace tw

@@ -1,0 +1,166 @@
+#include "api/model.h"
+
+#include <algorithm>
+#include <set>
+
+#include "api/devices.h"
+#include "api/feeds.h"
+#include "base/error.h"
+#include "base/strings.h"
+#include "import/open.h"
+
+namespace tw {
+namespace {
+
+constexpr size_t kMostEntryPoints = 8;
+
+void fill_in_shape(DeclaredTensor& input, const Dims& given) {
+  const auto refuse = [&](const std::string& reason) {
+    throw UserError(
+        cat("the shape ", shape_pattern(given), " given for ", quote(input.name), reason),
+        "give sizes only where the model leaves them open, and -1 to keep one open");
+  };
+  if (std::ssize(given) > kMaxRank) refuse(cat(" has more axes than the limit of ", kMaxRank));
+  if (std::ranges::any_of(given,
+                          [](int64_t size) { return size < -1 || size > kMaxTensorBytes; })) {
+    refuse(" has a size out of range");
+  }
+  Dims dims = input.dims.value_or(given);
+  bool agrees = dims.size() == given.size();
+  for (size_t axis = 0; agrees && axis < dims.size(); ++axis) {
+    agrees = dims[axis] < 0 || given[axis] < 0 || dims[axis] == given[axis];
+    dims[axis] = std::max(dims[axis], given[axis]);
+  }
+  if (!agrees) refuse(" contradicts the model's " + type_pattern(input));
+  input.dims = std::move(dims);
+}
+
+void apply_shapes(const ModelOptions& options, std::span<DeclaredTensor> inputs) {
+  for (const auto& [name, dims] : options.shapes) {
+    if (const DeclaredTensor* input = find_declared(inputs, name)) {
+      fill_in_shape(inputs[input - inputs.data()], dims);
+    }
+  }
+}
+
+void check_shape_names(const ModelOptions& options, std::span<const DeclaredTensor> inputs) {
+  for (const auto& [name, dims] : options.shapes) {
+    if (find_declared(inputs, name) != nullptr) continue;
+    std::vector<std::string> names = names_in(inputs);
+    std::ranges::transform(names, names.begin(), quote);
+    throw UserError(cat("a shape is given for ", quote(name), ", which is not an input"),
+                    names.empty() ? "leave it out" : "the inputs are " + listing(names));
+  }
+}
+
+template <typename Named>
+std::vector<std::string> collect_names(std::span<const Named> items) {
+  std::vector<std::string> names;
+  names.reserve(items.size());
+  for (const Named& item : items) names.push_back(item.name);
+  return names;
+}
+
+}  // namespace
+
+Model::Model(const std::string& path, ModelOptions options)
+    : loaded_(std::make_shared<LoadedModel>()) {
+  check_device_options(options);
+  std::set<std::string> seen;
+  std::erase_if(options.outputs,
+                [&](const std::string& name) { return !seen.insert(name).second; });
+  loaded_->options = std::move(options);
+  StringScope scope;
+  loaded_->source = open_model(path);
+  loaded_->texts = scope.release();
+}
+
+ModelSummary Model::summarize(std::span<const std::string> fed) const {
+  ImportRequest request{.outputs = options().outputs, .signature = options().signature};
+  for (const std::string& name : fed) request.feeds.push_back({name});
+  const std::scoped_lock lock(loaded_->source_mutex);
+  ModelSummary summary = loaded_->source->summarize(request);
+  apply_shapes(options(), summary.inputs);
+  return summary;
+}
+
+ImportedModel Model::import() const {
+  ImportRequest request{.outputs = options().outputs, .signature = options().signature};
+  const std::vector<DeclaredTensor> inputs = summarize().inputs;
+  check_shape_names(options(), inputs);
+  for (const DeclaredTensor& input : inputs) {
+    request.feeds.push_back({.name = input.name, .dims = input.dims});
+  }
+  const std::scoped_lock lock(loaded_->source_mutex);
+  return loaded_->source->import(request);
+}
+
+std::shared_ptr<EntryPoint> Model::entry_point(std::vector<std::string> names) {
+  std::ranges::sort(names);
+  const std::scoped_lock lock(mutex_);
+  for (auto known = entry_points_.begin(); known != entry_points_.end(); ++known) {
+    if (known->first != names) continue;
+    std::rotate(entry_points_.begin(), known, known + 1);
+    return entry_points_.front().second;
+  }
+
+  std::vector<DeclaredTensor> needed = summarize(names).inputs;
+  // Declared inputs keep the model's order, which is the one that its graph takes them in.
+  std::multimap<size_t, DeclaredTensor> by_position;
+  for (size_t i = 0; i < names.size(); ++i) {
+    const auto is_same = [&](const std::string& other) {
+      return same_tensor_name(other, names[i]);
+    };
+    if (std::ranges::any_of(std::span(names).first(i), is_same)) {
+      throw UserError(cat("input ", quote(names[i]), " is given twice"), "give it once");
+    }
+    const DeclaredTensor* const declared = find_declared(needed, names[i]);
+    DeclaredTensor input = declared != nullptr ? *declared : DeclaredTensor{};
+    input.name = names[i];
+    by_position.emplace(declared != nullptr ? declared - needed.data() : needed.size(), input);
+  }
+  std::vector<DeclaredTensor> inputs;
+  inputs.reserve(names.size());
+  for (auto& [position, input] : by_position) inputs.push_back(std::move(input));
+  apply_shapes(options(), inputs);
+  std::vector<DeclaredTensor> shapeable = needed;
+  shapeable.insert(shapeable.end(), inputs.begin(), inputs.end());
+  check_shape_names(options(), shapeable);
+
+  auto entry = std::make_shared<EntryPoint>(loaded_, std::move(inputs), std::move(needed));
+  entry_points_.emplace(entry_points_.begin(), std::move(names), entry);
+  if (entry_points_.size() > kMostEntryPoints) entry_points_.pop_back();
+  return entry;
+}
+
+std::vector<NamedTensor> Model::run(std::span<const NamedTensor> inputs) {
+  const std::shared_ptr<EntryPoint> entry = entry_point(names_in(inputs));
+  std::vector<Tensor> tensors;
+  const EntryPoint::Result result = entry->run(in_order_of(*entry, inputs), tensors);
+  std::vector<NamedTensor> outputs;
+  outputs.reserve(tensors.size());
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    outputs.push_back({result.variant->output_names()[i], std::move(tensors[i])});
+  }
+  return outputs;
+}
+
+std::vector<std::string> names_in(std::span<const NamedTensor> tensors) {
+  return collect_names(tensors);
+}
+
+std::vector<std::string> names_in(std::span<const DeclaredTensor> tensors) {
+  return collect_names(tensors);
+}
+
+std::vector<Tensor> in_order_of(const EntryPoint& entry, std::span<const NamedTensor> tensors) {
+  std::vector<Tensor> ordered;
+  for (const DeclaredTensor& input : entry.inputs()) {
+    const auto found = std::ranges::find(tensors, input.name, &NamedTensor::name);
+    TW_ASSERT(found != tensors.end());
+    ordered.push_back(found->tensor);
+  }
+  return ordered;
+}
+
+}  // namespace tw

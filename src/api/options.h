@@ -1,0 +1,24 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "compiler/compile.h"
+#include "io/named_tensor.h"
+
+namespace tw {
+
+struct ModelOptions {
+  std::string device = "cpu";
+  CompileOptions compile;
+  /// Empty: the declared outputs, or a GraphDef's sinks.
+  std::vector<std::string> outputs;
+  std::string signature;  ///< Of a SavedModel. Empty: its default.
+  /// Fills in what the model leaves open of an input's shape; -1 leaves a size open.
+  std::map<std::string, Dims> shapes;
+  /// Hears of conversions and the like. May be called from any thread that runs a request.
+  NoticeSink notice = [](const std::string&) {};
+};
+
+}  // namespace tw

@@ -1,0 +1,97 @@
+#include "api/tensor_files.h"
+
+#include <algorithm>
+
+#include "api/feeds.h"
+#include "base/error.h"
+#include "import/onnx/source.h"
+#include "io/csv.h"
+#include "io/encoding.h"
+#include "io/json.h"
+#include "io/npy.h"
+#include "io/write_file.h"
+#include "io/wrong_file.h"
+#include "io/zip.h"
+
+namespace tw {
+namespace {
+
+/// A table's title may start with a bracket too, as in `[draft] inputs`.
+bool looks_like_json(std::string_view text) {
+  text = trimmed(text);
+  if (text.starts_with('{') || text.starts_with("//")) return true;
+  if (!text.starts_with('[')) return false;
+  return trimmed(text.substr(1)).find_first_of("[]{\"-0123456789tfnNI") == 0;
+}
+
+std::vector<NamedTensor> read_any_format(const MappedFile& file,
+                                         std::span<const DeclaredTensor> inputs,
+                                         const NoticeSink& notice) {
+  refuse_stand_ins(file);
+  if (looks_like_zip(file.bytes)) return read_npz(file);
+  if (looks_like_npy(file.bytes)) return {{"", read_npy(file)}};
+  if (looks_like_text(file.bytes)) {
+    std::vector<TensorHint> hints;
+    for (const DeclaredTensor& input : inputs)
+      hints.push_back({input.name, input.dtype, input.dims});
+    const std::string text = decode_text(file.bytes);
+    return looks_like_json(text) ? read_json(text, file.path, hints)
+                                 : read_csv(text, file.path, hints, notice);
+  }
+  // A TensorProto starts with its sizes, plain or packed, or with its type.
+  if (file.bytes.find_first_of("\x08\x0a\x10") != 0) {
+    throw UserError(cat(quote(file.path), " is not .npz, .npy, JSON, CSV or an ONNX TensorProto"),
+                    "save the inputs in one of these, as with numpy.savez");
+  }
+  auto [name, tensor] = onnx::read_tensor_file(file);
+  return {{std::move(name), std::move(tensor)}};
+}
+
+}  // namespace
+
+std::vector<NamedTensor> read_tensors(const MappedFile& file,
+                                      std::span<const DeclaredTensor> inputs,
+                                      const NoticeSink& notice) {
+  std::vector<NamedTensor> tensors = read_any_format(file, inputs, notice);
+  if (tensors.size() != 1) return tensors;
+  std::string& name = tensors[0].name;
+  // `arr_0` is what numpy.savez calls an array given without a keyword.
+  const bool nameless = name.empty() || (name == "arr_0" && find_declared(inputs, name) == nullptr);
+  if (!nameless) return tensors;
+  if (inputs.size() != 1) {
+    throw UserError(cat(quote(file.path), " holds one tensor without a name, and the model has ",
+                        inputs.size(), " inputs"),
+                    "say which one it is, with --input NAME=FILE");
+  }
+  name = inputs[0].name;
+  return tensors;
+}
+
+Tensor read_tensor(const MappedFile& file, const DeclaredTensor& input, const NoticeSink& notice) {
+  const std::vector<NamedTensor> tensors = read_any_format(file, {&input, 1}, notice);
+  for (const auto& [name, tensor] : tensors) {
+    if (tensors.size() == 1 || same_tensor_name(name, input.name)) return tensor;
+  }
+  throw UserError(cat(quote(file.path), " holds ", tensors.size(), " tensors, and none is named ",
+                      quote(input.name)),
+                  "give a file with one tensor, or use --inputs");
+}
+
+void save_tensors(const std::string& path, std::span<const NamedTensor> tensors) {
+  const std::string name = lowered(path);
+  if (name.ends_with(".json")) {
+    write_file(path, format_json(tensors));
+  } else if (name.ends_with(".csv")) {
+    write_file(path, format_csv(tensors));
+  } else if (!name.ends_with(".npy")) {
+    write_file(path, format_npz(tensors));
+  } else if (tensors.size() == 1) {
+    write_file(path, format_npy(tensors[0].tensor));
+  } else {
+    throw UserError(
+        cat("there are ", tensors.size(), " outputs, and ", quote(path), " can hold one"),
+        "choose one with --output, or save as .npz");
+  }
+}
+
+}  // namespace tw

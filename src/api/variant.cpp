@@ -1,0 +1,146 @@
+#include "api/variant.h"
+
+#include <algorithm>
+
+#include "api/devices.h"
+#include "api/feeds.h"
+#include "base/error.h"
+#include "base/strings.h"
+#include "io/literals.h"
+
+namespace tw {
+namespace {
+
+const std::string& name_of_input(const Graph& graph, size_t position) {
+  return graph.producer(graph.inputs()[position]).as<Input>()->name;
+}
+
+/// Whether `given`, once converted, would equal `fixed`, which has its shape.
+bool has_fixed_value(const Tensor& given, const Tensor& fixed) {
+  if (given.dtype() == fixed.dtype() && given.dtype() != DType::String) {
+    return std::equal(given.data(), given.data() + given.bytes(), fixed.data());
+  }
+  const bool numeric = given.dtype() <= DType::F64 && fixed.dtype() <= DType::F64;
+  for (int64_t i = 0; i < given.size(); ++i) {
+    const bool same = numeric ? convert(given.at(i), given.dtype(), fixed.dtype()) == fixed.at(i)
+                              : format_element(given, i) == format_element(fixed, i);
+    if (!same) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+Variant::Variant(LoadedModel& model, std::vector<Feed> feeds)
+    : model_(model), feeds_(std::move(feeds)) {
+  StringScope scope;
+  ImportedModel imported;
+  {
+    const std::scoped_lock lock(model.source_mutex);
+    imported = model.source->import({feeds_, model.options.outputs, model.options.signature});
+  }
+  graph_ = std::move(imported.graph);
+  const size_t variable_count = imported.variables.size();
+  match_inputs(graph_.inputs().size() - variable_count);
+  for (size_t i = 0; i + variable_count < graph_.outputs().size(); ++i) {
+    output_names_.push_back(graph_.outputs()[i].name);
+  }
+  executable_ = make_executable(graph_, model.options);
+
+  const std::scoped_lock lock(model.variables_mutex);
+  for (const Tensor& first : imported.variables) {
+    variable_names_.push_back(name_of_input(graph_, order_.size() + variable_names_.size()));
+    model.variables.emplace(variable_names_.back(),
+                            first.dtype() == DType::String ? own_strings(first) : first);
+  }
+  texts_ = scope.release();
+}
+
+void Variant::match_inputs(size_t count) {
+  std::vector<DeclaredTensor> given;
+  given.reserve(feeds_.size());
+  for (const Feed& feed : feeds_) given.push_back({feed.name});
+  std::vector<DeclaredTensor> wanted;
+  wanted.reserve(count);
+  for (size_t i = 0; i < count; ++i) {
+    wanted.push_back(declaration_of(name_of_input(graph_, i), graph_.type(graph_.inputs()[i])));
+  }
+  check_names(given, wanted);
+
+  for (const DeclaredTensor& input : wanted) {
+    order_.push_back(find_declared(given, input.name) - given.data());
+  }
+  in_order_ = std::ranges::is_sorted(order_) && order_.size() == feeds_.size();
+  for (const Feed& feed : feeds_) {
+    const DeclaredTensor& input = *find_declared(wanted, feed.name);
+    Dims pattern = input.dims.value();
+    if (feed.dims && feed.dims->size() == pattern.size()) {
+      for (size_t axis = 0; axis < pattern.size(); ++axis) {
+        if (pattern[axis] < 0) pattern[axis] = (*feed.dims)[axis];
+      }
+    }
+    slots_.push_back(
+        {input.dtype.value(), feed.value.has_value(), static_cast<int>(pattern.size())});
+    patterns_.insert(patterns_.end(), pattern.begin(), pattern.end());
+  }
+}
+
+Variant::Fit Variant::fit(std::span<const Tensor> inputs) const {
+  Fit fit = Fit::Exact;
+  const int64_t* wanted = patterns_.data();
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    const Slot slot = slots_[i];
+    const Tensor& input = inputs[i];
+    if (input.rank() != slot.rank) return Fit::None;
+    for (const int64_t size : input.dims()) {
+      if (*wanted >= 0 && *wanted != size) return Fit::None;
+      ++wanted;
+    }
+    if (input.dtype() != slot.dtype) {
+      // A type that came from an earlier request is not one to convert to.
+      if (feeds_[i].dtype == slot.dtype) return Fit::None;
+      fit = Fit::AfterConversion;
+    }
+    if (slot.fixed_value && !has_fixed_value(input, feeds_[i].value.value())) return Fit::None;
+  }
+  return fit;
+}
+
+RequestStats Variant::run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs) const {
+  if (has_variables()) return run_with_variables(inputs, outputs);
+  if (in_order_) return execute(inputs, outputs);
+  thread_local std::vector<Tensor> views;
+  if (views.size() < order_.size()) views.resize(order_.size());
+  for (size_t i = 0; i < order_.size(); ++i) {
+    const Tensor& input = inputs[order_[i]];
+    views[i].rebind(input.dtype(), input.dims(), input.data());
+  }
+  return execute(std::span(views).first(order_.size()), outputs);
+}
+
+RequestStats Variant::run_with_variables(std::span<const Tensor> inputs,
+                                         std::vector<Tensor>& outputs) const {
+  std::vector<Tensor> arguments;
+  arguments.reserve(graph_.inputs().size());
+  for (const size_t position : order_) arguments.push_back(inputs[position]);
+  const std::scoped_lock lock(model_.variables_mutex);
+  for (const std::string& name : variable_names_) arguments.push_back(model_.variables.at(name));
+  const RequestStats stats = execute(arguments, outputs);
+  for (size_t i = 0; i < variable_names_.size(); ++i) {
+    model_.variables.at(variable_names_[i]) = std::move(outputs[output_names_.size() + i]);
+  }
+  outputs.resize(output_names_.size());
+  return stats;
+}
+
+RequestStats Variant::execute(std::span<const Tensor> arguments,
+                              std::vector<Tensor>& outputs) const {
+  const StringScope scope;
+  const RequestStats stats = executable_->run(arguments, outputs);
+  for (Tensor& output : outputs) {
+    if (output.dtype() == DType::String) output = own_strings(output);
+  }
+  return stats;
+}
+
+}  // namespace tw

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "api/loaded_model.h"
+#include "base/executable.h"
+
+namespace tw {
+
+/// A model imported and compiled for one description of its inputs. Tensors are in the order of the
+/// feeds that it was made from, whatever order the graph takes them in.
+class Variant {
+ public:
+  /// Throws NeedsSpecialization if `feeds` leave too much open, and UserError if they are not
+  /// exactly the inputs that the outputs need.
+  Variant(LoadedModel& model, std::vector<Feed> feeds);
+
+  enum class Fit : uint8_t { None, AfterConversion, Exact };
+  [[nodiscard]] Fit fit(std::span<const Tensor> inputs) const;
+
+  /// Requires an exact fit.
+  RequestStats run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs) const;
+
+  [[nodiscard]] DType dtype(size_t input) const { return slots_[input].dtype; }
+  [[nodiscard]] const Graph& graph() const { return graph_; }
+  /// For each fed input of the graph, its position among the feeds.
+  [[nodiscard]] const std::vector<size_t>& order() const { return order_; }
+  [[nodiscard]] bool has_variables() const { return !variable_names_.empty(); }
+  [[nodiscard]] const std::vector<std::string>& output_names() const { return output_names_; }
+  [[nodiscard]] int kernel_count() const { return executable_->kernel_count(); }
+
+ private:
+  /// What `fit` reads of one input, kept together because every request passes through it.
+  struct Slot {
+    DType dtype = DType::F32;
+    bool fixed_value = false;
+    int rank = 0;
+  };
+
+  void match_inputs(size_t count);
+  RequestStats run_with_variables(std::span<const Tensor> inputs,
+                                  std::vector<Tensor>& outputs) const;
+  RequestStats execute(std::span<const Tensor> arguments, std::vector<Tensor>& outputs) const;
+
+  LoadedModel& model_;
+  std::vector<Feed> feeds_;
+  std::vector<Slot> slots_;
+  Dims patterns_;  ///< Every input's sizes, one after another; -1 is open.
+  std::vector<size_t> order_;
+  bool in_order_ = false;
+  std::vector<std::string> variable_names_;
+  std::vector<std::string> output_names_;
+  std::shared_ptr<const void> texts_;
+  Graph graph_;
+  std::unique_ptr<Executable> executable_;
+};
+
+}  // namespace tw

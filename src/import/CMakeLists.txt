@@ -1,0 +1,1 @@
+tilewright_layer(import USES tw_ops tw_io)

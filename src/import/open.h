@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "import/request.h"
+
+namespace tw {
+
+/// Reads a model file or a SavedModel folder. The format is told by content, never by name.
+/// Throws a UserError that says what the file is instead, where that can be told.
+[[nodiscard]] std::unique_ptr<ModelSource> open_model(const std::string& path);
+
+}  // namespace tw

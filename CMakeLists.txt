@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(Tilewright VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TILEWRIGHT_TESTS "Build the unit tests" ON)
+option(TILEWRIGHT_PYTHON "Build the Python package, in build/python" OFF)
 set(TILEWRIGHT_SANITIZE "" CACHE STRING "Sanitizers to build with, as in address,undefined")
 
 include(cmake/toolchain.cmake)
@@ -14,6 +15,10 @@ foreach(layer base expr io library graph ops import passes kernel plan runtime t
     add_subdirectory(src/${layer})
   endif()
 endforeach()
+
+if(TILEWRIGHT_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(TILEWRIGHT_TESTS)
   enable_testing()

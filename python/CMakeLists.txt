@@ -1,0 +1,26 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS native/arrays.cpp native/module.cpp)
+target_compile_options(_core PRIVATE $<$<CONFIG:Release>:-O2>)
+target_compile_definitions(_core PRIVATE TILEWRIGHT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(_core PRIVATE tw_api Python::NumPy)
+# Our LLVM must not meet the one inside TensorFlow, or any other in the same process.
+target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+
+if(SKBUILD)
+  install(TARGETS _core LIBRARY DESTINATION tilewright)
+  install(TARGETS tilewright RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+else()
+  # Makes the package importable with PYTHONPATH=build/python.
+  set(package ${CMAKE_CURRENT_BINARY_DIR}/tilewright)
+  set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+  file(MAKE_DIRECTORY ${package})
+  file(GLOB modules CONFIGURE_DEPENDS tilewright/*.py)
+  foreach(module ${modules})
+    get_filename_component(name ${module} NAME)
+    file(CREATE_LINK ${module} ${package}/${name} SYMBOLIC)
+  endforeach()
+endif()

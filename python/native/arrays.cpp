@@ -1,0 +1,162 @@
+#include "arrays.h"
+
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <nanobind/stl/string_view.h>
+#include <numpy/arrayobject.h>
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "base/error.h"
+#include "base/strings.h"
+
+namespace nb = nanobind;
+
+namespace tw::python {
+namespace {
+
+static_assert(std::is_same_v<npy_intp, int64_t>, "shapes are passed without conversion");
+
+struct NumpyType {
+  int number;
+  DType dtype;
+};
+
+/// The most common first.
+constexpr NumpyType kNumpyTypes[] = {
+    {NPY_FLOAT32, DType::F32},     {NPY_INT64, DType::I64},     {NPY_INT32, DType::I32},
+    {NPY_FLOAT64, DType::F64},     {NPY_BOOL, DType::Bool},     {NPY_UINT8, DType::U8},
+    {NPY_INT8, DType::I8},         {NPY_FLOAT16, DType::F16},   {NPY_INT16, DType::I16},
+    {NPY_UINT16, DType::U16},      {NPY_UINT32, DType::U32},    {NPY_UINT64, DType::U64},
+    {NPY_LONGLONG, DType::I64},    {NPY_ULONGLONG, DType::U64}, {NPY_COMPLEX64, DType::C64},
+    {NPY_COMPLEX128, DType::C128},
+};
+
+/// Below this a copy is cheaper than sharing.
+constexpr int64_t kSmallestSharedOutput = 16 << 10;
+
+PyArrayObject* as_array(nb::handle object) {
+  return reinterpret_cast<PyArrayObject*>(object.ptr());
+}
+
+nb::object checked(PyObject* result) {
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+std::optional<DType> plain_dtype(PyArrayObject* array) {
+  const auto* found = std::ranges::find(kNumpyTypes, PyArray_TYPE(array), &NumpyType::number);
+  return found == std::end(kNumpyTypes) ? std::nullopt : std::optional(found->dtype);
+}
+
+std::span<const int64_t> dims_of(PyArrayObject* array) {
+  return {PyArray_DIMS(array), static_cast<size_t>(PyArray_NDIM(array))};
+}
+
+nb::object to_plain_array(nb::handle value, const std::string& name) {
+  constexpr int kFlags = NPY_ARRAY_CARRAY_RO | NPY_ARRAY_NOTSWAPPED | NPY_ARRAY_ENSUREARRAY;
+  try {
+    return checked(PyArray_CheckFromAny(value.ptr(), nullptr, 0, 0, kFlags, nullptr));
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    throw UserError(
+        cat("input ", quote(name), " is not an array: ", nb::str(error.value()).c_str()),
+        "give a NumPy array, or lists of even length");
+  }
+}
+
+Tensor strings_of(nb::handle array, const std::string& name) {
+  const nb::object items = array.attr("ravel")().attr("tolist")();
+  std::vector<std::string_view> texts;
+  for (const nb::handle item : items) {
+    std::string_view text;
+    if (PyBytes_Check(item.ptr())) {
+      text = {PyBytes_AsString(item.ptr()), static_cast<size_t>(PyBytes_Size(item.ptr()))};
+    } else if (!nb::try_cast(item, text)) {
+      throw UserError(cat("input ", quote(name), " holds a Python ", Py_TYPE(item.ptr())->tp_name,
+                          ", which is not text, in an array of objects"),
+                      "give an array of numbers, or of str or bytes");
+    }
+    texts.push_back(text);
+  }
+  const std::span<const int64_t> dims = dims_of(as_array(array));
+  return string_tensor(Dims(dims.begin(), dims.end()), texts);
+}
+
+nb::object new_array(const Tensor& tensor, int type_number, void* data = nullptr) {
+  return checked(PyArray_New(&PyArray_Type, tensor.rank(), tensor.dims().data(), type_number,
+                             nullptr, data, 0, data != nullptr ? NPY_ARRAY_CARRAY : 0, nullptr));
+}
+
+nb::object to_bytes_array(const Tensor& tensor) {
+  nb::object array = new_array(tensor, NPY_OBJECT);
+  auto* const items = static_cast<PyObject**>(PyArray_DATA(as_array(array)));
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    const std::string_view text = string_at(tensor, i);
+    Py_XDECREF(std::exchange(items[i], nb::bytes(text.data(), text.size()).release().ptr()));
+  }
+  return array;
+}
+
+/// NumPy has no bfloat16 of its own, so without the package `ml_dtypes` the result is float32.
+nb::object to_bfloat16_array(const Tensor& tensor) {
+  Tensor wide(DType::F32, tensor.dims());
+  for (int64_t i = 0; i < tensor.size(); ++i) wide.set(i, tensor.at(i));
+  nb::object array = to_array(wide);
+  try {
+    return array.attr("astype")(nb::module_::import_("ml_dtypes").attr("bfloat16"));
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_ImportError)) throw;
+    return array;
+  }
+}
+
+}  // namespace
+
+void import_numpy() {
+  if (_import_array() < 0) throw nb::python_error();
+}
+
+nb::object bind_tensor(nb::handle value, const std::string& name, Tensor& tensor) {
+  const bool ready = PyArray_CheckExact(value.ptr()) && PyArray_ISCARRAY_RO(as_array(value));
+  if (!ready && nb::hasattr(value, "filled") && nb::bool_(value.attr("mask").attr("any")())) {
+    throw UserError(cat("input ", quote(name), " has masked values"), "fill them in with filled()");
+  }
+  nb::object holder = ready ? nb::borrow(value) : to_plain_array(value, name);
+  PyArrayObject* const array = as_array(holder);
+  if (const std::optional<DType> dtype = plain_dtype(array)) {
+    tensor.rebind(*dtype, dims_of(array), PyArray_DATA(array));
+    return holder;
+  }
+  const std::string type = nb::str(nb::object(holder.attr("dtype"))).c_str();
+  if (type == "bfloat16") {
+    tensor.rebind(DType::BF16, dims_of(array), PyArray_DATA(array));
+  } else if (std::string_view("SUOT").find(PyArray_DESCR(array)->kind) != std::string_view::npos) {
+    tensor = strings_of(holder, name);
+  } else {
+    throw UserError(cat("input ", quote(name), " has the type ", type, ", which no model takes"),
+                    "convert it, as with astype(numpy.float32)");
+  }
+  return holder;
+}
+
+nb::object to_array(const Tensor& tensor) {
+  if (tensor.dtype() == DType::String) return to_bytes_array(tensor);
+  if (tensor.dtype() == DType::BF16) return to_bfloat16_array(tensor);
+  const int number = std::ranges::find(kNumpyTypes, tensor.dtype(), &NumpyType::dtype)->number;
+  if (tensor.bytes() < kSmallestSharedOutput) {
+    nb::object array = new_array(tensor, number);
+    std::copy_n(tensor.data(), tensor.bytes(),
+                static_cast<std::byte*>(PyArray_DATA(as_array(array))));
+    return array;
+  }
+  // While the array holds a share of the elements, Tensor::reset does not reuse them.
+  auto* const share = new Tensor(tensor);
+  nb::capsule owner(share, [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  nb::object array = new_array(tensor, number, share->data());
+  if (PyArray_SetBaseObject(as_array(array), owner.release().ptr()) < 0) throw nb::python_error();
+  return array;
+}
+
+}  // namespace tw::python

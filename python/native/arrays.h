@@ -1,0 +1,24 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string>
+
+#include "base/tensor.h"
+
+namespace tw::python {
+
+// Arrays cross through NumPy's C interface. The buffer protocol and DLPack cost more for each array
+// than a small model's whole request. Everything here needs the GIL.
+
+void import_numpy();
+
+/// Points `tensor` at the elements of `value`, and returns the object that keeps them alive.
+/// Copies only what is not yet a contiguous, aligned array of numbers. `name` is for errors.
+[[nodiscard]] nanobind::object bind_tensor(nanobind::handle value, const std::string& name,
+                                           Tensor& tensor);
+
+/// An array that later requests leave alone. Strings become an object array of bytes.
+[[nodiscard]] nanobind::object to_array(const Tensor& tensor);
+
+}  // namespace tw::python

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "api/model.h"
+#include "base/function_ref.h"
+
+namespace tw {
+
+/// Gives what `model.run(inputs)` gives. Where the inputs are large and the rows are proved not to
+/// affect each other, it runs a slice of the rows at a time, so that memory stays bounded, and
+/// tells `progress` before each slice how many rows are done, and how many there are.
+[[nodiscard]] std::vector<NamedTensor> run_in_chunks(Model& model,
+                                                     std::span<const NamedTensor> inputs,
+                                                     FunctionRef<void(int64_t, int64_t)> progress);
+
+}  // namespace tw

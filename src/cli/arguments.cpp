@@ -1,0 +1,203 @@
+#include "cli/arguments.h"
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <charconv>
+
+#include "base/error.h"
+#include "cli/commands.h"
+#include "cli/terminal.h"
+#include "io/encoding.h"
+
+namespace tw::cli {
+namespace {
+
+constexpr int64_t kLargestBatch = int64_t{1} << 30;
+
+/// Decimal digits only: CLI11 would read `010` as octal.
+int64_t parse_count(std::string_view option, std::string_view text, int64_t least, int64_t most) {
+  int64_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size() || value < least || value > most) {
+    throw UserError(cat(option, " cannot be ", quote(text)),
+                    cat("give a whole number from ", least, " to ", most));
+  }
+  return value;
+}
+
+std::vector<std::string_view> split_list(std::string_view text, std::string_view separators) {
+  std::vector<std::string_view> items;
+  for (size_t end = 0; end != std::string_view::npos; text.remove_prefix(end + 1)) {
+    end = text.find_first_of(separators);
+    items.push_back(trimmed(text.substr(0, end)));
+  }
+  return items;
+}
+
+void add_shape(ModelOptions& options, const std::string& text) {
+  const size_t equals = text.rfind('=');
+  if (equals == std::string::npos || equals == 0) {
+    throw UserError(cat("--shape ", quote(text), " names no input"),
+                    "write it as --shape NAME=1,3,224,224");
+  }
+  std::string_view sizes = std::string_view(text).substr(equals + 1);
+  if (sizes.starts_with('[') && sizes.ends_with(']')) sizes = sizes.substr(1, sizes.size() - 2);
+  Dims dims;
+  if (!sizes.empty()) {
+    for (const std::string_view size : split_list(sizes, ",x")) {
+      const bool open = size == "N" || size == "?";
+      dims.push_back(open ? -1 : parse_count("a size in --shape", size, -1, kMaxTensorBytes));
+    }
+  }
+  if (!options.shapes.emplace(text.substr(0, equals), std::move(dims)).second) {
+    throw UserError(cat("--shape is given twice for ", quote(text.substr(0, equals))),
+                    "give it once");
+  }
+}
+
+void add_input_file(Arguments& arguments, const std::string& text) {
+  const size_t equals = text.find('=');
+  if (equals == std::string::npos || equals == 0) {
+    throw UserError(cat("--input ", quote(text), " names no input"),
+                    "write it as --input NAME=FILE, or use --inputs FILE");
+  }
+  arguments.input_files.emplace_back(text.substr(0, equals), text.substr(equals + 1));
+}
+
+using Handler = std::function<void(const std::string&)>;
+
+CLI::Option* add_value(CLI::App& command, const std::string& name, const std::string& value_name,
+                       const std::string& help, const Handler& handle) {
+  const auto handle_all = [=](const CLI::results_t& values) {
+    for (const std::string& value : values) {
+      if (value.empty()) throw UserError(cat(name, " is empty"), cat("give it a ", value_name));
+      handle(value);
+    }
+    return true;
+  };
+  return command.add_option(name, handle_all, help)->type_name(value_name);
+}
+
+CLI::Option* add_text(CLI::App& command, const std::string& name, const std::string& value_name,
+                      const std::string& help, std::string& target) {
+  return add_value(command, name, value_name, help,
+                   [&](const std::string& text) { target = text; });
+}
+
+void add_repeated(CLI::App& command, const std::string& name, const std::string& value_name,
+                  const std::string& help, const Handler& handle) {
+  add_value(command, name, value_name, help + " (repeatable)", handle)->take_all();
+}
+
+void add_model_options(CLI::App& command, Arguments& arguments) {
+  ModelOptions& options = arguments.options;
+  add_text(command, "MODEL", "PATH", "A GraphDef, a SavedModel folder or an ONNX file",
+           arguments.model)
+      ->required();
+  add_repeated(command, "--output", "NAME", "A tensor to compute; default: the model's outputs",
+               [&](const std::string& name) { options.outputs.push_back(name); });
+  add_repeated(command, "--shape", "NAME=1,3,224,224",
+               "Fills in an input's shape; N leaves a size open",
+               [&](const std::string& text) { add_shape(options, text); });
+  add_text(command, "--signature", "NAME", "Which signature of a SavedModel", options.signature);
+}
+
+void add_input_options(CLI::App& command, Arguments& arguments) {
+  add_text(command, "--inputs", "FILE", "Inputs as .npz, .npy, JSON, CSV or ONNX TensorProto",
+           arguments.inputs_file);
+  add_repeated(command, "--input", "NAME=FILE", "One input, from a file of its own",
+               [&](const std::string& text) { add_input_file(arguments, text); });
+}
+
+/// As with a C compiler, the last of a repeated option counts.
+void add_compile_options(CLI::App& command, ModelOptions& options) {
+  CompileOptions& compile = options.compile;
+  add_text(command, "--device", "NAME", "cpu (default) or reference", options.device)->take_last();
+  add_text(command, "--target", "NAME", "As in cpu:x86-64-v3; default: this machine",
+           compile.target)
+      ->take_last();
+  add_value(command, "--threads", "N", "Default: the cores that this process may use",
+            [&](const std::string& text) {
+              compile.threads = static_cast<int>(parse_count("--threads", text, 1, 1024));
+            })
+      ->take_last();
+  add_value(command, "-O", "LEVEL",
+            "0: a kernel an operator; 1: graph passes and simple fusion; 2: all fusion; "
+            "3 (default): whole-model scheduling",
+            [&](const std::string& text) {
+              compile.level = static_cast<int>(parse_count("-O", text, 0, 3));
+            })
+      ->take_last();
+  add_value(command, "--tile-bytes", "N", "The private memory that tiles are cut to",
+            [&](const std::string& text) {
+              compile.tile_bytes = parse_count("--tile-bytes", text, 1, kMaxTensorBytes);
+            })
+      ->take_last();
+  command.add_flag_callback(
+      "--relaxed-math", [&] { compile.relaxed_math = true; },
+      "Allows rewrites that are false for NaN, Inf or overflow");
+  add_text(command, "--dump-ir", "DIR", "Writes the IR of every stage", compile.dump_directory);
+}
+
+CLI::App& add_command(CLI::App& app, Arguments& arguments, const std::string& name,
+                      int (*function)(const Arguments&), const std::string& help) {
+  CLI::App& command = *app.add_subcommand(name, help);
+  command.callback([&arguments, function] { arguments.command = function; });
+  add_model_options(command, arguments);
+  return command;
+}
+
+void add_commands(CLI::App& app, Arguments& arguments) {
+  CLI::App& inspecting = add_command(app, arguments, "inspect", inspect,
+                                     "Show inputs, outputs, operators, and anything unsupported");
+  inspecting.add_flag_callback("--json", [&] { arguments.as_json = true; }, "Prints JSON");
+
+  CLI::App& running = add_command(app, arguments, "run", run, "Run the model on your inputs");
+  add_input_options(running, arguments);
+  add_text(running, "--save", "FILE", "Writes the outputs as .npz, .npy, .json or .csv",
+           arguments.save_file);
+  add_compile_options(running, arguments.options);
+
+  CLI::App& timing =
+      add_command(app, arguments, "bench", bench, "Time the model at each batch size");
+  add_value(timing, "--batch", "1,2,4", "Default: 1, 2, 4 ... 4096", [&](const std::string& text) {
+    for (const std::string_view item : split_list(text, ",")) {
+      arguments.batches.push_back(parse_count("--batch", item, 1, kLargestBatch));
+    }
+  })->take_all();
+  add_input_options(timing, arguments);
+  add_text(timing, "--json", "FILE", "Also writes the results as JSON", arguments.json_file);
+  add_compile_options(timing, arguments.options);
+}
+
+}  // namespace
+
+std::optional<Arguments> parse_arguments(int count, const char* const* words) {
+  Arguments arguments;
+  arguments.options.notice = print_notice;
+  CLI::App app("Compiles TensorFlow and ONNX models to native code, and runs them.", "tilewright");
+  app.set_version_flag("--version", "tilewright " TILEWRIGHT_VERSION);
+  app.require_subcommand(0, 1);
+  add_commands(app, arguments);
+  const auto usage = [&] {
+    const std::vector<CLI::App*> chosen = app.get_subcommands();
+    return chosen.empty() ? "start with a command: inspect, run or bench; see `tilewright --help`"
+                          : cat("see `tilewright ", chosen[0]->get_name(), " --help`");
+  };
+  try {
+    app.parse(count, words);
+  } catch (const CLI::CallForVersion& version) {
+    print(cat(version.what(), '\n'));
+    return std::nullopt;
+  } catch (const CLI::Success&) {
+    print(app.help());
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    throw UserError(printable(error.what()), usage());
+  }
+  if (arguments.command == nullptr) throw UserError("no command is given", usage());
+  return arguments;
+}
+
+}  // namespace tw::cli

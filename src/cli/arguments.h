@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "api/options.h"
+
+namespace tw::cli {
+
+/// A command line, parsed. Fields that the command has no option for keep their defaults.
+struct Arguments {
+  int (*command)(const Arguments&) = nullptr;  ///< Returns the exit status.
+  std::string model;
+  ModelOptions options;
+  std::string inputs_file;
+  std::vector<std::pair<std::string, std::string>> input_files;  ///< Name, then path.
+  std::string save_file;
+  std::vector<int64_t> batches;
+  std::string json_file;
+  bool as_json = false;
+};
+
+/// Empty if the line only asked for help or the version, which has then been printed.
+/// Throws UserError.
+[[nodiscard]] std::optional<Arguments> parse_arguments(int count, const char* const* words);
+
+}  // namespace tw::cli

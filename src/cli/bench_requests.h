@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "api/model.h"
+
+namespace tw::cli {
+
+/// Makes a valid request of any batch size, from the user's rows or from nothing.
+class BenchRequests {
+ public:
+  /// With no `given` tensors, makes values up. Compiles the model, and runs it to prove them valid.
+  BenchRequests(Model& model, const std::vector<NamedTensor>& given);
+
+  [[nodiscard]] EntryPoint& entry() const { return *entry_; }
+  /// Set if no input has an open leading size.
+  [[nodiscard]] std::optional<int64_t> fixed_batch() const;
+  [[nodiscard]] int64_t bytes_per_sample() const;
+  [[nodiscard]] std::vector<Tensor> make(int64_t batch) const;
+
+ private:
+  void adopt(const std::vector<NamedTensor>& given, const NoticeSink& notice);
+  void invent(const NoticeSink& notice);
+  void sample_rows(int64_t rows);
+
+  std::shared_ptr<EntryPoint> entry_;
+  std::vector<Tensor> rows_;
+  std::vector<bool> batched_;
+  /// Of made-up indices. Those are drawn anew for every row, as repeats would stay in cache.
+  std::vector<std::optional<int64_t>> limits_;
+};
+
+}  // namespace tw::cli

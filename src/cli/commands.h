@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include "api/model.h"
+#include "cli/arguments.h"
+
+namespace tw::cli {
+
+int inspect(const Arguments& arguments);
+int run(const Arguments& arguments);
+int bench(const Arguments& arguments);
+
+/// The tensors of `--inputs`, with those of `--input` added or put in their place.
+[[nodiscard]] std::vector<NamedTensor> read_inputs(const Arguments& arguments, const Model& model);
+
+}  // namespace tw::cli

@@ -1,0 +1,125 @@
+#include <algorithm>
+
+#include "api/feeds.h"
+#include "base/error.h"
+#include "base/strings.h"
+#include "cli/commands.h"
+#include "cli/terminal.h"
+#include "expr/traverse.h"
+#include "graph/builder.h"
+#include "graph/flops.h"
+#include "io/json.h"
+
+namespace tw::cli {
+namespace {
+
+struct Inspection {
+  ModelSummary summary;
+  int64_t nodes = 0;
+  std::optional<int64_t> flops;
+  std::string obstacle;  ///< Why the model cannot be imported as it stands.
+};
+
+/// At a batch of 1. Unknown if that depends on another open size.
+std::optional<int64_t> flops_per_sample(const Graph& graph) {
+  std::vector<Expr> batches;
+  for (const ValueId input : graph.inputs()) {
+    if (const Shape& shape = graph.type(input).shape; !shape.empty()) batches.push_back(shape[0]);
+  }
+  const auto one_sample = [&](Expr symbol) {
+    return std::ranges::count(batches, symbol) > 0 ? Expr(1) : symbol;
+  };
+  return replace_symbols(contraction_flops(graph), one_sample).as_int();
+}
+
+Inspection examine(const Model& model) {
+  Inspection result{model.summarize()};
+  ModelSummary& summary = result.summary;
+  for (const auto& [op, count] : summary.operator_counts) result.nodes += count;
+  if (!summary.unsupported.empty()) return result;
+  try {
+    const StringScope scope;
+    const Graph graph = model.import().graph;
+    result.flops = flops_per_sample(graph);
+    for (DeclaredTensor& output : summary.outputs) {
+      const auto found = std::ranges::find(graph.outputs(), output.name, &Output::name);
+      if (found != graph.outputs().end())
+        output = declaration_of(output.name, graph.type(found->value));
+    }
+  } catch (const NeedsSpecialization& need) {
+    result.obstacle = need.cause() + "; it is compiled once a request gives that";
+  } catch (const UserError& error) {
+    result.obstacle = error.what();
+  }
+  return result;
+}
+
+std::string tensors_as_json(const std::vector<DeclaredTensor>& tensors) {
+  std::string text;
+  for (const DeclaredTensor& tensor : tensors) {
+    text += cat(text.empty() ? "" : ",", "\n    {\"name\": ", json_string(tensor.name),
+                ", \"dtype\": ", tensor.dtype ? json_string(name_of(*tensor.dtype)) : "null",
+                ", \"shape\": ", tensor.dims ? cat(*tensor.dims) : "null", "}");
+  }
+  return cat('[', text, text.empty() ? "]" : "\n  ]");
+}
+
+std::string inspection_as_json(const Inspection& inspection) {
+  const ModelSummary& summary = inspection.summary;
+  std::string operators;
+  for (const auto& [op, count] : summary.operator_counts) {
+    operators += cat(operators.empty() ? "" : ", ", json_string(op), ": ", count);
+  }
+  std::string unsupported;
+  for (const auto& [op, node] : summary.unsupported) {
+    unsupported += cat(unsupported.empty() ? "" : ", ", json_string(op), ": ", json_string(node));
+  }
+  return cat("{\n  \"format\": ", json_string(summary.format),
+             ",\n  \"inputs\": ", tensors_as_json(summary.inputs),
+             ",\n  \"outputs\": ", tensors_as_json(summary.outputs),
+             ",\n  \"nodes\": ", inspection.nodes,
+             ",\n  \"flops_per_sample\": ", inspection.flops ? cat(*inspection.flops) : "null",
+             ",\n  \"operators\": {", operators, "},\n  \"unsupported\": {", unsupported, "}\n}\n");
+}
+
+std::string tensors_as_table(const std::vector<DeclaredTensor>& tensors) {
+  Table table;
+  for (const DeclaredTensor& tensor : tensors) {
+    table.push_back({printable(tensor.name), type_pattern(tensor)});
+  }
+  return format_table(table, Align::Left);
+}
+
+std::string inspection_as_text(const Inspection& inspection) {
+  const ModelSummary& summary = inspection.summary;
+  std::string text = cat(summary.format, ", ", with_commas(inspection.nodes), " nodes\n");
+  if (inspection.flops) {
+    text += cat(with_commas(*inspection.flops), " FLOPs a sample in products and convolutions\n");
+  }
+  text += cat("\nInputs\n", tensors_as_table(summary.inputs));
+  text += cat("\nOutputs\n", tensors_as_table(summary.outputs));
+
+  std::multimap<int, std::string, std::greater<>> by_count;
+  for (const auto& [op, count] : summary.operator_counts) by_count.emplace(count, op);
+  Table operators;
+  for (const auto& [count, op] : by_count) operators.push_back({printable(op), with_commas(count)});
+  text += cat("\nOperators\n", format_table(operators, Align::Left));
+
+  Table unsupported;
+  for (const auto& [op, node] : summary.unsupported) {
+    unsupported.push_back({printable(op), "used by " + quote(node)});
+  }
+  if (!unsupported.empty()) text += cat("\nUnsupported\n", format_table(unsupported, Align::Left));
+  return text;
+}
+
+}  // namespace
+
+int inspect(const Arguments& arguments) {
+  const Inspection inspection = examine(Model(arguments.model, arguments.options));
+  print(arguments.as_json ? inspection_as_json(inspection) : inspection_as_text(inspection));
+  if (!inspection.obstacle.empty()) print_notice(inspection.obstacle);
+  return 0;
+}
+
+}  // namespace tw::cli

@@ -10,11 +10,9 @@
 #include <vector>
 
 #include "graph/builder.h"
+#include "import/tensorflow/graph_def.h"
 
 namespace tw::tf {
-
-struct Attribute;
-struct NodeDef;
 
 /// One node of a TensorFlow graph, as its converter sees it. The builder's origin is already set.
 ///
@@ -76,7 +74,9 @@ class OpContext {
   [[nodiscard]] std::vector<Value> finish();
 
  private:
-  const Attribute* read_attr(std::string_view name, int kind, bool required);
+  /// Marks an attribute as read. Empty if it is absent, which is an error if it is `required`.
+  AttrValue read_attr(std::string_view name, AttrValue::Kind kind, bool is_list, bool required);
+  [[nodiscard]] bool asks_for_nothing(const Attribute& attribute) const;
 
   Builder* builder_;
   const NodeDef* node_;

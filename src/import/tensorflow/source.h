@@ -16,9 +16,6 @@ namespace tw::tf {
 /// The same three in protobuf's text format.
 [[nodiscard]] std::unique_ptr<ModelSource> open_text(const MappedFile& file);
 
-/// Reads the `saved_model.pb` or `saved_model.pbtxt` of a folder.
-[[nodiscard]] std::unique_ptr<ModelSource> open_saved_model(const std::string& folder);
-
 /// Every operator that can be imported, in alphabetical order.
 [[nodiscard]] std::vector<std::string> supported_operators();
 

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/tensor.h"
+#include "io/mapped_file.h"
+
+namespace tw::tf {
+
+/// A "tensor bundle": `PREFIX.index`, a sorted table in LevelDB's format from names to places,
+/// and `PREFIX.data-00000-of-00001` and so on, which hold the elements.
+class Checkpoint {
+ public:
+  /// Throws UserError if a file is missing or damaged, as does `read`.
+  explicit Checkpoint(const std::string& prefix);
+
+  /// A tensor, or with a `slice` such as `10 4 0,5:-` (the whole shape, then `start,length` or `-`
+  /// for each axis) a part of it that was saved by itself. Checks the elements' checksum.
+  [[nodiscard]] Tensor read(std::string_view name, std::string_view slice) const;
+
+ private:
+  MappedFile index_;
+  std::vector<MappedFile> shards_;
+  std::map<std::string, std::string_view, std::less<>> entries_;
+};
+
+}  // namespace tw::tf

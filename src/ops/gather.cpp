@@ -154,6 +154,14 @@ Value scatter_elements(Value target, Value indices, Value updates, int64_t axis,
   return scatter_rows(target, rows, updates, reducer);
 }
 
+Value invert_permutation(Value x) {
+  expect_rank(x, 1, "the permutation");
+  expect_integer(x, "the permutation");
+  const Value positions =
+      x.builder().compute(x.shape(), [&](const Indices& i) { return cast(x.dtype(), i[0]); });
+  return scatter_elements(positions, x, positions, 0, Reducer::None, NegativeIndices::Refuse);
+}
+
 Value one_hot(Value indices, Expr depth, int64_t axis, Expr on, Expr off,
               NegativeIndices negative) {
   Builder& builder = indices.builder();

@@ -37,6 +37,9 @@ enum class NegativeIndices : uint8_t { Refuse, FromEnd };
 [[nodiscard]] Value scatter_elements(Value target, Value indices, Value updates, int64_t axis,
                                      Reducer reducer, NegativeIndices negative);
 
+/// `result[x[k]] = k`.
+[[nodiscard]] Value invert_permutation(Value x);
+
 /// Adds an axis of size `depth` that holds `on` at the index and `off` elsewhere; all `off` where
 /// the index is out of range. `on` and `off` are constants or elements of tensors.
 [[nodiscard]] Value one_hot(Value indices, Expr depth, int64_t axis, Expr on, Expr off,

@@ -1,8 +1,10 @@
 #include "ops/search.h"
 
+#include "expr/index.h"
 #include "ops/elementwise.h"
 #include "ops/gather.h"
 #include "ops/shape.h"
+#include "ops/slicing.h"
 
 namespace tw::ops {
 
@@ -27,6 +29,15 @@ Distinct unique(Value x, int64_t axis, bool sorted) {
   const std::vector<Value> found = builder.add(
       call, {move_axis(x, along, 0)}, {per_value, {DType::I64, {x.dim(along)}}, per_value});
   return {gather(x, found[0], along, NegativeIndices::Refuse), found[0], found[1], found[2]};
+}
+
+Value equal(Value a, Value b) {
+  if (a.dtype() != DType::String) return binary(Op::Eq, a, b);
+  // Kernels cannot read text, so each distinct string gets a number.
+  const Expr count = product(a.shape());
+  const Value both = concat({reshape(a, {count}), reshape(b, {product(b.shape())})}, 0);
+  const std::vector<Value> numbers = split(unique(both, 0, false).inverse, 0, {count, -1});
+  return binary(Op::Eq, reshape(numbers[0], a.shape()), reshape(numbers[1], b.shape()));
 }
 
 Value nonzero(Value x) {

@@ -25,6 +25,9 @@ struct Distinct {
 /// The distinct slices along `axis`: ascending if `sorted`, or else in order of first appearance.
 [[nodiscard]] Distinct unique(Value x, int64_t axis, bool sorted);
 
+/// Compares elements, with broadcasting. Unlike `binary`, it also takes strings.
+[[nodiscard]] Value equal(Value a, Value b);
+
 /// The subscripts of the elements that are not zero, in row-major order: [count, rank].
 [[nodiscard]] Value nonzero(Value x);
 

@@ -148,21 +148,24 @@ Value range(Value start, Value limit, Value step) {
                          [&](const Indices& i) { return first + cast(dtype, i[0]) * stride; });
 }
 
+Shape reshaped_sizes(Builder& builder, const Shape& from, const Shape& shape) {
+  if (shape == from) return shape;
+  Shape given = shape;
+  std::erase_if(given, [](Expr size) { return size == -1 || !size.is_const(); });
+  expect_sizes(builder, given);
+  Shape sizes = resolve_open_size(builder, from, shape);
+  expect_sizes(builder, sizes);
+  if (product(sizes) != product(from)) {
+    builder.require(eq(product(sizes), product(from)), cat("cannot reshape ", from, " to ", shape));
+  }
+  return sizes;
+}
+
 Value reshape(Value x, Shape shape) {
   Builder& builder = x.builder();
   const Shape from = x.shape();
+  shape = reshaped_sizes(builder, from, shape);
   if (shape == from) return x;
-  Shape given = shape;
-  std::erase(given, Expr(-1));
-  std::erase_if(given, [](Expr size) { return !size.is_const(); });
-  expect_sizes(builder, given);
-
-  shape = resolve_open_size(builder, from, shape);
-  if (shape == from) return x;
-  expect_sizes(builder, shape);
-  if (product(shape) != product(from)) {
-    builder.require(eq(product(shape), product(from)), cat("cannot reshape ", from, " to ", shape));
-  }
   if (product(shape) == 0) return fill(builder, shape, zero_element(builder, x.dtype()));
 
   return builder.compute(shape, [&](const Indices& i) {

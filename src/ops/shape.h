@@ -22,6 +22,8 @@ namespace tw::ops {
 
 /// One size may be the constant -1, which stands for whatever is left.
 [[nodiscard]] Value reshape(Value x, Shape shape);
+/// The shape that `reshape` gives a tensor of shape `from`.
+[[nodiscard]] Shape reshaped_sizes(Builder& builder, const Shape& from, const Shape& shape);
 /// Drops axes of size 1: exactly those named.
 [[nodiscard]] Value squeeze(Value x, const Axes& axes);
 /// Drops every axis of size 1. Symbolic sizes are required not to be 1.

@@ -1,5 +1,7 @@
 #include "import/tensorflow/operators/families.h"
+#include "ops/complex.h"
 #include "ops/elementwise.h"
+#include "ops/search.h"
 
 namespace tw::tf {
 namespace {
@@ -85,7 +87,7 @@ Value equal(OpContext& op) {
       cannot_broadcast(op.input(0), op.input(1))) {
     return ops::scalar(op.builder(), DType::Bool, 0);
   }
-  return binary_row<Op::Eq>(op);
+  return ops::equal(op.input(0), op.input(1));
 }
 
 Value approximate_equal(OpContext& op) {
@@ -99,7 +101,8 @@ Value convert_cast(OpContext& op) {
   const bool loses_digits = is_float(x.dtype()) && is_float(to) && x.dtype() != to &&
                             byte_size(to) <= byte_size(x.dtype());
   if (op.bool_attr("Truncate", false) && loses_digits) op.unsupported("Truncate between floats");
-  return ops::cast(to, x);
+  const bool is_complex = ops::is_complex(to) || ops::is_complex(x.dtype());
+  return is_complex ? cast_complex(to, x) : ops::cast(to, x);
 }
 
 Value clip_by_value(OpContext& op) {

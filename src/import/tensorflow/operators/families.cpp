@@ -1,12 +1,16 @@
 #include "import/tensorflow/operators/families.h"
 
 #include "ops/arguments.h"
+#include "ops/complex.h"
 
 namespace tw::tf {
 
 void add_rows(Registry& registry, std::span<const Simple> rows) {
   for (const Simple& row : rows) {
-    registry.add(row.op, [convert = row.convert](OpContext& op) { op.set_output(convert(op)); });
+    registry.add(row.op, [row, complex_form = find_complex_form(row.op)](OpContext& op) {
+      const bool is_complex = complex_form != nullptr && ops::is_complex(op.input(0).dtype());
+      op.set_output(is_complex ? complex_form->convert(op) : row.convert(op));
+    });
   }
 }
 

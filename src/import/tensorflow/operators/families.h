@@ -16,6 +16,8 @@ void add_array_operators(Registry& registry);
 void add_indexing_operators(Registry& registry);
 void add_network_operators(Registry& registry);
 void add_image_operators(Registry& registry);
+void add_sparse_operators(Registry& registry);
+void add_complex_operators(Registry& registry);
 
 /// A row of a table, for an operator with one output.
 struct Simple {
@@ -23,6 +25,11 @@ struct Simple {
   Value (*convert)(OpContext& op);
 };
 void add_rows(Registry& registry, std::span<const Simple> rows);
+
+/// What replaces a row of real arithmetic when its first input is complex. Null if nothing does.
+[[nodiscard]] const Simple* find_complex_form(std::string_view op);
+/// A Cast to or from a complex type.
+[[nodiscard]] Value cast_complex(DType to, Value x);
 
 // Inputs that are settings more than data. `role` names the input in errors.
 

@@ -60,15 +60,6 @@ Value convert_reverse_sequence(OpContext& op) {
                                op.int_attr("seq_dim"));
 }
 
-Value invert_permutation(OpContext& op) {
-  const Value x = op.input(0);
-  ops::expect_rank(x, 1, "the permutation");
-  ops::expect_integer(x, "the permutation");
-  const Value positions =
-      op.builder().compute(x.shape(), [&](const Indices& i) { return cast(x.dtype(), i[0]); });
-  return ops::scatter_elements(positions, x, positions, 0, Reducer::None, kRefuseNegative);
-}
-
 /// `data` as rows, one for each element of `indices`, whose axes it starts with.
 Value rows_for(Value indices, Value data) {
   ops::expect_integer(indices, "the indices");
@@ -223,7 +214,7 @@ void add_indexing_operators(Registry& registry) {
       {"Gather", gather_v1},
       {"GatherNd", convert_gather_nd},
       {"GatherV2", gather_v2},
-      {"InvertPermutation", invert_permutation},
+      {"InvertPermutation", [](OpContext& op) { return ops::invert_permutation(op.input(0)); }},
       {"MatrixBandPart", matrix_band_part},
       {"MatrixDiag", matrix_diag},
       {"MatrixDiagPart", matrix_diag_part},

@@ -157,7 +157,7 @@ void list_diff(OpContext& op) {
   const Value y = op.input(1);
   ops::expect_rank(x, 1, "the first list");
   ops::expect_rank(y, 1, "the second list");
-  const Value pairs = ops::binary(Op::Eq, ops::unsqueeze(x, {1}), y);
+  const Value pairs = ops::equal(ops::unsqueeze(x, {1}), y);
   const Value absent = ops::unary(Op::Not, ops::reduce(Reducer::Max, pairs, {1}, false));
   const Value positions = ops::squeeze(ops::nonzero(absent), {1});
   op.set_output(0, ops::gather(x, positions, 0, ops::NegativeIndices::Refuse));

@@ -12,6 +12,8 @@ const Registry& registry() {
     add_indexing_operators(all);
     add_network_operators(all);
     add_image_operators(all);
+    add_sparse_operators(all);
+    add_complex_operators(all);
     return all;
   }();
   return converters;

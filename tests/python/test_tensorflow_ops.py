@@ -13,7 +13,7 @@ import pytest
 
 pytest.importorskip("tensorflow_operators.cases")
 
-from tensorflow_operators import (  # noqa: E402
+from tensorflow_operators import (
     arrays,
     elementwise,
     indexing,
@@ -21,7 +21,7 @@ from tensorflow_operators import (  # noqa: E402
     reductions,
     signals,
 )
-from tensorflow_operators.cases import Cases  # noqa: E402
+from tensorflow_operators.cases import Cases
 
 SEED = int(os.environ.get("TILEWRIGHT_SEED", "0"))
 MODULES = (elementwise, arrays, reductions, indexing, networks, signals)

@@ -95,8 +95,10 @@ def joins(c):
         c.ConcatV2(parts, axis)
         c.Pack([c.fed(*shape) for _ in range(c.size(1, 5))], axis=axis)
     c.Concat(0, [c.fed(None, 2), c.fed(3, 2)])
-    c.check(tf.raw_ops.ParallelConcat(values=(rows := [c.fed(1, 3), c.fed(1, 3)]), shape=[2, 3]),
-            tf.concat(rows, 0))
+    c.check(
+        tf.raw_ops.ParallelConcat(values=(rows := [c.fed(1, 3), c.fed(1, 3)]), shape=[2, 3]),
+        tf.concat(rows, 0),
+    )
     x = c.fed(None, 6, 4)
     c.Split(1, x, num_split=3)
     c.Split(0, x, num_split=BATCH)

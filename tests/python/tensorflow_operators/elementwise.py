@@ -4,24 +4,28 @@ import tensorflow as tf
 from .cases import FLOATS, INTEGERS
 
 SPECIAL = [0.0, -0.0, 0.5, -0.5, 1, -1, 1.5, 2.5, -2.5, 7, 1e-6, 300, -300, np.inf, -np.inf, np.nan]
-FLOAT_FUNCTIONS = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Elu Erf Erfc Exp Expm1 Floor
+FLOAT_FUNCTIONS = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Elu Erfc Exp Expm1 Floor
     Inv IsFinite IsInf IsNan LeakyRelu Lgamma Log Log1p Neg Reciprocal Relu Relu6 Rint Round Rsqrt
-    Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Square Tan Tanh""".split()
-ARITHMETIC = "Add AddV2 Sub Mul Maximum Minimum SquaredDifference".split()
-COMPARISONS = "Equal NotEqual Less LessEqual Greater GreaterEqual".split()
-DIVISIONS = "Div FloorDiv FloorMod Mod TruncateDiv TruncateMod".split()
-FLOAT_PAIRS = "Atan2 DivNoNan MulNoNan Pow RealDiv Xdivy Xlog1py Xlogy".split()
+    Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Square Tan Tanh"""
+ON_ANY_NUMBERS = """Add AddV2 Sub Mul Maximum Minimum SquaredDifference
+    Equal NotEqual Less LessEqual Greater GreaterEqual"""
+DIVISIONS = "Div FloorDiv FloorMod Mod TruncateDiv TruncateMod"
+FLOAT_PAIRS = "Atan2 DivNoNan MulNoNan Pow RealDiv Xdivy Xlog1py Xlogy"
 
 
 def unary(c):
     for dtype in FLOATS:
         x = c.feed(np.concatenate([SPECIAL, c.values(21, low=-4, high=4)]), dtype=dtype)
-        for name in FLOAT_FUNCTIONS:
+        for name in FLOAT_FUNCTIONS.split():
             c.add(name, x)
+        # TensorFlow's erf of an infinite double is NaN.
+        c.check(tf.math.erf(x), tf.math.erf(tf.clip_by_value(x, -99, 99)))
     for name in ("Abs", "Exp", "Relu", "Sigmoid", "Softplus", "Sqrt", "Tanh"):
         c.add(name, c.fed(None, 9, dtype="float16"))
     for name in ("Abs", "Neg", "Relu", "Relu6", "Sign", "Square", "Invert"):
-        c.add(name, c.fed(None, 7, dtype=c.pick("int8", "int16", "int32", "int64"), low=-99, high=99))
+        c.add(
+            name, c.fed(None, 7, dtype=c.pick("int8", "int16", "int32", "int64"), low=-99, high=99)
+        )
     c.Round(c.fed(4, dtype="int32"))
     c.LeakyRelu(c.fed(None, 3), alpha=2.5)
     c.LogicalNot(c.fed(None, 3, dtype="bool"))
@@ -36,18 +40,21 @@ def broadcastable(c):
 
 def binary(c):
     special = c.feed(SPECIAL, dtype="float32")
-    for name in [*ARITHMETIC, *COMPARISONS, "Atan2", "Div", "FloorMod", "Mod", "MulNoNan", "Pow"]:
+    for name in [*ON_ANY_NUMBERS.split(), "Atan2", "Div", "FloorMod", "Mod", "MulNoNan", "Pow"]:
         c.add(name, special[:, None], special)
-    for name in ARITHMETIC + COMPARISONS:
+    for name in ON_ANY_NUMBERS.split():
         for dtype in (c.pick(*FLOATS), c.pick("int32", "int64")):
             a, b = broadcastable(c)
             c.add(name, c.fed(*a, dtype=dtype), c.fed(*b, dtype=dtype))
-    for name in FLOAT_PAIRS:
+    for name in FLOAT_PAIRS.split():
         c.add(name, c.feed([[0], [0.5], [2]], dtype="float32"), c.feed([0, 3, -1], dtype="float32"))
-    for name in DIVISIONS:
+    for name in DIVISIONS.split():
         for dtype in ("float32", "int32", "int64"):
-            c.add(name, c.fed(None, 6, dtype=dtype, low=-40, high=40),
-                  c.either([-7, -2, -1, 1, 3, 8], dtype))
+            c.add(
+                name,
+                c.fed(None, 6, dtype=dtype, low=-40, high=40),
+                c.either([-7, -2, -1, 1, 3, 8], dtype),
+            )
     for dtype in INTEGERS:
         limits = np.iinfo(dtype)
         a, b = (c.feed(c.random.integers(limits.min, limits.max, 19, dtype)) for _ in range(2))
@@ -55,7 +62,11 @@ def binary(c):
             c.add(name, a, b if name != "FloorDiv" else np.array(7, dtype))
         c.add(c.pick("LeftShift", "RightShift"), a, c.fed(19, dtype=dtype, low=-2, high=70))
     for name in ("BitwiseAnd", "BitwiseOr", "BitwiseXor", "LeftShift", "RightShift", "Pow"):
-        c.add(name, c.fed(None, 4, dtype="int32", low=-9, high=9), c.fed(4, dtype="int32", low=0, high=9))
+        c.add(
+            name,
+            c.fed(None, 4, dtype="int32", low=-9, high=9),
+            c.fed(4, dtype="int32", low=0, high=9),
+        )
     for name in ("LogicalAnd", "LogicalOr", "Equal"):
         c.add(name, c.fed(None, 1, dtype="bool"), c.fed(6, dtype="bool"))
     for name in ("Equal", "NotEqual"):

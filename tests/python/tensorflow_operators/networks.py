@@ -106,9 +106,16 @@ def normalizations(c):
     c.FusedBatchNormV3(x, *statistics, exponential_avg_factor=0.25, outputs=3)
     also_channels_first(c, "FusedBatchNormV3", x, *statistics)
     for scaled in (False, True):
-        oracle = tf.nn.batch_normalization(x, mean, variance, offset, scale if scaled else None, 0.1)
-        c.stand_in("BatchNormWithGlobalNormalization", [x, mean, variance, offset, scale],
-                          oracle, variance_epsilon=0.1, scale_after_normalization=scaled)
+        oracle = tf.nn.batch_normalization(
+            x, mean, variance, offset, scale if scaled else None, 0.1
+        )
+        c.stand_in(
+            "BatchNormWithGlobalNormalization",
+            [x, mean, variance, offset, scale],
+            oracle,
+            variance_epsilon=0.1,
+            scale_after_normalization=scaled,
+        )
     c.LRN(x)
     c.LRN(x, depth_radius=1, bias=2.0, alpha=0.3, beta=0.75)
 
@@ -126,19 +133,44 @@ def fused(c):
         "GeluApproximate": lambda x: tf.nn.gelu(x, approximate=True),
     }
     for name, activation in activations.items():
-        c.stand_in("_FusedMatMul", [a, b, bias], activation(a @ b + bias), num_args=1,
-                          fused_ops=["BiasAdd", name], leakyrelu_alpha=0.3)
+        c.stand_in(
+            "_FusedMatMul",
+            [a, b, bias],
+            activation(a @ b + bias),
+            num_args=1,
+            fused_ops=["BiasAdd", name],
+            leakyrelu_alpha=0.3,
+        )
     x, weights, variance = image(c, 4), c.values(3, 3, 4, 4), c.values(4, low=0.1)
     options = {"strides": [1, 1, 1, 1], "padding": "SAME"}
     plain = call("Conv2D", x, weights, **options)
-    c.stand_in("_FusedConv2D", [x, weights, bias, x], tf.nn.relu(plain + bias + x), num_args=2,
-                      fused_ops=["BiasAdd", "Add", "Relu"], **options)
+    c.stand_in(
+        "_FusedConv2D",
+        [x, weights, bias, x],
+        tf.nn.relu(plain + bias + x),
+        num_args=2,
+        fused_ops=["BiasAdd", "Add", "Relu"],
+        **options,
+    )
     oracle = tf.nn.batch_normalization(plain, bias, variance, bias * 2, bias * 3, 0.01)
-    c.stand_in("_FusedConv2D", [x, weights, bias * 3, bias * 2, bias, variance], oracle,
-                      num_args=4, fused_ops=["FusedBatchNorm"], epsilon=0.01, **options)
+    c.stand_in(
+        "_FusedConv2D",
+        [x, weights, bias * 3, bias * 2, bias, variance],
+        oracle,
+        num_args=4,
+        fused_ops=["FusedBatchNorm"],
+        epsilon=0.01,
+        **options,
+    )
     oracle = call("DepthwiseConv2dNative", x, weights[..., :1], **options) + bias
-    c.stand_in("_FusedDepthwiseConv2dNative", [x, weights[..., :1], bias], oracle,
-                      num_args=1, fused_ops=["BiasAdd"], **options)
+    c.stand_in(
+        "_FusedDepthwiseConv2dNative",
+        [x, weights[..., :1], bias],
+        oracle,
+        num_args=1,
+        fused_ops=["BiasAdd"],
+        **options,
+    )
 
 
 def images(c):

@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "import/request.h"
 #include "io/mapped_file.h"
@@ -15,6 +16,9 @@ namespace tw::onnx {
 /// Parses an ONNX model. External data is read from the folder of `file.path`, and nowhere else.
 /// Throws UserError if the file is damaged.
 [[nodiscard]] std::unique_ptr<ModelSource> open_model(const MappedFile& file);
+
+/// Every operator that can be imported, sorted. Those of other domains are `domain.Name`.
+[[nodiscard]] std::vector<std::string> supported_operators();
 
 struct NamedTensor {
   std::string name;  ///< May be empty.

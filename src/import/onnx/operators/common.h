@@ -1,0 +1,48 @@
+#pragma once
+
+#include "import/onnx/operators.h"
+#include "ops/arguments.h"
+#include "ops/elementwise.h"
+#include "ops/precision.h"
+#include "ops/scalar_math.h"
+#include "ops/shape.h"
+#include "ops/slicing.h"
+#include "ops/window.h"
+
+/// What the converters of more than one file share.
+namespace tw::onnx {
+
+/// `ops::map` for a formula of several steps, which 16-bit floats carry out in float32.
+[[nodiscard]] Value map_floats(Value x, FunctionRef<Expr(Expr)> formula);
+
+/// `x + bias`, or `x` if `bias` is undefined.
+[[nodiscard]] Value add_if_given(Value x, Value bias);
+
+/// Input `position`, or zeros if it is left out. Either way it has this shape and type.
+[[nodiscard]] Value input_or_zeros(Call& call, int position, DType dtype, const Shape& shape);
+
+/// Axes that were an attribute before opset `input_since`, and are input 1 from then on.
+[[nodiscard]] ops::Axes axes_argument(Call& call, int64_t input_since);
+
+/// An activation that another operator names in an attribute.
+struct Activation {
+  std::string_view name;
+  double alpha = 0;
+  double beta = 0;
+
+  /// Takes the parameters that `name` needs from the fronts of the lists, or else their defaults.
+  static Activation named(Call& call, std::string_view name, std::vector<double>& alphas,
+                          std::vector<double>& betas);
+  Expr operator()(Expr x) const;
+};
+
+/// From the attributes strides, dilations, pads and auto_pad.
+[[nodiscard]] ops::Window window_of(Call& call);
+
+/// Conv without its bias. The operands are as ONNX lays them out; the result has channels last.
+[[nodiscard]] Value convolve_to_channels_last(Call& call, Value image, Value filter);
+
+/// AveragePool on an image with channels last.
+[[nodiscard]] Value average_pool_channels_last(Call& call, Value image);
+
+}  // namespace tw::onnx

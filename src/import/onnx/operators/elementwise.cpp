@@ -1,0 +1,297 @@
+#include <limits>
+
+#include "import/onnx/operators/common.h"
+
+namespace tw::onnx {
+namespace {
+
+/// The second operand. Before opset 7, `axis` says where its axes line up with the first one's.
+Value second_operand(Call& call) {
+  const Value b = call.input(1);
+  if (call.opset() >= 7) return b;
+  call.ignore({"broadcast"});
+  if (!call.has("axis")) return b;
+  const int trailing =
+      call.input(0).rank() - ops::axis_of(call.input(0), call.integer("axis")) - b.rank();
+  return ops::reshape(b, ops::joined(b.shape(), Shape(std::max(trailing, 0), 1)));
+}
+
+template <Op kOp>
+Value unary_op(Call& call) {
+  return ops::unary(kOp, call.input(0));
+}
+
+template <Op kOp>
+Value binary_op(Call& call) {
+  return ops::binary(kOp, call.input(0), second_operand(call));
+}
+
+template <Op kOp>
+Value swapped_op(Call& call) {
+  return ops::binary(kOp, second_operand(call), call.input(0));
+}
+
+template <Op kOp>
+Value variadic_op(Call& call) {
+  (void)call.numbers(0);
+  return ops::combine(kOp, call.inputs());
+}
+
+template <Expr (*kFormula)(Expr)>
+Value on_floats(Call& call) {
+  return map_floats(call.input(0), [](Expr x) { return kFormula(x); });
+}
+
+template <Expr (*kFormula)(Expr)>
+Value on_numbers(Call& call) {
+  return ops::map(call.numbers(0), [](Expr x) { return kFormula(x); });
+}
+
+Expr reciprocal(Expr x) { return 1.0 / x; }
+Expr mish(Expr x) { return x * tanh(ops::softplus(x)); }
+Expr hard_swish(Expr x) { return x * clamp(x * (1.0 / 6) + 0.5, 0.0, 1.0); }
+
+/// An operator that recurrent layers also know by name, with its parameters as attributes.
+Value named_activation(Call& call, std::string_view name) {
+  std::vector<double> alphas;
+  std::vector<double> betas;
+  if (call.has("alpha")) alphas = {call.real("alpha")};
+  if (call.has("beta")) betas = {call.real("beta")};
+  return map_floats(call.input(0), Activation::named(call, name, alphas, betas));
+}
+
+Value selu(Call& call) {
+  const double alpha = call.real("alpha", call.opset() < 6 ? 1.6732 : 1.67326319217681884765625);
+  const double gamma = call.real("gamma", call.opset() < 6 ? 1.0507 : 1.05070102214813232421875);
+  return map_floats(call.input(0), [&](Expr x) { return ops::elu(x, alpha) * gamma; });
+}
+
+Value celu(Call& call) {
+  const double alpha = call.real("alpha", 1);
+  return map_floats(call.input(0), [&](Expr x) {
+    return max(x, 0.0) + min(unary(Op::Expm1, x / alpha) * alpha, 0.0);
+  });
+}
+
+Value swish(Call& call, double default_alpha) {
+  const double alpha = call.real("alpha", default_alpha);
+  return map_floats(call.input(0), [&](Expr x) { return x * ops::sigmoid(x * alpha); });
+}
+
+Value gelu(Call& call) {
+  using Formula = Expr (*)(Expr);
+  const auto formula =
+      call.choice<Formula>("approximate", {{"none", ops::gelu}, {"tanh", ops::gelu_tanh}});
+  return map_floats(call.input(0), formula);
+}
+
+Value gated(Call& call, Value gate) {
+  ops::same_shape(call.builder(), gate.shape(), call.input(1).shape());
+  return ops::multiply(gate, call.input(1));
+}
+
+template <Expr (*kFormula)(Expr)>
+Value with_bias(Call& call) {
+  return map_floats(add_if_given(call.input(0), call.optional_input(1)), kFormula);
+}
+
+Value bias_split_gelu(Call& call) {
+  const Values halves = ops::split_evenly(ops::add(call.input(0), call.input(1)), -1, 2);
+  return ops::multiply(halves[0], map_floats(halves[1], &ops::gelu));
+}
+
+Value prelu(Call& call) {
+  const Value x = call.numbers(0);
+  Value slope = call.input(1);
+  if (call.opset() < 7 && slope.rank() == 1 && x.rank() > 1)
+    slope = ops::along_axis(slope, 1, x.rank());
+  return ops::map(x, slope, [](Expr a, Expr b) { return select(lt(a, 0), a * b, a); });
+}
+
+Value shrink(Call& call) {
+  const double bias = call.real("bias", 0);
+  const double limit = call.real("lambd", 0.5);
+  return ops::map(call.numbers(0), [&](Expr element) {
+    const Expr x = cast(is_float(element.dtype()) ? element.dtype() : DType::F64, element);
+    const Expr shrunk = select(gt(x, limit), x - bias, ops::zero_of(x.dtype()));
+    return cast(element.dtype(), select(lt(x, -limit), x + bias, shrunk));
+  });
+}
+
+Value clip(Call& call) {
+  const Value x = call.numbers(0);
+  const auto bound = [&](int position, std::string_view name, double fallback) -> Expr {
+    if (call.opset() < 11) {
+      return call.has(name) || call.opset() >= 6 ? constant(x.dtype(), call.real(name, fallback))
+                                                 : Expr();
+    }
+    if (!call.has_input(position)) return {};
+    ops::expect_same_dtype(x, call.input(position));
+    return ops::only_element(call.input(position), name);
+  };
+  const Expr low = bound(1, "min", std::numeric_limits<float>::lowest());
+  const Expr high = bound(2, "max", std::numeric_limits<float>::max());
+  return ops::map(x, [&](Expr element) {
+    if (low.defined()) element = max(element, low);
+    return high.defined() ? min(element, high) : element;
+  });
+}
+
+Value power(Call& call) {
+  const Value base = call.numbers(0);
+  (void)call.numbers(1);
+  const Value exponent = second_operand(call);
+  DType common = base.dtype();
+  if (!is_float(base.dtype()) && is_float(exponent.dtype())) common = DType::F64;
+  if (exponent.dtype() != base.dtype()) common = ops::working_type(common);
+  return ops::cast(base.dtype(),
+                   ops::binary(Op::Pow, ops::cast(common, base), ops::cast(common, exponent)));
+}
+
+Value modulo(Call& call) {
+  if (call.flag("fmod")) return ops::binary(Op::Mod, call.input(0), call.input(1));
+  return ops::map_division(call.input(0), call.input(1), [](Expr a, Expr b) {
+    const Expr remainder = ops::floor_mod(a, b);
+    if (!is_float(a.dtype())) return remainder;
+    // A zero takes the divisor's sign too.
+    return select(eq(remainder, 0), ops::sign(b) * 0.0, remainder);
+  });
+}
+
+Value mean_of_inputs(Call& call) {
+  (void)call.floats(0);
+  return ops::map(ops::combine(Op::Add, call.inputs()),
+                  [&](Expr sum) { return sum / call.input_count(); });
+}
+
+Value bit_shift(Call& call) {
+  (void)call.text("direction");
+  const Op op = call.choice<Op>("direction", {{"LEFT", Op::Shl}, {"RIGHT", Op::Shr}});
+  return ops::binary(op, call.input(0), call.input(1));
+}
+
+Value is_infinite(Call& call) {
+  const Expr positive = boolean(call.flag("detect_positive", true));
+  const Expr negative = boolean(call.flag("detect_negative", true));
+  return ops::map(call.floats(0),
+                  [&](Expr x) { return ops::is_inf(x) & select(gt(x, 0), positive, negative); });
+}
+
+Value cast_to(Call& call, DType dtype) {
+  call.ignore({"saturate", "round_mode"});  // They concern float8 alone.
+  return ops::cast(dtype, call.input(0));
+}
+
+Value bit_cast(Call& call) {
+  const DType dtype = call.dtype("to");
+  if (byte_size(dtype) != byte_size(call.input(0).dtype()))
+    call.reject("the types differ in width");
+  const Value x = call.input(0);
+  const Value source = x.dtype() == DType::Bool ? ops::cast(DType::U8, x) : x;
+  if (dtype == DType::Bool) return ops::cast(dtype, source);
+  return ops::bitcast(dtype, source);
+}
+
+Values dropout(Call& call) {
+  call.ignore({"ratio", "seed", "is_test"});
+  (void)call.optional_input(1);
+  if (call.has_input(2) &&
+      call.builder().static_tensor(call.input(2), "training_mode").to_ints() != Dims{0} &&
+      call.static_floats(1, "the ratio") != std::vector{0.0}) {
+    call.unsupported("training mode");
+  }
+  const Value x = call.input(0);
+  if (!call.wants_output(1)) return {x};
+  return {x, ops::fill(call.builder(), x.shape(),
+                       constant(call.opset() < 10 ? x.dtype() : DType::Bool, 1))};
+}
+
+}  // namespace
+
+OperatorTable elementwise_operators() {
+  return {
+      {"Abs", unary_op<Op::Abs>},
+      {"Acos", unary_op<Op::Acos>},
+      {"Acosh", unary_op<Op::Acosh>},
+      {"Add", binary_op<Op::Add>},
+      {"And", binary_op<Op::And>},
+      {"Asin", unary_op<Op::Asin>},
+      {"Asinh", unary_op<Op::Asinh>},
+      {"Atan", unary_op<Op::Atan>},
+      {"Atanh", unary_op<Op::Atanh>},
+      {"BitCast", bit_cast},
+      {"BitShift", bit_shift},
+      {"BitwiseAnd", binary_op<Op::And>},
+      {"BitwiseNot", unary_op<Op::Not>},
+      {"BitwiseOr", binary_op<Op::Or>},
+      {"BitwiseXor", binary_op<Op::Xor>},
+      {"Cast", [](Call& c) { return cast_to(c, c.dtype("to")); }},
+      {"CastLike", [](Call& c) { return cast_to(c, c.input(1).dtype()); }},
+      {"Ceil", unary_op<Op::Ceil>},
+      {"Celu", celu},
+      {"Clip", clip},
+      {"Cos", unary_op<Op::Cos>},
+      {"Cosh", unary_op<Op::Cosh>},
+      {"Div", binary_op<Op::Div>},
+      {"Dropout", dropout},
+      {"Elu", [](Call& c) { return named_activation(c, "Elu"); }},
+      {"Equal", binary_op<Op::Eq>},
+      {"Erf", unary_op<Op::Erf>},
+      {"Exp", unary_op<Op::Exp>},
+      {"Expm1", unary_op<Op::Expm1>},
+      {"Floor", unary_op<Op::Floor>},
+      {"GeGLU", [](Call& c) { return gated(c, gelu(c)); }},
+      {"Gelu", gelu},
+      {"Greater", swapped_op<Op::Lt>},
+      {"GreaterOrEqual", swapped_op<Op::Le>},
+      {"HardSigmoid", [](Call& c) { return named_activation(c, "HardSigmoid"); }},
+      {"HardSwish", on_floats<hard_swish>},
+      {"IsInf", is_infinite},
+      {"IsNaN", on_numbers<ops::is_nan>},
+      {"LeakyRelu", [](Call& c) { return named_activation(c, "LeakyRelu"); }},
+      {"Less", binary_op<Op::Lt>},
+      {"LessOrEqual", binary_op<Op::Le>},
+      {"Log", unary_op<Op::Log>},
+      {"Log1p", unary_op<Op::Log1p>},
+      {"Max", variadic_op<Op::Max>},
+      {"Mean", mean_of_inputs},
+      {"Min", variadic_op<Op::Min>},
+      {"Mish", on_floats<mish>},
+      {"Mod", modulo},
+      {"Mul", binary_op<Op::Mul>},
+      {"Neg", unary_op<Op::Neg>},
+      {"Not", unary_op<Op::Not>},
+      {"Or", binary_op<Op::Or>},
+      {"PRelu", prelu},
+      {"Pow", power},
+      {"Reciprocal", on_floats<reciprocal>},
+      {"Relu", on_numbers<ops::relu>},
+      {"Round", unary_op<Op::Round>},
+      {"Selu", selu},
+      {"Shrink", shrink},
+      {"Sigmoid", on_floats<ops::sigmoid>},
+      {"Sign", on_numbers<ops::sign>},
+      {"Sin", unary_op<Op::Sin>},
+      {"Sinh", unary_op<Op::Sinh>},
+      {"Softplus", on_floats<ops::softplus>},
+      {"Softsign", on_floats<ops::softsign>},
+      {"Sqrt", unary_op<Op::Sqrt>},
+      {"Sub", binary_op<Op::Sub>},
+      {"Sum", variadic_op<Op::Add>},
+      {"SwiGLU", [](Call& c) { return gated(c, swish(c, 1)); }},
+      {"Swish", [](Call& c) { return swish(c, 1); }},
+      {"Tan", unary_op<Op::Tan>},
+      {"Tanh", unary_op<Op::Tanh>},
+      {"ThresholdedRelu", [](Call& c) { return named_activation(c, "ThresholdedRelu"); }},
+      {"Where", [](Call& c) { return ops::where(c.input(0), c.input(1), c.input(2)); }},
+      {"Xor", binary_op<Op::Xor>},
+      {"com.microsoft.BiasAdd", variadic_op<Op::Add>},
+      {"com.microsoft.BiasGelu", with_bias<ops::gelu>},
+      {"com.microsoft.BiasSplitGelu", bias_split_gelu},
+      {"com.microsoft.FastGelu", with_bias<ops::gelu_tanh>},
+      {"com.microsoft.Gelu", on_floats<ops::gelu>},
+      {"com.microsoft.QuickGelu", [](Call& c) { return swish(c, 1.702); }},
+  };
+}
+
+}  // namespace tw::onnx

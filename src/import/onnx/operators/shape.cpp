@@ -1,0 +1,284 @@
+#include <algorithm>
+
+#include "base/strings.h"
+#include "expr/index.h"
+#include "import/onnx/operators/common.h"
+
+namespace tw::onnx {
+namespace {
+
+Tensor constant_attribute(Call& call) {
+  if (call.has("sparse_value")) return call.tensor("sparse_value");
+  if (call.has("value_int"))
+    return Tensor::of_ints(DType::I64, {}, Dims{call.integer("value_int")});
+  if (call.has("value_float"))
+    return Tensor::of_floats(DType::F32, {}, std::vector{call.real("value_float")});
+  if (call.has("value_string")) return string_tensor({}, std::vector{call.text("value_string")});
+  if (call.has("value_ints")) {
+    const Dims values = call.ints("value_ints");
+    return Tensor::of_ints(DType::I64, {std::ssize(values)}, values);
+  }
+  if (call.has("value_floats")) {
+    const std::vector<double> values = call.reals("value_floats");
+    return Tensor::of_floats(DType::F32, {std::ssize(values)}, values);
+  }
+  if (call.has("value_strings")) {
+    const std::vector<std::string_view> values = call.texts("value_strings");
+    return string_tensor({std::ssize(values)}, values);
+  }
+  return call.tensor("value");
+}
+
+Value constant_of_shape(Call& call) {
+  const Tensor value = call.has("value") ? call.tensor("value") : Tensor::zeros(DType::F32, {1});
+  if (value.size() != 1 || value.dtype() > DType::F64) call.reject("the value must be one number");
+  return ops::fill(call.builder(), call.sizes(0), Expr(value.dtype(), value.at(0)));
+}
+
+Value eye_like(Call& call) {
+  const Value like = call.input(0);
+  ops::expect_rank(like, 2, "the input");
+  const DType dtype = call.dtype("dtype", like.dtype());
+  if (dtype > DType::F64) call.unsupported(cat("an identity matrix of ", dtype));
+  const int64_t diagonal = std::clamp(call.integer("k", 0), -kMaxTensorBytes, kMaxTensorBytes);
+  return call.builder().compute(like.shape(), [&](const Indices& i) {
+    return select(eq(i[1] - i[0], diagonal), constant(dtype, 1), constant(dtype, 0));
+  });
+}
+
+Value shape_slice(Call& call) {
+  const Shape shape = call.input(0).shape();
+  const int64_t rank = std::ssize(shape);
+  const auto bound = [&](int64_t axis) {
+    return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
+  };
+  const int64_t start = bound(call.integer("start", 0));
+  const int64_t end = std::max(start, bound(call.integer("end", rank)));
+  return ops::from_sizes(call.builder(), DType::I64, ops::sublist(shape, start, end));
+}
+
+/// Resolves a -1 that only the request can tell from a size.
+Shape with_open_size_resolved(Call& call, Value x, Shape shape) {
+  Expr given = 1;
+  for (const Expr size : shape) {
+    call.builder().require(le(-1, size), "a size in the new shape is below -1");
+    given = given * select(lt(size, 0), 1, max(size, 0));
+  }
+  const Expr rest = product(x.shape()) / max(given, 1);
+  for (Expr& size : shape) size = select(lt(size, 0), rest, max(size, 0));
+  return shape;
+}
+
+Value reshape(Call& call) {
+  const Value x = call.input(0);
+  Shape shape = call.has("shape") ? to_shape(call.ints("shape")) : call.sizes(1, true);
+  const bool zero_copies = !call.flag("allowzero");
+  bool decided = true;
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    Expr& size = shape[axis];
+    // A size taken from some tensor's shape means itself, also when that is empty.
+    const bool from_data =
+        !size.is_const() && !provably_le(0, size) && !call.builder().known_sizes(call.input(1));
+    if (zero_copies && size == 0 && axis >= x.rank()) {
+      call.reject(cat("the new shape ", shape, " copies an axis that ", x.shape(), " lacks"));
+    }
+    if (zero_copies && axis < x.rank() && (size == 0 || from_data))
+      size = select(eq(size, 0), x.dim(axis), size);
+    decided &= !from_data;
+  }
+  return ops::reshape(x, decided ? shape : with_open_size_resolved(call, x, shape));
+}
+
+Value flatten(Call& call) {
+  const Value x = call.input(0);
+  const int64_t given = call.integer("axis", 1);
+  const int axis = given == x.rank() ? x.rank() : ops::axis_of(x, given);
+  const Shape shape = x.shape();
+  return ops::reshape(x,
+                      {product(ops::sublist(shape, 0, axis)), product(ops::sublist(shape, axis))});
+}
+
+Value squeeze(Call& call) {
+  const ops::Axes axes = axes_argument(call, 13);
+  return axes.empty() ? ops::squeeze_all(call.input(0)) : ops::squeeze(call.input(0), axes);
+}
+
+Value transpose(Call& call) {
+  ops::Axes order = ops::all_axes(call.input(0).rank());
+  std::ranges::reverse(order);
+  return ops::transpose(call.input(0), call.has("perm") ? call.ints("perm") : order);
+}
+
+/// Both sides broadcast, so a wanted size of 1 keeps the axis as it is.
+Value expand(Call& call) {
+  const Value x = call.input(0);
+  Shape shape = call.sizes(1);
+  if (std::ssize(shape) < x.rank()) shape.insert(shape.begin(), x.rank() - shape.size(), 1);
+  for (int axis = -x.rank(); axis < 0; ++axis) {
+    Expr& size = shape.end()[axis];
+    const Expr own = x.dim(axis);
+    if (own == 1 || own == size || (size.is_const() && size != 1)) continue;
+    call.builder().require(eq(size, 1) | eq(size, own),
+                           cat("cannot expand ", x.shape(), " to ", shape));
+    size = own;
+  }
+  return ops::broadcast_to(x, shape);
+}
+
+/// The `count` axes that are `listed`, or the first `count` if none is.
+std::vector<int> listed_axes(Call& call, Value x, const ops::Axes& listed, size_t count) {
+  const ops::Axes axes = listed.empty() ? ops::all_axes(static_cast<int>(count)) : listed;
+  if (axes.size() != count) call.reject(cat("the axes ", axes, " do not match ", count, " values"));
+  std::vector<int> result;
+  for (const int64_t axis : axes) {
+    const int normalized = ops::axis_of(x, axis);
+    if (std::ranges::count(result, normalized) > 0) call.reject(cat("the axes ", axes, " repeat"));
+    result.push_back(normalized);
+  }
+  return result;
+}
+
+Dims optional_ints(Call& call, int position, const std::string& role) {
+  return call.has_input(position) ? call.static_ints(position, role) : Dims();
+}
+
+Value slice(Call& call) {
+  const Value x = call.input(0);
+  const bool as_inputs = call.opset() >= 10;
+  const std::vector<Expr> starts = as_inputs ? call.sizes(1, true) : to_shape(call.ints("starts"));
+  const std::vector<Expr> ends = as_inputs ? call.sizes(2, true) : to_shape(call.ints("ends"));
+  const std::vector<int> axes = listed_axes(
+      call, x, as_inputs ? optional_ints(call, 3, "the axes") : call.ints("axes"), starts.size());
+  Dims steps = optional_ints(call, 4, "the steps");
+  if (steps.empty()) steps.resize(starts.size(), 1);
+  if (ends.size() != starts.size() || steps.size() != starts.size()) {
+    call.reject("the starts, ends and steps differ in length");
+  }
+  std::vector<ops::Slice> slices(x.rank());
+  for (size_t k = 0; k < axes.size(); ++k) {
+    Expr start = starts[k];
+    // Going backwards from before the first element still takes that one, unlike in Python.
+    if (steps[k] < 0 && start != -1 && start.as_int().value_or(-1) < 0) {
+      start = max(start.is_const() ? max(start, -kMaxTensorBytes) : start, -x.dim(axes[k]));
+    }
+    slices[axes[k]] = {start, ends[k], steps[k]};
+  }
+  return ops::strided_slice(x, slices);
+}
+
+Values split(Call& call) {
+  const Value x = call.input(0);
+  const int axis = ops::axis_of(x, call.integer("axis", 0));
+  const int parts = call.output_count();
+  std::vector<Expr> sizes = call.has_input(1) ? call.sizes(1) : to_shape(call.ints("split"));
+  if (call.integer("num_outputs", parts) != parts ||
+      (!sizes.empty() && std::ssize(sizes) != parts)) {
+    call.reject(cat("the number of parts differs from the node's ", parts, " outputs"));
+  }
+  if (sizes.empty() && call.opset() < 18) return ops::split_evenly(x, axis, parts);
+  if (sizes.empty()) {
+    const Expr each = ceil_div(x.dim(axis), parts);
+    sizes.assign(parts - 1, each);
+    sizes.push_back(x.dim(axis) - each * (parts - 1));
+  }
+  for (const Expr size : sizes) call.builder().require(le(0, size), "a part's size is negative");
+  return ops::split(x, axis, sizes);
+}
+
+Value pad(Call& call) {
+  using ops::PadMode;
+  const Value x = call.input(0);
+  const auto mode = call.choice<PadMode>("mode", {{"constant", PadMode::Constant},
+                                                  {"reflect", PadMode::Reflect},
+                                                  {"edge", PadMode::Edge},
+                                                  {"wrap", PadMode::Wrap}});
+  std::vector<Expr> pads;
+  Expr filler;
+  if (call.opset() < 11) {
+    pads = to_shape(call.ints(call.opset() < 2 ? "paddings" : "pads"));
+    filler = constant(call.numbers(0).dtype(), call.real("value", 0));
+  } else {
+    pads = call.sizes(1, true);
+    if (call.has_input(2) && call.input(2).shape() != Shape{0}) {
+      ops::expect_same_dtype(x, call.input(2));
+      filler = ops::only_element(call.input(2), "the constant value");
+    }
+  }
+  const ops::Axes listed = optional_ints(call, 3, "the axes");
+  const std::vector<int> axes =
+      listed_axes(call, x, listed, listed.empty() ? x.rank() : listed.size());
+  if (pads.size() != 2 * axes.size())
+    call.reject(cat("the pads ", pads, " do not fit ", x.shape()));
+  std::vector<Expr> before(x.rank(), 0);
+  std::vector<Expr> after(x.rank(), 0);
+  for (size_t k = 0; k < axes.size(); ++k) {
+    before[axes[k]] = pads[k];
+    after[axes[k]] = pads[k + axes.size()];
+  }
+  return ops::pad(x, before, after, mode, filler);
+}
+
+Value center_crop_pad(Call& call) {
+  const Value x = call.input(0);
+  const Shape sizes = call.sizes(1);
+  const std::vector<int> axes = listed_axes(call, x, call.ints("axes"), sizes.size());
+  std::vector<Expr> before(x.rank(), 0);
+  std::vector<Expr> after(x.rank(), 0);
+  for (size_t k = 0; k < axes.size(); ++k) {
+    const Expr growth = sizes[k] - x.dim(axes[k]);
+    before[axes[k]] = max(growth, 0) / 2 - max(-growth, 0) / 2;
+    after[axes[k]] = growth - before[axes[k]];
+  }
+  return ops::pad(x, before, after);
+}
+
+Value range(Call& call) {
+  call.ignore({"stash_type"});  // 16-bit floats always count in float32.
+  const auto wide = [&](int position) { return ops::in_working_type(call.input(position)); };
+  return ops::cast(call.input(0).dtype(), ops::range(wide(0), wide(1), wide(2)));
+}
+
+Value concat(Call& call) {
+  (void)call.input(0);
+  return ops::concat(call.inputs(),
+                     call.opset() < 4 ? call.integer("axis", 1) : call.integer("axis"));
+}
+
+Value triangle(Call& call) {
+  Expr diagonal = 0;
+  if (call.has_input(1)) {
+    const Expr given = cast(DType::I64, ops::only_element(call.integers(1), "k"));
+    diagonal = cast(DType::Index, clamp(given, -kMaxTensorBytes, kMaxTensorBytes));
+  }
+  const bool upper = call.flag("upper", true);
+  return ops::band(call.input(0), upper ? diagonal : Expr(), upper ? Expr() : diagonal);
+}
+
+}  // namespace
+
+OperatorTable shape_operators() {
+  return {
+      {"CenterCropPad", center_crop_pad},
+      {"Concat", concat},
+      {"Constant", [](Call& c) { return c.builder().constant(constant_attribute(c)); }},
+      {"ConstantOfShape", constant_of_shape},
+      {"Expand", expand},
+      {"EyeLike", eye_like},
+      {"Flatten", flatten},
+      {"Identity", [](Call& c) { return c.input(0); }},
+      {"Pad", pad},
+      {"Range", range},
+      {"Reshape", reshape},
+      {"Shape", shape_slice},
+      {"Size", [](Call& c) { return ops::size_of(c.input(0), DType::I64); }},
+      {"Slice", slice},
+      {"Split", split},
+      {"Squeeze", squeeze},
+      {"Tile", [](Call& c) { return ops::tile(c.input(0), c.sizes(1)); }},
+      {"Transpose", transpose},
+      {"Trilu", triangle},
+      {"Unsqueeze", [](Call& c) { return ops::unsqueeze(c.input(0), axes_argument(c, 13)); }},
+  };
+}
+
+}  // namespace tw::onnx

@@ -1,0 +1,143 @@
+#include <cmath>
+#include <numbers>
+
+#include "import/onnx/operators/common.h"
+
+namespace tw::onnx {
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+
+/// `a0 - a1 cos(x) + a2 cos(2x)`, over one turn.
+Value cosine_window(Call& call, double a0, double a1, double a2) {
+  const Expr size = call.size(0);
+  const Expr period = cast(DType::F64, call.flag("periodic", true) ? size : size - 1);
+  const Value window = call.builder().compute({size}, [&](const Indices& i) {
+    const Expr angle = cast(DType::F64, i[0]) * kTurn / period;
+    return a0 - unary(Op::Cos, angle) * a1 + unary(Op::Cos, angle * 2.0) * a2;
+  });
+  return ops::cast(call.dtype("output_datatype", DType::F32), window);
+}
+
+Value hamming_window(Call& call) {
+  if (call.opset() < 29) return cosine_window(call, 25.0 / 46, 21.0 / 46, 0);
+  return cosine_window(call, call.real("alpha", 0.54), call.real("beta", 0.46), 0);
+}
+
+/// The first `bins` terms of the Fourier transform of length `length` along `axis`, by its
+/// definition. The last axis of `x` holds a real part and perhaps an imaginary one.
+Value fourier_sums(Value x, int axis, Expr length, Expr bins, bool inverse) {
+  Builder& builder = x.builder();
+  const Value wide = ops::in_working_type(x);
+  const int64_t parts = builder.static_size(x.dim(-1), "the number of parts of a complex number");
+  if (parts != 1 && parts != 2)
+    ops::reject(builder, cat("the last axis of ", x.shape(), " is not 1 or 2"));
+  builder.require(lt(0, length), "the transform's length is not positive");
+  // [k, part of the input, part of the result] of a multiplication by the k-th root of unity.
+  const Value roots = builder.compute({length, 2, 2}, [&](const Indices& i) {
+    const Expr angle =
+        cast(DType::F64, i[0]) * (inverse ? kTurn : -kTurn) / cast(DType::F64, length);
+    const Expr sine = unary(Op::Sin, angle);
+    return cast(wide.dtype(),
+                select(eq(i[1], i[2]), unary(Op::Cos, angle), select(eq(i[1], 0), sine, -sine)));
+  });
+  const int last = x.rank() - 1;
+  const Shape shape = ops::replaced(ops::replaced(x.shape(), axis, bins), last, 2);
+  const Value sums =
+      builder.reduce(Reducer::Sum, shape, {min(x.dim(axis), length), parts},
+                     [&](const Indices& i, const Indices& k) {
+                       return wide(ops::replaced(ops::replaced(i, axis, k[0]), last, k[1])) *
+                              roots(i[axis] * k[0] % length, k[1], i[last]);
+                     });
+  return ops::map(sums, [&](Expr sum) {
+    return cast(x.dtype(), inverse ? sum / cast(sum.dtype(), length) : sum);
+  });
+}
+
+/// The real signal of this `length` whose spectrum starts with `half`.
+Value inverse_of_half_spectrum(Value half, int axis, Expr length) {
+  // Each bin stands for its mirror image too, unless it is its own.
+  const Value doubled = half.builder().compute(
+      ops::replaced(half.shape(), axis, min(half.dim(axis), length / 2 + 1)),
+      [&](const Indices& i) {
+        return select(eq(i[axis], 0) | eq(i[axis] * 2, length), half(i), half(i) * 2.0);
+      });
+  return ops::slice_axis(fourier_sums(doubled, axis, length, length, true), -1, 0, 1);
+}
+
+Value dft(Call& call) {
+  const Value x = call.floats(0);
+  int64_t given_axis = call.opset() < 20 ? call.integer("axis", 1) : -2;
+  if (call.has_input(2)) given_axis = call.static_int(2, "the axis");
+  const int axis = ops::axis_of(x, given_axis);
+  if (axis == x.rank() - 1) call.reject("the last axis cannot be transformed");
+  const bool inverse = call.flag("inverse");
+  const bool one_sided = call.flag("onesided");
+  const Expr natural = inverse && one_sided ? (x.dim(axis) - 1) * 2 : x.dim(axis);
+  const Expr length = call.has_input(1) ? call.size(1) : natural;
+  if (inverse && one_sided) return inverse_of_half_spectrum(x, axis, length);
+  return fourier_sums(x, axis, length, one_sided ? length / 2 + 1 : length, inverse);
+}
+
+Value stft(Call& call) {
+  Builder& builder = call.builder();
+  const Value signal =
+      call.floats(0).rank() == 2 ? ops::unsqueeze(call.input(0), {2}) : call.input(0);
+  ops::expect_rank(signal, 3, "the signal");
+  const int64_t step = call.static_int(1, "the frame step");
+  const Value window = call.optional_input(2);
+  Expr length = signal.dim(1);
+  if (window.defined()) {
+    ops::expect_rank(window, 1, "the window");
+    ops::expect_same_dtype(signal, window);
+    length = window.dim(0);
+  }
+  if (call.has_input(3)) length = call.static_int(3, "the frame length");
+  if (window.defined()) ops::same_shape(builder, window.shape(), {length});
+  builder.require(boolean(step > 0 && step <= INT32_MAX) & le(length, signal.dim(1)),
+                  "the frames do not fit the signal");
+  const Shape shape = {signal.dim(0), (signal.dim(1) - length) / step + 1, length, signal.dim(2)};
+  const Value frames = builder.compute(shape, [&](const Indices& i) {
+    const Expr sample = signal(i[0], i[1] * step + i[2], i[3]);
+    return window.defined() ? sample * window(i[2]) : sample;
+  });
+  return fourier_sums(frames, 2, length, call.flag("onesided", true) ? length / 2 + 1 : length,
+                      false);
+}
+
+Value mel_weight_matrix(Call& call) {
+  const Expr bands = call.size(0);
+  const Expr length = call.size(1);
+  const auto real = [&](int position) {
+    return cast(DType::F64, ops::only_element(call.numbers(position), "an argument"));
+  };
+  // The mel scale, up to a factor that cancels.
+  const auto mel = [](Expr hertz) { return unary(Op::Log1p, hertz / 700.0); };
+  const Value edges = call.builder().compute({bands + 2}, [&](const Indices& i) {
+    const Expr step = (mel(real(4)) - mel(real(3))) / cast(DType::F64, bands + 2);
+    const Expr hertz = unary(Op::Expm1, mel(real(3)) + cast(DType::F64, i[0]) * step) * 700.0;
+    return floor(hertz * cast(DType::F64, length + 1) / real(2));
+  });
+  const Value weights = call.builder().compute({length / 2 + 1, bands}, [&](const Indices& i) {
+    const Expr bin = cast(DType::F64, i[0]);
+    const Expr peak = edges(i[1] + 1);
+    const Expr foot = select(lt(bin, peak), edges(i[1]), edges(i[1] + 2));
+    return select(eq(bin, peak), 1.0, max(1.0 - abs(bin - peak) / abs(foot - peak), 0.0));
+  });
+  return ops::cast(call.dtype("output_datatype", DType::F32), weights);
+}
+
+}  // namespace
+
+OperatorTable signal_operators() {
+  return {
+      {"BlackmanWindow", [](Call& c) { return cosine_window(c, 0.42, 0.5, 0.08); }},
+      {"DFT", dft},
+      {"HammingWindow", hamming_window},
+      {"HannWindow", [](Call& c) { return cosine_window(c, 0.5, 0.5, 0); }},
+      {"MelWeightMatrix", mel_weight_matrix},
+      {"STFT", stft},
+  };
+}
+
+}  // namespace tw::onnx

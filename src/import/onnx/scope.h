@@ -1,0 +1,67 @@
+#pragma once
+
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "import/onnx/call.h"
+#include "import/onnx/model.h"
+
+namespace tw::onnx {
+
+using Names = std::vector<std::string_view>;
+
+/// The part of a graph that some of its tensors depend on.
+struct Dependencies {
+  std::vector<const NodeProto*> nodes;  ///< In an order in which they can run.
+  Names sources;                        ///< The names read that none of those nodes makes.
+};
+
+/// Stops at names that are `given`. Throws UserError on a cycle, or a name that is made twice.
+[[nodiscard]] Dependencies find_dependencies(const GraphProto& graph, const Names& wanted,
+                                             FunctionRef<bool(std::string_view)> given);
+
+/// Converts one graph, subgraph or function body, and knows what its names stand for.
+class Scope {
+ public:
+  /// For the model's main graph.
+  Scope(const ModelProto& model, Builder& builder);
+
+  [[nodiscard]] const ModelProto& model() const { return *model_; }
+  [[nodiscard]] Builder& builder() const { return *builder_; }
+  [[nodiscard]] int64_t opset(std::string_view domain) const;
+
+  void bind(std::string_view name, Value tensor) { bindings_[name] = {tensor}; }
+
+  /// Converts the nodes behind `wanted`, which must be tensors.
+  Values evaluate(const Names& wanted);
+
+  /// Converts a subgraph that sees this scope's names into `builder`, which is this scope's own or
+  /// a child of it, and returns its outputs.
+  Values evaluate_subgraph(const GraphProto& graph, Builder& builder, const Values& arguments);
+
+ private:
+  Scope(Scope& outer, const GraphProto& graph, Builder& builder);
+
+  std::vector<Binding> resolve(const Names& wanted);
+  Binding lookup(std::string_view name, const NodeProto* reader);
+  [[nodiscard]] Attributes attributes_of(const NodeProto& node) const;
+  void convert(const NodeProto& node);
+  std::vector<Binding> inline_function(const FunctionProto& function, const NodeProto& node,
+                                       const std::vector<Binding>& inputs);
+
+  const ModelProto* model_;
+  const GraphProto* graph_;
+  Builder* builder_;
+  Scope* root_;
+  Scope* enclosing_ = nullptr;  ///< Whose names are visible here. A function sees none.
+  const Opsets* opsets_;
+  Attributes function_attributes_;
+  std::string prefix_;  ///< The calling nodes' names, which tell inlined copies apart.
+  int depth_ = 0;
+  int64_t converted_nodes_ = 0;  ///< Counted in the root.
+  std::unordered_map<std::string_view, Binding> bindings_;
+};
+
+}  // namespace tw::onnx

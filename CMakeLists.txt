@@ -16,6 +16,8 @@ foreach(layer base expr io library graph ops import passes kernel plan runtime t
   endif()
 endforeach()
 
+add_subdirectory(bench)
+
 if(TILEWRIGHT_PYTHON)
   add_subdirectory(python)
 endif()

@@ -13,15 +13,40 @@
 namespace tw::cli {
 namespace {
 
+struct WeightSizes {
+  int64_t bytes = 0;
+  int64_t table_bytes = 0;  ///< Of those, in tables of which a request reads only some rows.
+};
+
 struct Inspection {
   ModelSummary summary;
   int64_t nodes = 0;
   std::optional<int64_t> flops;
+  std::optional<WeightSizes> weights;
   std::string obstacle;  ///< Why the model cannot be imported as it stands.
 };
 
-/// At a batch of 1. Unknown if that depends on another open size.
-std::optional<int64_t> flops_per_sample(const Graph& graph) {
+WeightSizes weight_sizes(const Graph& graph) {
+  std::vector<bool> is_table(graph.value_count());
+  for (const Node& node : graph.nodes()) {
+    const auto* compute = node.as<Compute>();
+    if (compute == nullptr || !compute->body.has_check()) continue;
+    for (const Expr load : loads_in(compute->body)) {
+      if (load.has_check()) is_table[node.inputs[load.id()]] = true;
+    }
+  }
+  WeightSizes sizes;
+  for (const Node& node : graph.nodes()) {
+    if (const auto* constant = node.as<Constant>()) {
+      sizes.bytes += constant->tensor.bytes();
+      if (is_table[node.outputs[0]]) sizes.table_bytes += constant->tensor.bytes();
+    }
+  }
+  return sizes;
+}
+
+/// An open batch counts as 1. Unknown if the count depends on another open size.
+std::optional<int64_t> count_flops(const Graph& graph) {
   std::vector<Expr> batches;
   for (const ValueId input : graph.inputs()) {
     if (const Shape& shape = graph.type(input).shape; !shape.empty()) batches.push_back(shape[0]);
@@ -40,7 +65,8 @@ Inspection examine(const Model& model) {
   try {
     const StringScope scope;
     const Graph graph = model.import().graph;
-    result.flops = flops_per_sample(graph);
+    result.flops = count_flops(graph);
+    result.weights = weight_sizes(graph);
     for (DeclaredTensor& output : summary.outputs) {
       const auto found = std::ranges::find(graph.outputs(), output.name, &Output::name);
       if (found != graph.outputs().end())
@@ -74,12 +100,14 @@ std::string inspection_as_json(const Inspection& inspection) {
   for (const auto& [op, node] : summary.unsupported) {
     unsupported += cat(unsupported.empty() ? "" : ", ", json_string(op), ": ", json_string(node));
   }
-  return cat("{\n  \"format\": ", json_string(summary.format),
-             ",\n  \"inputs\": ", tensors_as_json(summary.inputs),
-             ",\n  \"outputs\": ", tensors_as_json(summary.outputs),
-             ",\n  \"nodes\": ", inspection.nodes,
-             ",\n  \"flops_per_sample\": ", inspection.flops ? cat(*inspection.flops) : "null",
-             ",\n  \"operators\": {", operators, "},\n  \"unsupported\": {", unsupported, "}\n}\n");
+  return cat(
+      "{\n  \"format\": ", json_string(summary.format),
+      ",\n  \"inputs\": ", tensors_as_json(summary.inputs),
+      ",\n  \"outputs\": ", tensors_as_json(summary.outputs), ",\n  \"nodes\": ", inspection.nodes,
+      ",\n  \"flops\": ", inspection.flops ? cat(*inspection.flops) : "null",
+      ",\n  \"weight_bytes\": ", inspection.weights ? cat(inspection.weights->bytes) : "null",
+      ",\n  \"table_bytes\": ", inspection.weights ? cat(inspection.weights->table_bytes) : "null",
+      ",\n  \"operators\": {", operators, "},\n  \"unsupported\": {", unsupported, "}\n}\n");
 }
 
 std::string tensors_as_table(const std::vector<DeclaredTensor>& tensors) {
@@ -94,7 +122,12 @@ std::string inspection_as_text(const Inspection& inspection) {
   const ModelSummary& summary = inspection.summary;
   std::string text = cat(summary.format, ", ", with_commas(inspection.nodes), " nodes\n");
   if (inspection.flops) {
-    text += cat(with_commas(*inspection.flops), " FLOPs a sample in products and convolutions\n");
+    text += cat(with_commas(*inspection.flops),
+                " FLOPs in products and convolutions, with an open batch as 1\n");
+  }
+  if (const auto& weights = inspection.weights) {
+    text += cat(with_commas(weights->bytes), " bytes of weights, ",
+                with_commas(weights->table_bytes), " of them in lookup tables\n");
   }
   text += cat("\nInputs\n", tensors_as_table(summary.inputs));
   text += cat("\nOutputs\n", tensors_as_table(summary.outputs));

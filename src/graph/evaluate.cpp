@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "expr/index.h"
 
 namespace tw {
 namespace {
@@ -401,10 +402,20 @@ class Accumulators {
   Lanes totals_;
 };
 
+bool only_reshapes(const Compute& compute, const Dims& dims, std::span<const Tensor> inputs) {
+  const Expr read = compute.body;
+  if (compute.reducer != Reducer::None || read.op() != Op::Load || read.has_symbol()) return false;
+  const Tensor& source = inputs[read.id()];
+  if (source.size() != element_count(dims)) return false;
+  const Shape shape = to_shape(dims);
+  return linearize(read.args(), to_shape(source.dims())) == linearize(vars_over(shape), shape);
+}
+
 }  // namespace
 
 Tensor evaluate(const Compute& compute, const Dims& dims, std::span<const Tensor> inputs,
                 const Sizes& sizes) {
+  if (only_reshapes(compute, dims, inputs)) return inputs[compute.body.id()].reshaped(dims);
   Tensor result(compute.body.dtype(), dims);
   if (result.size() == 0) return result;
   const Dims reduced = sizes(compute.reduce_extents);

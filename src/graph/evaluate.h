@@ -12,7 +12,8 @@ namespace tw {
 ///
 /// Every operation rounds as `apply` does. A reduction folds its terms in row-major order, in
 /// double precision for floating-point types, and rounds once. A failed check is a UserError, and
-/// a read out of range that no Guard masks is an InternalError.
+/// a read out of range that no Guard masks is an InternalError. A result that is only a reshaped
+/// input may share its memory.
 [[nodiscard]] Tensor evaluate(const Compute& compute, const Dims& dims,
                               std::span<const Tensor> inputs, const Sizes& sizes);
 

@@ -50,15 +50,6 @@ Expr element_of(const Tensor& tensor, const Indices& subscripts) {
   return literal_at(tensor, position);
 }
 
-bool only_reshapes(const Compute& compute, const Dims& dims, std::span<const Tensor> inputs) {
-  if (compute.reducer != Reducer::None || compute.body.op() != Op::Load) return false;
-  const Tensor& source = inputs[compute.body.id()];
-  const Shape shape = to_shape(dims);
-  return source.size() == element_count(dims) &&
-         linearize(compute.body.args(), to_shape(source.dims())) ==
-             linearize(vars_over(shape), shape);
-}
-
 /// A value that is known. It enters the new graph only if a node there reads it.
 struct Folded {
   Tensor tensor;
@@ -181,10 +172,7 @@ class ConstantFolder {
           static_cast<double>(count) * static_cast<double>(element_count(*reduced));
       if (count > std::max(kSmallResult, kMaxGrowth * input_elements)) return false;
       if (compute.reducer != Reducer::None && terms > kMaxFoldedTerms) return false;
-      const bool shares = only_reshapes(compute, dims, inputs);
-      hold(node.outputs[0],
-           shares ? inputs[compute.body.id()].reshaped(dims) : evaluate(compute, dims, inputs, {}),
-           axes);
+      hold(node.outputs[0], evaluate(compute, dims, inputs, {}), axes);
       return true;
     } catch (const UserError&) {
       return false;

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "graph/graph.h"
+
+namespace tw {
+
+/// Moves constant factors that follow a product or convolution into its weights, which is how a
+/// batch normalisation disappears:
+///
+///     (sum(x * w) + b) * s + t    becomes    sum(x * (w*s)) + (b*s + t)
+///
+/// Requires: constants are folded. Views may lie anywhere along the chain.
+/// Ensures:  what is left of the chain is at most one addition.
+/// Skips:    a chain or weights that anything else reads, the graph's outputs included; and
+///           factors that are zero, not finite, or so extreme that the weights would suffer.
+[[nodiscard]] Graph fold_scales(const Graph& graph);
+
+}  // namespace tw

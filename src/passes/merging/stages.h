@@ -1,0 +1,27 @@
+#pragma once
+
+#include "graph/graph.h"
+
+namespace tw {
+
+// The stages of `merge_operators`. They leave subgraphs alone, and may leave dead nodes.
+
+/// Merges independent products that have the same weights. Their activations are read in place if
+/// they are evenly spaced slices of one tensor, and are stacked otherwise. Nodes are reordered as
+/// far as that needs: a stack of unrolled recurrent layers comes out layer by layer.
+[[nodiscard]] Graph share_weights(const Graph& graph);
+
+/// Merges products and convolutions that have the same activation. Equal widths give
+/// [rows..., g, n]; narrow or unequal ones are concatenated along n.
+[[nodiscard]] Graph share_activations(const Graph& graph);
+
+/// Merges nodes that compute the same function of the same tensors, but for their constants and
+/// the slices that they read, where that batches matrix products or keeps a merged product's
+/// epilogue in one piece. Never adds a copy.
+[[nodiscard]] Graph batch_siblings(const Graph& graph);
+
+/// Applies once, after a concatenation, the element-wise function that all of its parts apply
+/// before it. A concatenation of evenly spaced slices of one tensor becomes a view.
+[[nodiscard]] Graph sink_into_concats(const Graph& graph);
+
+}  // namespace tw

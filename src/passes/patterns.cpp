@@ -1,0 +1,91 @@
+#include "passes/patterns.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "expr/index.h"
+#include "expr/traverse.h"
+#include "graph/evaluate.h"
+
+namespace tw {
+
+bool is_map(const Node& node) {
+  const auto* compute = node.as<Compute>();
+  return compute != nullptr && compute->reducer == Reducer::None;
+}
+
+bool is_movable(const Node& node) {
+  return node.as<Compute>() != nullptr || node.as<Constant>() != nullptr;
+}
+
+bool is_direct_load(Expr expr) {
+  if (expr.op() != Op::Load || expr.has_check()) return false;
+  return std::ranges::none_of(expr.args(), &Expr::has_load);
+}
+
+Indices vars_in(Expr expr) {
+  Indices variables;
+  visit(expr, [&](Expr part) {
+    if (part.op() == Op::Var) variables.push_back(part);
+    return part.vars() != 0;
+  });
+  return variables;
+}
+
+Shape extents_of(const Indices& variables) {
+  Shape extents;
+  for (const Expr variable : variables)
+    extents.push_back(variable.is_const() ? Expr(1) : variable.arg(0));
+  return extents;
+}
+
+bool is_table(const Graph& graph, Expr expr) {
+  if (!is_direct_load(expr) || expr.has_symbol()) return false;
+  const auto* constant = graph.producer(expr.id()).as<Constant>();
+  return constant != nullptr && constant->tensor.size() > 0 &&
+         product(extents_of(vars_in(expr))).value().as_int() <= constant->tensor.size();
+}
+
+Tensor tabulate(const Graph& graph, Expr expr, const Indices& variables) {
+  const Shape shape = extents_of(variables);
+  Indices renumbered(kMaxVars);
+  for (int axis = 0; axis < std::ssize(variables); ++axis) {
+    if (!variables[axis].is_const()) renumbered[variables[axis].id()] = var(axis, shape[axis]);
+  }
+  std::vector<Tensor> inputs;
+  const Expr body = replace_loads(substitute(expr, renumbered), [&](Expr read) {
+    inputs.push_back(graph.producer(read.id()).as<Constant>()->tensor);
+    return load(static_cast<int>(inputs.size()) - 1, read.dtype(), read.args());
+  });
+  return evaluate({body}, Sizes()(shape), inputs, {});
+}
+
+bool all_finite(const Tensor& tensor) {
+  bool finite = true;
+  if (tensor.dtype() == DType::F32) {
+    const std::byte* end = tensor.data() + tensor.bytes();
+    for (const std::byte* element = tensor.data(); element != end; element += sizeof(float)) {
+      float value = 0;
+      std::memcpy(&value, element, sizeof value);
+      finite &= std::isfinite(value);
+    }
+  } else {
+    for (int64_t i = 0; i < tensor.size(); ++i) finite &= std::isfinite(tensor.float_at(i));
+  }
+  return finite;
+}
+
+std::optional<WeightedSum> weighted_sum(const Graph& graph, const Node& node) {
+  const auto* compute = node.as<Compute>();
+  if (compute == nullptr || compute->reducer != Reducer::Sum || compute->body.op() != Op::Mul)
+    return std::nullopt;
+  const Expr term = body_over_values(node);
+  for (const int position : {1, 0}) {
+    if (is_table(graph, term.arg(position)))
+      return WeightedSum{term.arg(1 - position), term.arg(position)};
+  }
+  return std::nullopt;
+}
+
+}  // namespace tw

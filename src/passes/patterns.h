@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+
+#include "graph/graph.h"
+
+namespace tw {
+
+// What several passes look for. Every Load here names a ValueId, as in `body_over_values`.
+
+/// Whether the node is a Compute that reduces nothing.
+[[nodiscard]] bool is_map(const Node& node);
+
+/// Whether passes may reorder the node: it is a Compute or a Constant. Other nodes define symbols
+/// or guard what follows them, and so divide a graph into runs.
+[[nodiscard]] bool is_movable(const Node& node);
+
+/// Whether `expr` is a Load whose subscripts read no tensor and check nothing.
+[[nodiscard]] bool is_direct_load(Expr expr);
+
+/// The distinct variables, in order of first appearance.
+[[nodiscard]] Indices vars_in(Expr expr);
+
+/// The extents of variables, of which some may be the constant 0 that stands for an extent of 1.
+[[nodiscard]] Shape extents_of(const Indices& variables);
+
+/// Whether `expr` reads a Constant directly, at no more points than the tensor has elements.
+[[nodiscard]] bool is_table(const Graph& graph, Expr expr);
+
+/// The values of an expression that reads only Constants, with one axis for each of `variables`.
+[[nodiscard]] Tensor tabulate(const Graph& graph, Expr expr, const Indices& variables);
+
+/// Whether no element of a floating-point tensor is NaN or infinite.
+[[nodiscard]] bool all_finite(const Tensor& tensor);
+
+/// A sum of `activation * weights`: a dense layer or any kind of convolution.
+struct WeightedSum {
+  Expr activation;
+  Expr weights;  ///< A table.
+};
+[[nodiscard]] std::optional<WeightedSum> weighted_sum(const Graph& graph, const Node& node);
+
+}  // namespace tw

@@ -1,0 +1,324 @@
+#include "passes/winograd.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <numbers>
+#include <unordered_map>
+
+#include "expr/index.h"
+#include "expr/traverse.h"
+#include "graph/rewriter.h"
+#include "passes/dead_code.h"
+#include "passes/patterns.h"
+
+namespace tw {
+namespace {
+
+constexpr int kTaps = 3;
+constexpr int64_t kFewestChannels = 32;
+constexpr int64_t kSmallestImage = 4;
+/// Below this the larger filter of F(4x4) costs more in memory traffic than it saves.
+constexpr int64_t kSmallestImageForFour = 12;
+
+// The variables of a convolution.
+enum ConvolutionAxis : uint8_t {
+  kBatch,
+  kRow,
+  kColumn,
+  kOutChannel,
+  kTapRow,
+  kTapColumn,
+  kInChannel
+};
+
+using Line = std::vector<Expr>;
+using FilterRow = std::array<double, kTaps>;
+
+/// An algorithm in one dimension: `tile` results from `tile + 2` cells.
+struct Algorithm {
+  int tile;
+  Line (*input)(const Line& d);
+  Line (*output)(const Line& m);
+  std::vector<FilterRow> filter;
+};
+
+Algorithm two_results() {
+  return {2,
+          [](const Line& d) { return Line{d[0] - d[2], d[1] + d[2], d[2] - d[1], d[3] - d[1]}; },
+          [](const Line& m) { return Line{m[0] + (m[1] + m[2]), m[3] + (m[1] - m[2])}; },
+          {{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}}};
+}
+
+// F(4, 3) interpolates at 0, +-p, +-q and infinity. With p * q = 1 the transforms' coefficients
+// stay near 1, and the error is several times below that of the textbook points 1 and 2.
+constexpr double kP = std::numbers::sqrt2 / 2;
+constexpr double kQ = std::numbers::sqrt2;
+
+Line four_results_input(const Line& d) {
+  const Expr even_p = d[4] - d[2] * 2;
+  const Expr odd_p = d[3] - d[1] * 2;
+  const Expr even_q = d[4] - d[2] * 0.5;
+  const Expr odd_q = d[3] - d[1] * 0.5;
+  return {(d[0] + d[4]) - d[2] * 2.5, even_p + odd_p * kP, even_p - odd_p * kP,
+          even_q + odd_q * kQ,        even_q - odd_q * kQ, (d[1] + d[5]) - d[3] * 2.5};
+}
+
+Line four_results_output(const Line& m) {
+  const Expr even_p = m[1] + m[2];
+  const Expr odd_p = m[1] - m[2];
+  const Expr even_q = m[3] + m[4];
+  const Expr odd_q = m[3] - m[4];
+  return {m[0] + even_p + even_q, odd_p * kP + odd_q * kQ, even_p * 0.5 + even_q * 2,
+          m[5] + odd_p * (kP / 2) + odd_q * (kQ * 2)};
+}
+
+Algorithm four_results() {
+  // The filter's value at a point, over the product of that point's distances to the others.
+  const auto at = [](double point, double distances) {
+    return FilterRow{1 / distances, point / distances, point * point / distances};
+  };
+  return {4,
+          four_results_input,
+          four_results_output,
+          {at(0, 1), at(kP, -1.5), at(-kP, -1.5), at(kQ, 6), at(-kQ, 6), {0, 0, 1}}};
+}
+
+/// Transforms a square of `cell(row, column)` along both axes, and picks element (row, column).
+Expr transform_square(Line (*transform_line)(const Line&), int side,
+                      FunctionRef<Expr(int, int)> cell, Expr row, Expr column) {
+  std::vector<Line> columns;
+  for (int x = 0; x < side; ++x) {
+    Line cells;
+    for (int y = 0; y < side; ++y) cells.push_back(cell(y, x));
+    columns.push_back(transform_line(cells));
+  }
+  const std::vector<Expr> ends = {1, 2, 3, 4, 5, 6};
+  Line rows;
+  for (size_t y = 0; y < columns[0].size(); ++y) {
+    Line cells;
+    for (const Line& transformed : columns) cells.push_back(transformed[y]);
+    rows.push_back(piecewise(column, ends, transform_line(cells)));
+  }
+  return piecewise(row, ends, rows);
+}
+
+/// From [3, 3, ci, co] to [side, side, ci, co]. Not a tensor expression, as there are tens of
+/// millions of elements to compute in a fraction of a second.
+Tensor transform_filter(const Algorithm& algorithm, const Tensor& filter) {
+  const int64_t side = std::ssize(algorithm.filter);
+  const int64_t width = filter.dims()[3];
+  const int64_t plane = filter.dims()[2] * width;
+  const auto combine = [width](const FilterRow& weights, const float* in, int64_t stride,
+                               float* out) {
+    const auto [first, second, third] = weights;
+    for (int64_t i = 0; i < width; ++i) {
+      out[i] =
+          static_cast<float>(first * in[i] + second * in[i + stride] + third * in[i + 2 * stride]);
+    }
+  };
+  Tensor result(DType::F32, {side, side, filter.dims()[2], width});
+  std::vector<float> taps(width * kTaps * kTaps);
+  std::vector<float> row(width * kTaps);
+  for (int64_t first = 0; first < plane; first += width) {
+    for (int tap = 0; tap < kTaps * kTaps; ++tap) {
+      std::memcpy(&taps[tap * width], filter.data() + (tap * plane + first) * sizeof(float),
+                  width * sizeof(float));
+    }
+    for (int a = 0; a < side; ++a) {
+      for (int x = 0; x < kTaps; ++x)
+        combine(algorithm.filter[a], &taps[x * width], kTaps * width, &row[x * width]);
+      for (int b = 0; b < side; ++b) {
+        combine(algorithm.filter[b], row.data(), width,
+                &result.as<float>()[(a * side + b) * plane + first]);
+      }
+    }
+  }
+  return result;
+}
+
+struct Convolution {
+  Shape shape;
+  Expr depth;
+  Expr weights;
+  Expr cell;  ///< The padded image, at kBatch, kRow, kColumn and kInChannel.
+};
+
+std::optional<Convolution> recognize_convolution(const Graph& graph, const Node& node) {
+  const std::optional<WeightedSum> sum = weighted_sum(graph, node);
+  if (!sum || sum->weights.dtype() != DType::F32 || sum->activation.has_check())
+    return std::nullopt;
+  const Shape& shape = graph.type(node.outputs[0]).shape;
+  const Shape& summed = node.as<Compute>()->reduce_extents;
+  if (shape.size() != 4 || summed.size() != 3 || summed[0] != kTaps || summed[1] != kTaps)
+    return std::nullopt;
+  const auto at_least = [](Expr size, int64_t limit) {
+    return size.as_int().value_or(limit) >= limit;
+  };
+  constexpr uint64_t kFilterVars =
+      1 << kTapRow | 1 << kTapColumn | 1 << kInChannel | 1 << kOutChannel;
+  if (sum->weights.vars() != kFilterVars || !at_least(summed[2], kFewestChannels) ||
+      !at_least(shape[kOutChannel], kFewestChannels) || !at_least(shape[kRow], kSmallestImage) ||
+      !at_least(shape[kColumn], kSmallestImage)) {
+    return std::nullopt;
+  }
+  // The stride is 1 if the activation depends on a position and a tap only through their sum.
+  Indices shifted(kColumn + 1);
+  shifted[kRow] = var(kRow, shape[kRow] + 2) - var(kTapRow, kTaps);
+  shifted[kColumn] = var(kColumn, shape[kColumn] + 2) - var(kTapColumn, kTaps);
+  const Expr cell = substitute(sum->activation, shifted);
+  if (cell.uses_var(kTapRow) || cell.uses_var(kTapColumn) || cell.uses_var(kOutChannel))
+    return std::nullopt;
+  return Convolution{shape, summed[2], sum->weights, cell};
+}
+
+/// `cell` where `inside` holds and 0 elsewhere. A padding node that `cell` reads is looked through.
+Expr zero_padded(const Graph& graph, Expr inside, Expr cell) {
+  const Expr zero = constant(DType::F32, 0);
+  const auto pads = [&](Expr body) {
+    return body.op() == Op::Guard && !body.arg(0).has_load() && !body.has_check() &&
+           body.arg(1).op() == Op::Load && body.arg(2) == zero;
+  };
+  if (cell.op() == Op::Load) {
+    const Node& source = graph.producer(cell.id());
+    if (is_map(source) && pads(source.as<Compute>()->body))
+      cell = substitute(body_over_values(source), cell.args());
+  }
+  return pads(cell) ? guard(inside & cell.arg(0), cell.arg(1), zero) : guard(inside, cell, zero);
+}
+
+class WinogradRewriter {
+ public:
+  explicit WinogradRewriter(const Graph& graph)
+      : graph_(graph), rewriter_(graph, winograd), target_(rewriter_.target()) {}
+
+  Graph run() {
+    for (const Node& node : graph_.nodes()) {
+      if (!rewrite_convolution(node) && !move_before_crop(node)) rewriter_.copy(node);
+    }
+    return rewriter_.finish();
+  }
+
+ private:
+  bool rewrite_convolution(const Node& node) {
+    const std::optional<Convolution> convolution = recognize_convolution(graph_, node);
+    if (!convolution) return false;
+    const Shape& shape = convolution->shape;
+    const bool small = std::ranges::any_of(std::array{shape[kRow], shape[kColumn]}, [](Expr size) {
+      return size.is_const() && size.value().as_int() < kSmallestImageForFour;
+    });
+    const Algorithm algorithm = small ? two_results() : four_results();
+    const std::optional<ValueId> filter = transformed_filter(algorithm, *convolution);
+    if (!filter) return false;
+
+    const int tile = algorithm.tile;
+    const int side = tile + 2;
+    const Shape tiles = {shape[kBatch], ceil_div(shape[kRow], tile),
+                         ceil_div(shape[kColumn], tile)};
+    const Shape patches = {tiles[0], tiles[1], tiles[2], side, side, convolution->depth};
+    const ValueId spectra = target_.add_compute(
+        patches, {input_transform(algorithm, *convolution, vars_over(patches))}, node.origins);
+
+    const Shape products = {tiles[0], tiles[1], tiles[2], side, side, shape[kOutChannel]};
+    const Indices p = vars_over(products);
+    const Expr k = var(6, convolution->depth);
+    const Expr term = target_.element(spectra, Indices{p[0], p[1], p[2], p[3], p[4], k}) *
+                      target_.element(*filter, Indices{p[3], p[4], k, p[5]});
+    const ValueId sums =
+        target_.add_compute(products, {term, Reducer::Sum, {convolution->depth}}, node.origins);
+
+    const Shape results = {tiles[0], tiles[1], tile, tiles[2], tile, shape[kOutChannel]};
+    const Indices r = vars_over(results);
+    const auto sum_at = [&](int a, int b) {
+      return target_.element(sums, Indices{r[0], r[1], r[3], a, b, r[5]});
+    };
+    add_cropped(node, results, transform_square(algorithm.output, side, sum_at, r[2], r[4]));
+    return true;
+  }
+
+  std::optional<ValueId> transformed_filter(const Algorithm& algorithm,
+                                            const Convolution& convolution) {
+    std::unordered_map<Expr, ValueId>& made = filters_[algorithm.tile];
+    if (!made.contains(convolution.weights)) {
+      const Tensor filter =
+          tabulate(graph_, convolution.weights,
+                   {var(kTapRow, kTaps), var(kTapColumn, kTaps), var(kInChannel, convolution.depth),
+                    var(kOutChannel, convolution.shape[kOutChannel])});
+      if (!all_finite(filter)) return std::nullopt;
+      made[convolution.weights] = target_.add_constant(
+          transform_filter(algorithm, filter), graph_.producer(convolution.weights.id()).origins);
+    }
+    return made[convolution.weights];
+  }
+
+  [[nodiscard]] Expr input_transform(const Algorithm& algorithm, const Convolution& convolution,
+                                     const Indices& v) const {
+    const auto cell_at = [&](int y, int x) {
+      Indices at(kInChannel + 1);
+      at[kRow] = v[1] * algorithm.tile + y;
+      at[kColumn] = v[2] * algorithm.tile + x;
+      at[kInChannel] = v[5];
+      // The last tiles may overhang the padded image.
+      const Expr inside = lt(at[kRow], convolution.shape[kRow] + 2) &
+                          lt(at[kColumn], convolution.shape[kColumn] + 2);
+      return zero_padded(graph_, inside, substitute(convolution.cell, at));
+    };
+    return rewriter_.translate(
+        transform_square(algorithm.input, algorithm.tile + 2, cell_at, v[3], v[4]));
+  }
+
+  /// Adds a node over whole tiles, and the view of it that stands for `node`.
+  void add_cropped(const Node& node, const Shape& tiled_shape, Expr body) {
+    const ValueId value = node.outputs[0];
+    const ValueId tiled = tiled_[value] = target_.add_compute(tiled_shape, {body}, node.origins);
+    const Shape& shape = graph_.type(value).shape;
+    const Indices i = vars_over(shape);
+    const Expr tile = tiled_shape[2];
+    const Indices at = {i[kBatch],         i[kRow] / tile,    i[kRow] % tile,
+                        i[kColumn] / tile, i[kColumn] % tile, i[kOutChannel]};
+    rewriter_.replace(value,
+                      target_.add_compute(shape, {target_.element(tiled, at)}, node.origins));
+  }
+
+  bool move_before_crop(const Node& node) {
+    const auto is_tiled = [&](ValueId input) { return tiled_.contains(input); };
+    // A check could fail on the cells that the crop discards.
+    if (!is_map(node) || std::ranges::none_of(node.inputs, is_tiled) ||
+        node.as<Compute>()->body.has_check())
+      return false;
+    const Shape& shape = graph_.type(node.outputs[0]).shape;
+    const ValueId first = *std::ranges::find_if(node.inputs, is_tiled);
+    if (graph_.type(first).shape != shape) return false;
+
+    // Reads of tiled values lose their subscripts for now, to see whether the position is needed.
+    const Expr body = replace_loads(body_over_values(node), [&](Expr read) {
+      const bool aligned = is_tiled(read.id()) && graph_.type(read.id()).shape == shape &&
+                           std::ranges::equal(read.args(), vars_over(shape));
+      return aligned ? load(read.id(), read.dtype(), {}) : read;
+    });
+    if (body.uses_var(kRow) || body.uses_var(kColumn)) return false;
+    const auto is_aligned = [&](Expr read) { return read.args().empty() && is_tiled(read.id()); };
+    if (std::ranges::none_of(loads_in(body), is_aligned)) return false;
+
+    const Shape tiled_shape = target_.type(tiled_[first]).shape;
+    const Indices r = vars_over(tiled_shape);
+    add_cropped(node, tiled_shape,
+                replace_loads(substitute(body, Indices{r[0], {}, {}, r[5]}), [&](Expr read) {
+                  return is_aligned(read) ? target_.element(tiled_[read.id()], r)
+                                          : load(rewriter_[read.id()], read.dtype(), read.args());
+                }));
+    return true;
+  }
+
+  const Graph& graph_;
+  Rewriter rewriter_;
+  Graph& target_;
+  std::unordered_map<int, std::unordered_map<Expr, ValueId>> filters_;  ///< By tile and weights.
+  std::unordered_map<ValueId, ValueId> tiled_;  ///< The uncropped forms of the source's values.
+};
+
+}  // namespace
+
+Graph winograd(const Graph& graph) { return dead_code(WinogradRewriter(graph).run()); }
+
+}  // namespace tw

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "import/onnx/operators/common.h"
+#include "ops/detection.h"
 #include "ops/resize.h"
 #include "ops/sampling.h"
 
@@ -160,6 +161,25 @@ Value roi_align(Call& call) {
                          .samples = call.integer("sampling_ratio", 0),
                          .half_pixel = half_pixel,
                          .maximum = call.choice<bool>("mode", {{"avg", false}, {"max", true}})});
+}
+
+Value non_max_suppression(Call& call) {
+  Value boxes = call.floats(0);
+  ops::expect_rank(boxes, 3, "the boxes");
+  if (call.flag("center_point_box")) {
+    ops::same_shape(call.builder(), {boxes.dim(2)}, {4});
+    const Value centred = boxes;
+    boxes = call.builder().compute(centred.shape(), [&](const Indices& i) {
+      const Expr reach = centred(i[0], i[1], i[2] % 2 + 2) * 0.5;
+      return centred(i[0], i[1], i[2] % 2) + select(lt(i[2], 2), -reach, reach);
+    });
+  }
+  const auto or_zero = [&](int position, DType dtype) {
+    return call.has_input(position) ? call.input(position) : ops::scalar(call.builder(), dtype, 0);
+  };
+  const ops::SuppressionLimits limits{or_zero(2, DType::I64), or_zero(3, DType::F32),
+                                      call.optional_input(4)};
+  return ops::suppress_non_maxima(boxes, call.floats(1), limits).rows;
 }
 
 ops::BlockOrder block_order(Call& call) {

@@ -1,7 +1,7 @@
-#include <cmath>
 #include <numbers>
 
 #include "import/onnx/operators/common.h"
+#include "ops/complex.h"
 
 namespace tw::onnx {
 namespace {
@@ -24,45 +24,25 @@ Value hamming_window(Call& call) {
   return cosine_window(call, call.real("alpha", 0.54), call.real("beta", 0.46), 0);
 }
 
-/// The first `bins` terms of the Fourier transform of length `length` along `axis`, by its
-/// definition. The last axis of `x` holds a real part and perhaps an imaginary one.
-Value fourier_sums(Value x, int axis, Expr length, Expr bins, bool inverse) {
-  Builder& builder = x.builder();
-  const Value wide = ops::in_working_type(x);
-  const int64_t parts = builder.static_size(x.dim(-1), "the number of parts of a complex number");
-  if (parts != 1 && parts != 2)
-    ops::reject(builder, cat("the last axis of ", x.shape(), " is not 1 or 2"));
-  builder.require(lt(0, length), "the transform's length is not positive");
-  // [k, part of the input, part of the result] of a multiplication by the k-th root of unity.
-  const Value roots = builder.compute({length, 2, 2}, [&](const Indices& i) {
-    const Expr angle =
-        cast(DType::F64, i[0]) * (inverse ? kTurn : -kTurn) / cast(DType::F64, length);
-    const Expr sine = unary(Op::Sin, angle);
-    return cast(wide.dtype(),
-                select(eq(i[1], i[2]), unary(Op::Cos, angle), select(eq(i[1], 0), sine, -sine)));
-  });
-  const int last = x.rank() - 1;
-  const Shape shape = ops::replaced(ops::replaced(x.shape(), axis, bins), last, 2);
-  const Value sums =
-      builder.reduce(Reducer::Sum, shape, {min(x.dim(axis), length), parts},
-                     [&](const Indices& i, const Indices& k) {
-                       return wide(ops::replaced(ops::replaced(i, axis, k[0]), last, k[1])) *
-                              roots(i[axis] * k[0] % length, k[1], i[last]);
-                     });
-  return ops::map(sums, [&](Expr sum) {
-    return cast(x.dtype(), inverse ? sum / cast(sum.dtype(), length) : sum);
-  });
+/// `x` cut or filled with zeros to `length` along `axis`.
+Value with_length(Value x, int axis, Expr length) {
+  const Shape none(x.rank(), 0);
+  return ops::pad(x, none, ops::replaced(none, axis, length - x.dim(axis)));
 }
 
-/// The real signal of this `length` whose spectrum starts with `half`.
-Value inverse_of_half_spectrum(Value half, int axis, Expr length) {
-  // Each bin stands for its mirror image too, unless it is its own.
-  const Value doubled = half.builder().compute(
-      ops::replaced(half.shape(), axis, min(half.dim(axis), length / 2 + 1)),
-      [&](const Indices& i) {
-        return select(eq(i[axis], 0) | eq(i[axis] * 2, length), half(i), half(i) * 2.0);
-      });
-  return ops::slice_axis(fourier_sums(doubled, axis, length, length, true), -1, 0, 1);
+/// The Fourier transform of `length` terms along `axis`. The last axis of `x` holds a real part and
+/// perhaps an imaginary one. A `one_sided` spectrum leaves out what a real signal's repeats.
+Value transform(Value x, int axis, Expr length, bool one_sided, bool inverse) {
+  x.builder().require(le(1, x.dim(-1)) & le(x.dim(-1), 2) & lt(0, length),
+                      cat("cannot transform ", length, " terms of ", x.shape()));
+  const Value pairs = with_length(ops::in_working_type(x), x.rank() - 1, 2);
+  const Expr half = length / 2 + 1;
+  if (one_sided && inverse) {
+    const Value spectrum = ops::full_spectrum(with_length(pairs, axis, half), axis, length);
+    return ops::cast(x.dtype(), ops::slice_axis(ops::fourier(spectrum, axis, true), -1, 0, 1));
+  }
+  const Value result = ops::fourier(with_length(pairs, axis, length), axis, inverse);
+  return ops::cast(x.dtype(), one_sided ? ops::slice_axis(result, axis, 0, half) : result);
 }
 
 Value dft(Call& call) {
@@ -75,8 +55,7 @@ Value dft(Call& call) {
   const bool one_sided = call.flag("onesided");
   const Expr natural = inverse && one_sided ? (x.dim(axis) - 1) * 2 : x.dim(axis);
   const Expr length = call.has_input(1) ? call.size(1) : natural;
-  if (inverse && one_sided) return inverse_of_half_spectrum(x, axis, length);
-  return fourier_sums(x, axis, length, one_sided ? length / 2 + 1 : length, inverse);
+  return transform(x, axis, length, one_sided, inverse);
 }
 
 Value stft(Call& call) {
@@ -101,8 +80,7 @@ Value stft(Call& call) {
     const Expr sample = signal(i[0], i[1] * step + i[2], i[3]);
     return window.defined() ? sample * window(i[2]) : sample;
   });
-  return fourier_sums(frames, 2, length, call.flag("onesided", true) ? length / 2 + 1 : length,
-                      false);
+  return transform(frames, 2, length, call.flag("onesided", true), false);
 }
 
 Value mel_weight_matrix(Call& call) {

@@ -1,0 +1,62 @@
+"""ONNX's own node tests: which of them count towards the pass rate, and how one is checked."""
+
+import re
+import warnings
+
+import numpy as np
+import onnx
+from onnx import TensorProto
+
+COUNTED_TYPES = {
+    getattr(TensorProto, name)
+    for name in [
+        *("BOOL", "INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64"),
+        *("FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE"),
+    ]
+}
+UNCOUNTED_OPERATORS = re.compile("Sequence(?!$)|(To|From)Sequence|Optional|Random|Bernoulli|Image")
+UNCOUNTED_DOMAINS = ("ai.onnx.ml", "ai.onnx.preview.training")
+
+
+def all_cases():
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return collect_testcases(None)
+
+
+def is_counted(case):
+    """False for strings, containers, training, randomness, images, and unusual number types."""
+    graph = case.model.graph
+    types = [info.type.tensor_type.elem_type for info in [*graph.input, *graph.output]]
+    return (
+        COUNTED_TYPES.issuperset(types)
+        and not any(UNCOUNTED_OPERATORS.search(node.op_type) for node in graph.node)
+        and not any(node.domain in UNCOUNTED_DOMAINS for node in graph.node)
+        and "training_dropout" not in case.name
+    )
+
+
+def as_array(value):
+    return onnx.numpy_helper.to_array(value) if isinstance(value, TensorProto) else value
+
+
+def check(prepared, case):
+    """Compares within the case's own tolerance, as ONNX's runner does."""
+    for inputs, outputs in case.data_sets:
+        results = prepared.run([as_array(value) for value in inputs])
+        for got, output in zip(results, outputs, strict=True):
+            expected = np.asarray(as_array(output))
+            assert got.shape == expected.shape, f"shape {got.shape}, not {expected.shape}"
+            if expected.dtype.kind in "OSU":
+                assert got.tolist() == expected.tolist()
+                continue
+            assert got.dtype == expected.dtype, f"type {got.dtype}, not {expected.dtype}"
+            if expected.dtype.kind in "biu":
+                np.testing.assert_array_equal(got, expected)
+            elif expected.dtype.name == "bfloat16":
+                wide = (got.astype(np.float32), expected.astype(np.float32))
+                np.testing.assert_allclose(*wide, rtol=max(case.rtol, 2**-6), atol=case.atol)
+            else:
+                np.testing.assert_allclose(got, expected, rtol=case.rtol, atol=case.atol)

@@ -208,9 +208,13 @@ Value space_to_depth(Call& call) {
 
 OperatorTable image_operators() {
   return {
-      {"AffineGrid", affine_grid}, {"DepthToSpace", depth_to_space},
-      {"GridSample", grid_sample}, {"Resize", resize},
-      {"RoiAlign", roi_align},     {"SpaceToDepth", space_to_depth},
+      {"AffineGrid", affine_grid},
+      {"DepthToSpace", depth_to_space},
+      {"GridSample", grid_sample},
+      {"NonMaxSuppression", non_max_suppression},
+      {"Resize", resize},
+      {"RoiAlign", roi_align},
+      {"SpaceToDepth", space_to_depth},
       {"Upsample", upsample},
   };
 }

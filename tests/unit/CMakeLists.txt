@@ -1,5 +1,11 @@
 find_package(GTest REQUIRED)
 
+# Seeded random tensors and graphs, and the comparison of results.
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(test_support PUBLIC tw_ops GTest::gtest)
+
 # One executable a folder: tests/unit/NAME tests the layer tw_NAME.
 file(GLOB folders LIST_DIRECTORIES true CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
 foreach(layer ${folders})
@@ -7,7 +13,7 @@ foreach(layer ${folders})
     file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp)
     add_executable(${layer}_test ${sources})
     target_include_directories(${layer}_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-    target_link_libraries(${layer}_test PRIVATE tw_${layer} GTest::gtest_main)
+    target_link_libraries(${layer}_test PRIVATE tw_${layer} test_support GTest::gtest_main)
     target_compile_options(${layer}_test PRIVATE -O0)
     add_test(NAME ${layer} COMMAND ${layer}_test)
   endif()

@@ -6,6 +6,16 @@
 #include "expr/traverse.h"
 
 namespace tw {
+namespace {
+
+bool holds_requirement(const Node& node) {
+  return node.as<Require>() != nullptr ||
+         std::ranges::any_of(subgraphs_of(node), [](const Graph* body) {
+           return std::ranges::any_of(body->nodes(), holds_requirement);
+         });
+}
+
+}  // namespace
 
 std::vector<const Graph*> subgraphs_of(const Node& node) {
   if (const auto* loop = node.as<Loop>()) return {loop->body.get()};
@@ -54,7 +64,7 @@ std::vector<bool> live_nodes(const Graph& graph) {
   for (size_t i = nodes.size(); i-- > 0;) {
     const Node& node = nodes[i];
     live[i] =
-        live[i] || node.as<Input>() != nullptr || node.as<Require>() != nullptr ||
+        live[i] || node.as<Input>() != nullptr || holds_requirement(node) ||
         std::ranges::any_of(node.defines, [&](Expr symbol) { return needed.contains(symbol); });
     if (!live[i]) continue;
     for (const ValueId input : node.inputs) live[graph.producer_index(input)] = true;

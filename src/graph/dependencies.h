@@ -20,7 +20,8 @@ namespace tw {
 /// values before it runs.
 [[nodiscard]] std::vector<Expr> symbols_used(const Graph& graph, const Node& node);
 
-/// Whether each node is needed: an Input, a Require, or something that they or the outputs need.
+/// Whether each node is needed: an Input, a Require or a Loop or Branch around one, or something
+/// that they or the outputs need.
 [[nodiscard]] std::vector<bool> live_nodes(const Graph& graph);
 
 /// The readers of every value.

@@ -3,25 +3,42 @@
 #include <map>
 
 #include "library/accumulate.h"
+#include "library/examples.h"
 #include "library/fourier.h"
+#include "library/hashing.h"
 #include "library/ordering.h"
 #include "library/suppression.h"
+#include "library/text.h"
 
 namespace tw {
 
 LibraryFunction find_library_function(std::string_view name) {
   using library::Combine;
   static const std::map<std::string_view, LibraryFunction> functions = {
+      {"change_case", library::change_case},
       {"complex_parts", library::complex_parts},
+      {"cross", library::cross},
       {"cumulative_product", library::cumulative<Combine::Product>},
       {"cumulative_sum", library::cumulative<Combine::Sum>},
+      {"find_keys", library::find_keys},
+      {"fingerprint", library::fingerprint},
+      {"format_numbers", library::format_numbers},
       {"fourier", library::fourier},
+      {"join_strings", library::join_strings},
+      {"murmur_hash", library::murmur_hash},
       {"nonzero", library::nonzero},
+      {"parse_examples", library::parse_examples},
+      {"parse_numbers", library::parse_numbers},
       {"scatter", library::scatter<Combine::Replace>},
       {"scatter_max", library::scatter<Combine::Max>},
       {"scatter_min", library::scatter<Combine::Min>},
       {"scatter_product", library::scatter<Combine::Product>},
       {"scatter_sum", library::scatter<Combine::Sum>},
+      {"sip_hash", library::sip_hash},
+      {"split_strings", library::split_strings},
+      {"string_lengths", library::string_lengths},
+      {"strings_equal", library::strings_equal},
+      {"strip_strings", library::strip_strings},
       {"suppress_non_maxima", library::suppress_non_maxima},
       {"top_k", library::top_k},
       {"unique", library::unique},

@@ -33,11 +33,11 @@ Distinct unique(Value x, int64_t axis, bool sorted) {
 
 Value equal(Value a, Value b) {
   if (a.dtype() != DType::String) return binary(Op::Eq, a, b);
-  // Kernels cannot read text, so each distinct string gets a number.
-  const Expr count = product(a.shape());
-  const Value both = concat({reshape(a, {count}), reshape(b, {product(b.shape())})}, 0);
-  const std::vector<Value> numbers = split(unique(both, 0, false).inverse, 0, {count, -1});
-  return binary(Op::Eq, reshape(numbers[0], a.shape()), reshape(numbers[1], b.shape()));
+  expect_same_dtype(a, b);
+  const Shape shape = broadcast_shapes(a.builder(), a.shape(), b.shape());
+  return a.builder().add(LibraryCall{.function = "strings_equal"},
+                         {broadcast_to(a, shape), broadcast_to(b, shape)},
+                         {{DType::Bool, shape}})[0];
 }
 
 Value nonzero(Value x) {

@@ -20,15 +20,15 @@ namespace tw::tf {
 
 /// Names a variable or a table.
 struct Handle {
-  std::string name;
+  std::string name;  ///< Shared by all nodes that declare the same one.
+  const NodeDef* declaration = nullptr;
   /// TensorFlow 1's kind of variable, which any operator can take in place of its value.
   bool is_reference = false;
 
   bool operator==(const Handle&) const = default;
 };
 
-/// The name of the variable or table that a node declares.
-[[nodiscard]] std::string shared_name_of(const NodeDef& node);
+[[nodiscard]] Handle handle_to(const NodeDef& declaration);
 
 /// What an edge carries. A Value may belong to the builder of an enclosing loop or branch.
 using Item = std::variant<std::monostate, Value, const List*, Handle>;

@@ -20,7 +20,7 @@ bool declares_variable(const NodeDef& node) {
   int count = 1;
   for (const NodeDef& node : model.graph().nodes.all) {
     if (!declares_variable(node)) continue;
-    const std::string name = shared_name_of(node);
+    const std::string name = handle_to(node).name;
     if (name == wanted || importer.resource(name) != nullptr) continue;
     if (++count <= kMostListed) names += cat(", ", quote(name));
   }
@@ -101,16 +101,17 @@ Items is_initialized(Invocation& op) {
 
 }  // namespace
 
-std::string shared_name_of(const NodeDef& node) {
+Handle handle_to(const NodeDef& declaration) {
   const auto text_of = [&](std::string_view attribute) {
-    const AttrValue value = node.value_of(attribute, AttrValue::Kind::String);
+    const AttrValue value = declaration.value_of(attribute, AttrValue::Kind::String);
     return value.bytes.empty() ? std::string_view() : value.bytes.back();
   };
   const std::string_view container = text_of("container");
   std::string_view name = text_of("shared_name");
   // TensorFlow gives this one name to every resource that is not to be shared.
-  if (name.empty() || name == "cd2c89b7-88b7-44c8-ad83-06c2a9158347") name = node.name;
-  return cat(container, container.empty() ? "" : "/", name);
+  if (name.empty() || name == "cd2c89b7-88b7-44c8-ad83-06c2a9158347") name = declaration.name;
+  return {cat(container, container.empty() ? "" : "/", name), &declaration,
+          declaration.op.starts_with("Variable")};
 }
 
 const Resource* Importer::resource(std::string_view name) const {
@@ -152,9 +153,8 @@ void Scope::write(const Handle& variable, Value value) {
 }
 
 void add_variable_handlers(Handlers& handlers) {
-  handlers.add({"VarHandleOp", "Variable", "VariableV2"}, [](Invocation& op) -> Items {
-    return {Handle{shared_name_of(op.node()), op.op() != "VarHandleOp"}};
-  });
+  handlers.add({"VarHandleOp", "Variable", "VariableV2"},
+               [](Invocation& op) -> Items { return {handle_to(op.node())}; });
   handlers.add({"RestoreV2"}, restore);
   handlers.add({"VarIsInitializedOp", "IsVariableInitialized"}, is_initialized);
   handlers.add({"DisableCopyOnRead"}, [](Invocation&) { return Items(); });

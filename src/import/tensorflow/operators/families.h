@@ -16,6 +16,7 @@ void add_array_operators(Registry& registry);
 void add_indexing_operators(Registry& registry);
 void add_network_operators(Registry& registry);
 void add_image_operators(Registry& registry);
+void add_string_operators(Registry& registry);
 void add_sparse_operators(Registry& registry);
 void add_complex_operators(Registry& registry);
 

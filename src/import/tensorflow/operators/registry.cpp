@@ -14,6 +14,7 @@ const Registry& registry() {
     add_image_operators(all);
     add_sparse_operators(all);
     add_complex_operators(all);
+    add_string_operators(all);
     return all;
   }();
   return converters;

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "library/library.h"
+
+namespace tw::library {
+
+/// Reads features out of serialised `tf.train.Example` records.
+///
+/// strings: the features' keys. ints: for each, its DType (F32, I64 or String) and how many values
+/// each record has, or -1 for any number.
+///
+/// (a vector of records, then a default for each feature of fixed length) -> for each feature in
+/// turn, either [records, length], or a sparse tensor as indices, values and dense shape.
+/// A feature whose default is empty must not be missing.
+void parse_examples(const LibraryCall& call, std::span<const Tensor> inputs,
+                    std::span<Tensor> outputs);
+
+}  // namespace tw::library

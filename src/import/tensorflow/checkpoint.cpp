@@ -58,6 +58,40 @@ uint32_t fixed32_at(std::string_view bytes, size_t position) {
   return value;
 }
 
+/// Undoes Snappy compression: a length, then literals and copies of earlier output.
+std::string expand_snappy(const MappedFile& file, std::string_view packed) {
+  const auto take = [&](uint64_t count) {
+    if (count > packed.size()) refuse_checkpoint(file, "a compressed block is cut short");
+    const std::string_view taken = packed.substr(0, count);
+    packed.remove_prefix(count);
+    return taken;
+  };
+  const auto take_number = [&](uint64_t bytes) {
+    uint64_t number = 0;
+    std::memcpy(&number, take(bytes).data(), bytes);
+    return number;
+  };
+  const uint64_t size = take_varint(packed);
+  std::string out;
+  while (out.size() < size) {
+    const uint64_t tag = take_number(1);
+    const uint64_t kind = tag & 3;
+    uint64_t length = (tag >> 2) + 1;
+    if (kind == 0) {
+      out += take(length > 60 ? take_number(length - 60) + 1 : length);
+      continue;
+    }
+    uint64_t distance = take_number(kind == 3 ? 4 : kind);
+    if (kind == 1) {
+      length = ((tag >> 2) & 7) + 4;
+      distance |= (tag >> 5) << 8;
+    }
+    if (distance == 0 || distance > out.size()) refuse_checkpoint(file, "a block is malformed");
+    for (uint64_t k = 0; k < length; ++k) out += out[out.size() - distance];
+  }
+  return out;
+}
+
 /// Calls `visit` on each key and value of the block that `handle` points to.
 void read_block(const MappedFile& file, std::string_view handle,
                 FunctionRef<void(const std::string&, std::string_view)> visit) {
@@ -66,19 +100,22 @@ void read_block(const MappedFile& file, std::string_view handle,
   const uint64_t offset = take_varint(handle);
   const uint64_t size = take_varint(handle);
   const size_t room = file.bytes.size() - kTrailerBytes;
-  if (offset > room || size > room - offset || size < 4) {
+  if (offset > room || size > room - offset) {
     refuse_checkpoint(file, "a block lies outside the file");
   }
   if (masked_crc(file.bytes.substr(offset, size + 1)) !=
       fixed32_at(file.bytes, offset + size + 1)) {
     refuse_checkpoint(file, "a block's checksum is wrong");
   }
-  if (file.bytes[offset + size] != 0) refuse_checkpoint(file, "a block is compressed");
+  const std::string_view stored = file.bytes.substr(offset, size);
+  const bool is_compressed = file.bytes[offset + size] != 0;
+  const std::string contents = is_compressed ? expand_snappy(file, stored) : std::string(stored);
 
   // The block ends in the offsets of some entries and their count, which only a search needs.
-  std::string_view block = file.bytes.substr(offset, size);
-  const uint64_t tail = (uint64_t{fixed32_at(block, size - 4)} + 1) * 4;
-  if (tail > size) refuse_checkpoint(file, "a block is malformed");
+  std::string_view block = contents;
+  const uint64_t count = block.size() < 4 ? 0 : fixed32_at(block, block.size() - 4);
+  const uint64_t tail = (count + 1) * 4;
+  if (tail > block.size()) refuse_checkpoint(file, "a block is malformed");
   block.remove_suffix(tail);
   for (std::string key; !block.empty();) {
     const uint64_t shared = take_varint(block);
@@ -219,7 +256,8 @@ Tensor Checkpoint::read(std::string_view name, std::string_view slice) const {
   const auto found = key.empty() ? entries_.end() : entries_.find(key);
   Tensor tensor;
   read_protobuf(index_, kCheckpointIndex, [&] {
-    const BundleEntry entry = read_bundle_entry(found == entries_.end() ? "" : found->second);
+    const BundleEntry entry =
+        found == entries_.end() ? BundleEntry() : read_bundle_entry(found->second);
     if (found == entries_.end() || entry.is_sliced) {
       throw UserError(cat(quote(index_.path), " lacks ", subject, ", or has it in other parts"),
                       "use the checkpoint that was saved with this graph");

@@ -24,7 +24,7 @@ class Checkpoint {
  private:
   MappedFile index_;
   std::vector<MappedFile> shards_;
-  std::map<std::string, std::string_view, std::less<>> entries_;
+  std::map<std::string, std::string, std::less<>> entries_;
 };
 
 }  // namespace tw::tf

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace tw {
+
+/// The abstract machine that tiling, scheduling and planning are written against.
+struct Target {
+  std::string name;      ///< As in `cpu:x86-64-v3`.
+  std::string cpu;       ///< The processor, as the code generator names it.
+  std::string features;  ///< The instruction sets, likewise.
+
+  int vector_bytes = 16;
+  int vector_registers = 16;
+  bool has_fma = false;
+
+  /// The memory that one worker has to itself, which tiles are cut to fit: a CPU's L2.
+  int64_t private_bytes = int64_t{512} << 10;
+
+  // Rates of one worker. They rank alternatives, so only their ratios need to be about right.
+  double cycles_per_ns = 3;
+  double private_bytes_per_ns = 70;
+  double shared_bytes_per_ns = 22;
+  double handoff_ns = 250;  ///< From one worker finishing a task to another using its result.
+
+  [[nodiscard]] int float_lanes() const { return vector_bytes / 4; }
+};
+
+}  // namespace tw

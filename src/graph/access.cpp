@@ -1,0 +1,101 @@
+#include "graph/access.h"
+
+#include <algorithm>
+
+#include "expr/index.h"
+#include "expr/traverse.h"
+
+namespace tw {
+namespace {
+
+uint64_t output_vars(const Graph& graph, const Node& node) {
+  return (uint64_t{1} << graph.type(node.outputs[0]).shape.size()) - 1;
+}
+
+bool is_plain_load(Expr expr) {
+  return expr.op() == Op::Load && std::ranges::none_of(expr.args(), [](Expr subscript) {
+           return subscript.has_load() || subscript.has_check();
+         });
+}
+
+}  // namespace
+
+Shape iteration_space(const Graph& graph, const Node& node) {
+  Shape space = graph.type(node.outputs[0]).shape;
+  const Shape& reduced = node.as<Compute>()->reduce_extents;
+  space.insert(space.end(), reduced.begin(), reduced.end());
+  return space;
+}
+
+Expr flat_offset(const Graph& graph, const Node& node, Expr read) {
+  return linearize(read.args(), graph.type(node.inputs[read.id()]).shape);
+}
+
+Expr clamped_offset(const Graph& graph, const Node& node, Expr read) {
+  if (!node.as<Compute>()->body.has_guard()) return flat_offset(graph, node, read);
+  const Shape& shape = graph.type(node.inputs[read.id()]).shape;
+  Indices held;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    held.push_back(clamp(read.args()[axis], 0, shape[axis] - 1));
+  }
+  return linearize(held, shape);
+}
+
+bool is_view(const Node& node) {
+  const auto* compute = node.as<Compute>();
+  return compute != nullptr && compute->reducer == Reducer::None && is_plain_load(compute->body);
+}
+
+bool is_windowed(const Graph& graph, const Node& node) {
+  const Compute& compute = *node.as<Compute>();
+  if (compute.reducer == Reducer::None) return false;
+  const uint64_t outputs = output_vars(graph, node);
+  for (const Expr read : loads_in(compute.body)) {
+    for (const Expr subscript : read.args()) {
+      if ((subscript.vars() & outputs) == 0 || (subscript.vars() & ~outputs) == 0) continue;
+      // Rows of a reshaped tensor also mix the two, but meet each element once.
+      const Expr elements = product(graph.type(node.inputs[read.id()]).shape);
+      if (!subscript.has_load() && product(iteration_space(graph, node)) != elements) return true;
+    }
+  }
+  return false;
+}
+
+std::optional<Factors> match_contraction(const Graph& graph, const Node& node) {
+  constexpr int64_t kFewestColumns = 4;
+  const auto* compute = node.as<Compute>();
+  if (compute == nullptr || compute->reducer != Reducer::Sum) return std::nullopt;
+  const Expr body = compute->body;
+  if (body.op() != Op::Mul || body.dtype() != DType::F32) return std::nullopt;
+  if (!is_plain_load(body.arg(0)) || !is_plain_load(body.arg(1))) return std::nullopt;
+
+  const Shape& shape = graph.type(node.outputs[0]).shape;
+  Factors factors{body.arg(0), body.arg(1), innermost_axis(shape, static_cast<int>(shape.size()))};
+  const int column = factors.column_axis;
+  if (column < 0 || shape[column].as_int().value_or(kFewestColumns) < kFewestColumns) return std::nullopt;
+  if (factors.left.uses_var(column)) std::swap(factors.left, factors.right);
+  if (factors.left.uses_var(column) || !factors.right.uses_var(column)) return std::nullopt;
+
+  const uint64_t outputs = output_vars(graph, node);
+  if ((body.vars() & ~outputs) == 0) return std::nullopt;
+  const bool has_rows = (factors.left.vars() & ~factors.right.vars() & outputs) != 0;
+  const bool constant = graph.producer(node.inputs[factors.right.id()]).as<Constant>() != nullptr;
+  return has_rows || constant ? std::optional(factors) : std::nullopt;
+}
+
+uint64_t guarded_vars(Expr body) {
+  uint64_t vars = 0;
+  visit(body, [&](Expr expr) {
+    if (expr.op() == Op::Guard) vars |= expr.arg(0).vars();
+    return expr.has_guard();
+  });
+  return vars;
+}
+
+int innermost_axis(const Shape& shape, int rank) {
+  int axis = rank - 1;
+  while (axis >= 0 && shape[axis] == 1) --axis;
+  return axis;
+}
+
+}  // namespace tw

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace tw {
+
+// How a Compute node reads its inputs. Fusion decides from these, never from operator names.
+
+/// The node's output shape followed by its reduction extents: the ranges of its variables.
+[[nodiscard]] Shape iteration_space(const Graph& graph, const Node& node);
+
+/// The row-major position that `read`, a Load in the node's body, names in its input.
+[[nodiscard]] Expr flat_offset(const Graph& graph, const Node& node, Expr read);
+
+/// The same with every subscript held inside its axis. Under a guard, where subscripts may stray,
+/// this bounds what is really read.
+[[nodiscard]] Expr clamped_offset(const Graph& graph, const Node& node, Expr read);
+
+/// Whether the node only rearranges one input: a reshape, transpose, slice or broadcast.
+[[nodiscard]] bool is_view(const Node& node);
+
+/// Whether some subscript mixes output and reduction variables, as in convolution and pooling.
+[[nodiscard]] bool is_windowed(const Graph& graph, const Node& node);
+
+/// The factors of a float32 sum of products that is worth a register tile: `right` alone varies
+/// along the last output axis, and is either constant or reused by several rows of `left`.
+struct Factors {
+  Expr left;
+  Expr right;
+  int column_axis = 0;
+};
+[[nodiscard]] std::optional<Factors> match_contraction(const Graph& graph, const Node& node);
+
+/// The variables that the conditions of guards depend on, as a mask.
+[[nodiscard]] uint64_t guarded_vars(Expr body);
+
+/// The last of the first `rank` axes whose size is not 1, or -1.
+[[nodiscard]] int innermost_axis(const Shape& shape, int rank);
+
+}  // namespace tw

@@ -1,0 +1,1 @@
+tilewright_layer(kernel USES tw_graph)

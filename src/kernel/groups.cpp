@@ -1,0 +1,235 @@
+#include "kernel/groups.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "expr/index.h"
+#include "expr/traverse.h"
+#include "graph/access.h"
+
+namespace tw {
+namespace {
+
+constexpr size_t kMaxStageNodes = 16;
+constexpr size_t kMaxStages = 24;
+constexpr int64_t kMaxRowElements = 8192;
+
+const Shape& shape_of(const Graph& graph, const Node& node) { return graph.type(node.outputs[0]).shape; }
+
+/// A set of nodes that may still grow.
+template <typename Contents>
+struct Cluster {
+  Contents contents;
+  int position = 0;  ///< Of its newest member.
+  bool open = true;
+};
+
+/// The clusters that were not merged away, by position.
+template <typename Contents>
+std::vector<Contents> in_running_order(std::vector<Cluster<Contents>> clusters) {
+  std::erase_if(clusters, [](const auto& cluster) { return cluster.position < 0; });
+  std::ranges::sort(clusters, {}, &Cluster<Contents>::position);
+  std::vector<Contents> ordered;
+  ordered.reserve(clusters.size());
+  for (auto& cluster : clusters) ordered.push_back(std::move(cluster.contents));
+  return ordered;
+}
+
+class EpilogueFuser {
+ public:
+  explicit EpilogueFuser(const Graph& graph) : graph_(graph) {}
+
+  void add(int index, bool may_join) {
+    const Node& node = graph_.nodes()[index];
+    int home = -1;
+    for (const ValueId input : node.inputs) {
+      const int stage = stage_of(input);
+      if (!may_join || stage < 0 || stage == home) continue;
+      const bool newer = home < 0 || stages_[stage].position > stages_[home].position;
+      if (newer && can_join(node, stage)) home = stage;
+    }
+    if (home < 0) {
+      home = static_cast<int>(stages_.size());
+      stages_.emplace_back();
+    }
+    for (const ValueId input : node.inputs) {
+      if (const int stage = stage_of(input); stage >= 0 && stage != home) stages_[stage].open = false;
+    }
+    stages_[home].contents.push_back(index);
+    stages_[home].position = index;
+    stage_of_[node.outputs[0]] = home;
+  }
+
+  std::vector<NodeChain> finish() { return in_running_order(std::move(stages_)); }
+
+ private:
+  int stage_of(ValueId value) const {
+    const auto found = stage_of_.find(value);
+    return found == stage_of_.end() ? -1 : found->second;
+  }
+
+  bool can_join(const Node& node, int stage) const {
+    const Cluster<NodeChain>& chain = stages_[stage];
+    const Compute& compute = *node.as<Compute>();
+    const Node& anchor = graph_.nodes()[chain.contents[0]];
+    if (!chain.open || chain.contents.size() >= kMaxStageNodes) return false;
+    if (compute.reducer != Reducer::None || compute.body.has_guard()) return false;
+    // A guarded map is cut into pieces, and each would get its own copy of the epilogue.
+    const Compute& first = *anchor.as<Compute>();
+    if (first.reducer == Reducer::None && first.body.has_guard()) return false;
+
+    const Shape& shape = shape_of(graph_, node);
+    const Shape& space = shape_of(graph_, anchor);
+    if (product(shape) != product(space)) return false;
+    const Expr own_position = linearize(vars_over(shape), shape);
+    const Indices in_anchor_axes = delinearize(linearize(vars_over(space), space), shape);
+    const int innermost = innermost_axis(space, static_cast<int>(space.size()));
+    return std::ranges::all_of(loads_in(compute.body), [&](Expr read) {
+      const Expr offset = flat_offset(graph_, node, read);
+      if (stage_of(node.inputs[read.id()]) == stage) return offset == own_position;
+      // A reduction keeps its own axes, so other operands must suit its vectors.
+      if (first.reducer == Reducer::None || innermost < 0) return true;
+      const auto stride = stride_of(substitute(offset, in_anchor_axes), innermost);
+      return stride == Expr(0) || stride == Expr(1);
+    });
+  }
+
+  const Graph& graph_;
+  std::vector<Cluster<NodeChain>> stages_;
+  std::unordered_map<ValueId, int> stage_of_;
+};
+
+class RowStitcher {
+ public:
+  explicit RowStitcher(const Graph& graph) : graph_(graph) {}
+
+  void add(NodeChain chain) {
+    const int self = static_cast<int>(groups_.size());
+    Cluster<Rows> merged{{{}, row_counts(graph_.nodes()[chain[0]])}, chain.back()};
+    for (const int source : sources_of(chain)) {
+      Cluster<Rows>& other = groups_[source];
+      std::vector<Expr> shared;
+      if (other.open && merged.contents.stages.size() + other.contents.stages.size() < kMaxStages) {
+        for (const Expr rows : merged.contents.counts) {
+          if (std::ranges::count(other.contents.counts, rows) > 0 && reads_own_row(chain, source, rows)) {
+            shared.push_back(rows);
+          }
+        }
+      }
+      other.open = false;
+      if (shared.empty()) continue;
+      merged.contents.counts = std::move(shared);
+      std::ranges::move(other.contents.stages, std::back_inserter(merged.contents.stages));
+      other.position = -1;
+    }
+    merged.contents.stages.push_back(std::move(chain));
+    for (const NodeChain& stage : merged.contents.stages) {
+      for (const int index : stage) group_of_[graph_.nodes()[index].outputs[0]] = self;
+    }
+    groups_.push_back(std::move(merged));
+  }
+
+  std::vector<Group> finish() {
+    std::vector<Group> groups;
+    for (Rows& rows : in_running_order(std::move(groups_))) {
+      const Expr finest = rows.stages.size() > 1 ? rows.counts.back() : Expr();
+      groups.push_back({std::move(rows.stages), finest});
+    }
+    return groups;
+  }
+
+ private:
+  struct Rows {
+    std::vector<NodeChain> stages;
+    std::vector<Expr> counts;  ///< Every way to cut all the stages into rows, coarsest first.
+  };
+
+  /// The ways to cut one stage into rows that fit the nearest cache.
+  std::vector<Expr> row_counts(const Node& anchor) const {
+    if (match_contraction(graph_, anchor) || is_windowed(graph_, anchor)) return {};
+    const std::span<const Expr> shape = shape_of(graph_, anchor);
+    const uint64_t guarded = guarded_vars(anchor.as<Compute>()->body);
+    std::vector<Expr> counts;
+    for (size_t leading = 0; leading <= shape.size(); ++leading) {
+      if ((guarded & ((uint64_t{1} << leading) - 1)) != 0) break;
+      const Expr rows = product(shape.first(leading));
+      const auto inner = shape.subspan(leading);
+      const bool one_axis = std::ranges::count(inner, Expr(1)) + 1 >= std::ssize(inner);
+      const bool fits = product(inner).as_int().value_or(INT64_MAX) <= kMaxRowElements;
+      if (!fits && (!one_axis || rows == 1)) continue;
+      if (counts.empty() || counts.back() != rows) counts.push_back(rows);
+    }
+    // Rows of one element would leave a plain map, or a reduction over outer axes, no vectors.
+    if (counts.size() > 1 && counts.back() == product(shape) && !reduces_last_axis(anchor)) {
+      const Expr before = counts[counts.size() - 2];
+      if (before != 1) counts.pop_back();
+    }
+    return counts;
+  }
+
+  bool reduces_last_axis(const Node& anchor) const {
+    const Shape space = iteration_space(graph_, anchor);
+    const int last = innermost_axis(space, static_cast<int>(space.size()));
+    const Shape& shape = shape_of(graph_, anchor);
+    if (last < std::ssize(shape)) return !shape.empty() && shape.back() == 1;
+    return std::ranges::any_of(loads_in(anchor.as<Compute>()->body), [&](Expr read) {
+      return stride_of(flat_offset(graph_, anchor, read), last) == Expr(1);
+    });
+  }
+
+  std::vector<int> sources_of(const NodeChain& chain) const {
+    std::vector<int> sources;
+    for (const int index : chain) {
+      for (const ValueId input : graph_.nodes()[index].inputs) {
+        if (const auto found = group_of_.find(input); found != group_of_.end()) sources.push_back(found->second);
+      }
+    }
+    std::ranges::sort(sources);
+    sources.erase(std::unique(sources.begin(), sources.end()), sources.end());
+    return sources;
+  }
+
+  /// Whether each row of `chain` provably reads only the same row of the results of `source`.
+  bool reads_own_row(const NodeChain& chain, int source, Expr rows) const {
+    for (const int index : chain) {
+      const Node& node = graph_.nodes()[index];
+      const Shape& shape = shape_of(graph_, node);
+      const std::optional<Expr> own_length = exact_quotient(product(shape), rows);
+      if (!own_length) return false;
+      const Expr row = rows == 1 ? Expr(0) : linearize(vars_over(shape), shape) / *own_length;
+      for (const Expr read : loads_in(node.as<Compute>()->body)) {
+        const ValueId input = node.inputs[read.id()];
+        const auto found = group_of_.find(input);
+        if (found == group_of_.end() || found->second != source) continue;
+        const std::optional<Expr> length = exact_quotient(product(graph_.type(input).shape), rows);
+        if (!length) return false;
+        const Expr within = clamped_offset(graph_, node, read) - row * *length;
+        if (!provably_le(0, within) || !provably_lt(within, *length)) return false;
+      }
+    }
+    return true;
+  }
+
+  const Graph& graph_;
+  std::vector<Cluster<Rows>> groups_;
+  std::unordered_map<ValueId, int> group_of_;
+};
+
+}  // namespace
+
+std::vector<Group> form_groups(const Graph& graph, std::span<const int> nodes, Fusion fusion) {
+  EpilogueFuser fuser(graph);
+  for (const int index : nodes) fuser.add(index, fusion != Fusion::None);
+  std::vector<NodeChain> stages = fuser.finish();
+  if (fusion == Fusion::Rows) {
+    RowStitcher stitcher(graph);
+    for (NodeChain& stage : stages) stitcher.add(std::move(stage));
+    return stitcher.finish();
+  }
+  std::vector<Group> groups;
+  groups.reserve(stages.size());
+  for (NodeChain& stage : stages) groups.push_back({{std::move(stage)}, {}});
+  return groups;
+}
+
+}  // namespace tw

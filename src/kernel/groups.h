@@ -1,0 +1,36 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace tw {
+
+/// Nodes that one loop nest computes, by their positions in the graph. The first is the anchor,
+/// whose axes the nest runs over. The rest are its epilogue: element-wise nodes that read the
+/// others only at their own flat position.
+using NodeChain = std::vector<int>;
+
+/// The nodes of one kernel.
+struct Group {
+  std::vector<NodeChain> stages;
+  /// With several stages: the number of rows. Each stage's leading axes make up that many, and a
+  /// row reads only the same row of earlier stages, so the kernel takes a row through them all.
+  Expr rows;
+};
+
+enum class Fusion : uint8_t {
+  None,
+  Epilogues,  ///< MatMul + BiasAdd + Relu is one stage.
+  Rows,       ///< Also, a decomposed layer norm or softmax is one group.
+};
+
+/// Partitions Compute nodes into kernels, and returns them in an order in which they can run.
+///
+/// Requires: `nodes` is in graph order, and no other node runs between them.
+/// Ensures:  no cycles. A group grows only while nothing outside it has read its results, so it
+///           can always move down to its newest member.
+[[nodiscard]] std::vector<Group> form_groups(const Graph& graph, std::span<const int> nodes, Fusion fusion);
+
+}  // namespace tw

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "kernel/tile_ir.h"
+
+namespace tw {
+
+// The loop IR is a kernel with every decision made: what is left is instruction selection.
+
+struct Stmt;
+using Block = std::vector<Stmt>;
+
+/// The variable that numbers the lanes of a vector statement.
+inline constexpr int kLaneVar = kMaxVars - 1;
+
+/// A statement runs on `count` lanes at once. Only the first `active` may touch memory or fail a
+/// check; registers are always read and written whole.
+struct Lanes {
+  int count = 1;
+  Expr active = 1;
+};
+
+struct For {
+  int var = 0;
+  Expr begin;
+  Expr end;
+  int64_t step = 1;
+  Block body;
+};
+
+struct If {
+  Expr condition;
+  Block if_true;
+  Block if_false;
+};
+
+/// Gives a variable its value for the rest of the block.
+struct Let {
+  int var = 0;
+  Expr value;
+};
+
+struct Assign {
+  Store store;
+  Lanes lanes;
+};
+
+/// Combines the lanes of one register into another, a scalar.
+struct FoldLanes {
+  int to = 0;
+  int from = 0;
+  Op op = Op::Add;
+};
+
+/// Asks for an element to be brought into the private cache. It may lie outside the buffer.
+struct Prefetch {
+  int buffer = 0;
+  Expr offset;
+};
+
+struct Stmt {
+  std::variant<For, If, Let, Assign, FoldLanes, Prefetch> what;
+};
+
+struct LoopNest {
+  std::vector<Buffer> buffers;
+  /// The symbols that a call sets: the begin and end of each grid axis, then the sizes.
+  std::vector<Expr> scalars;
+  Block body;
+};
+
+void append(std::string& out, const LoopNest& nest);
+
+}  // namespace tw

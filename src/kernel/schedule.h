@@ -1,0 +1,80 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "kernel/tile_ir.h"
+
+namespace tw {
+
+enum class LoopKind : uint8_t { Serial, Unrolled, Vector };
+
+/// A loop walks, in steps of `step`, the part of `axis` that the loops around it leave.
+struct ScheduledLoop {
+  int axis = 0;
+  int64_t step = 1;
+  LoopKind kind = LoopKind::Serial;
+};
+
+/// The order in which a stage visits its points. It never changes what the stage computes, beyond
+/// the order of a reduction. Steps need not divide extents: the lowering handles what is left over.
+///
+/// A 6x16 register tile for a product over axes m, n and k:
+///
+///     Schedule schedule(stage);
+///     schedule.split(m, 6).unroll(m).split(n, 16).split(n, 8).unroll(n, 8).vectorize(n);
+///     schedule.reorder({{n, 16}, {m, 6}, {k, 1}, {m, 1}, {n, 8}, {n, 1}});
+///
+/// A loop is named by its axis and step. To fuse two axes into one loop, use `fuse_axes` first.
+class Schedule {
+ public:
+  using LoopName = std::pair<int, int64_t>;
+
+  /// One serial loop an axis, in order.
+  explicit Schedule(const Stage& stage);
+
+  /// Puts a loop of step `factor` around the innermost loop of `axis`.
+  Schedule& split(int axis, int64_t factor);
+  /// Moves these loops innermost, in this order. The others keep theirs.
+  Schedule& reorder(const std::vector<LoopName>& innermost);
+  Schedule& unroll(int axis, int64_t step = 1);
+  /// Makes the innermost loop of `axis` the lanes of a vector.
+  Schedule& vectorize(int axis);
+  /// Stages finished accumulators in a stack tile, so that a long epilogue is a loop over `axis`
+  /// and not one copy for every register.
+  Schedule& stage_accumulators(int axis);
+  /// While reading `buffer`, fetches what lies `distance` elements further on. If `shared_along`
+  /// is an axis, its tiles all read the same elements, and take turns at fetching.
+  Schedule& prefetch(int buffer, int64_t distance, int shared_along);
+
+  /// Throws InternalError unless the lowering accepts this schedule for `stage`: the steps of an
+  /// axis fall, only unrolled loops and one vector loop stand inside the last serial loop, and
+  /// those have constant extents.
+  void check(const Stage& stage) const;
+
+  struct Prefetch {
+    int buffer = -1;
+    int64_t distance = 0;
+    int shared_along = -1;
+  };
+  [[nodiscard]] const std::vector<ScheduledLoop>& loops() const { return loops_; }
+  [[nodiscard]] int staged_axis() const { return staged_axis_; }
+  [[nodiscard]] const Prefetch& prefetched() const { return prefetch_; }
+
+ private:
+  std::vector<ScheduledLoop>::iterator find(LoopName name);
+
+  std::vector<ScheduledLoop> loops_;
+  int staged_axis_ = -1;
+  Prefetch prefetch_;
+};
+
+struct KernelSchedule {
+  std::vector<Schedule> stages;
+  /// For a contraction on a box of one row, which needs more columns at once to hide latency.
+  std::vector<Schedule> single_row;
+};
+
+void append(std::string& out, const Schedule& schedule);
+
+}  // namespace tw

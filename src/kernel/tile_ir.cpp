@@ -1,0 +1,77 @@
+#include "kernel/tile_ir.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/text.h"
+#include "expr/traverse.h"
+
+namespace tw {
+
+void Stage::change_exprs(FunctionRef<Expr(Expr)> change) {
+  if (term.defined()) term = change(term);
+  for (Store& store : stores) {
+    store.offset = change(store.offset);
+    store.value = change(store.value);
+  }
+  for (Expr& read : reads) read = change(read);
+}
+
+std::vector<Expr> Stage::exprs() const {
+  std::vector<Expr> all;
+  if (term.defined()) all.push_back(term);
+  for (const Store& store : stores) all.insert(all.end(), {store.offset, store.value});
+  return all;
+}
+
+std::vector<Expr> Kernel::symbols() const {
+  std::vector<Expr> all;
+  const auto collect = [&](const std::vector<Expr>& exprs) {
+    for (const Expr expr : exprs) {
+      for (const Expr found : symbols_in(expr)) {
+        if (std::ranges::count(all, found) == 0) all.push_back(found);
+      }
+    }
+  };
+  for (const Stage& stage : stages) {
+    collect(stage.extents);
+    collect(stage.exprs());
+  }
+  return all;
+}
+
+size_t Kernel::hash() const {
+  size_t sum = buffers.size();
+  for (const Stage& stage : stages) {
+    for (const Expr expr : stage.exprs()) sum = sum * 31 + expr.hash();
+  }
+  return sum;
+}
+
+void append(std::string& out, const Buffer& buffer) {
+  constexpr std::array kScopes = {"input", "weights", "output", "scratch", "stack", "register"};
+  out += cat(kScopes[static_cast<size_t>(buffer.scope)], ' ', buffer.dtype);
+  if (buffer.size.defined()) out += cat('[', buffer.size, ']');
+  if (buffer.padded) out += " padded";
+}
+
+void append(std::string& out, const Kernel& kernel) {
+  constexpr std::array kKinds = {"map", "reduce", "contract"};
+  out += cat("  grid: ", kernel.row_axes, " row axes, granules ", kernel.granules, '\n');
+  for (size_t i = 0; i < kernel.buffers.size(); ++i) out += cat("  $", i, ": ", kernel.buffers[i], '\n');
+  for (const Stage& stage : kernel.stages) {
+    const auto split = stage.extents.begin() + stage.output_axes;
+    out += cat("  ", kKinds[static_cast<size_t>(stage.kind)], ' ', Shape(stage.extents.begin(), split));
+    if (stage.kind == StageKind::Contract) out += cat(" in tiles of ", kernel.tile.rows, 'x', kernel.tile.columns);
+    out += '\n';
+    if (stage.term.defined()) {
+      out += cat("    $", kAccumulator, "[] = ", name_of(combiner_of(stage.reducer)), " over ",
+                 Shape(split, stage.extents.end()), " of ", stage.term, '\n');
+    }
+    for (const Store& store : stage.stores) {
+      out += cat("    $", store.buffer, '[', store.offset, "] = ", store.value, '\n');
+    }
+  }
+}
+
+}  // namespace tw

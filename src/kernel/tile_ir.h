@@ -1,0 +1,103 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "graph/graph.h"
+
+namespace tw {
+
+// The tile IR says what a kernel computes on any box of its grid, and where each value lives, but
+// not in which order. It names no tensor, so equal kernels compare equal and are compiled once.
+
+enum class Scope : uint8_t {
+  Input,
+  Weights,  ///< An input whose elements are known at compile time.
+  Output,
+  Scratch,   ///< One row of an intermediate result, in the worker's private memory.
+  Stack,     ///< A tile of accumulators that wait for their epilogue.
+  Register,  ///< One scalar or vector.
+};
+
+/// A flat array. A Load in a kernel names a buffer and has one subscript.
+struct Buffer {
+  DType dtype = DType::F32;
+  Scope scope = Scope::Input;
+  Expr size;  ///< Elements, for the scopes that the kernel owns.
+  /// A whole vector may be read wherever its first lane may.
+  bool padded = false;
+
+  /// Whether the caller passes its address.
+  [[nodiscard]] bool is_parameter() const { return scope <= Scope::Scratch; }
+  bool operator==(const Buffer&) const = default;
+};
+
+/// The buffer number under which a store's value reads its stage's reduction.
+inline constexpr int kAccumulator = -1;
+
+struct Store {
+  int buffer = 0;
+  Expr offset;
+  Expr value;
+
+  bool operator==(const Store&) const = default;
+};
+
+enum class StageKind : uint8_t {
+  Map,
+  Reduce,
+  Contract,  ///< A sum of `left * right`, where only `right` varies along the last output axis.
+};
+
+/// For every point of the output axes: reduce `term` over the other axes, then do the stores.
+/// Variable `n` runs over `extents[n]`.
+struct Stage {
+  StageKind kind = StageKind::Map;
+  Shape extents;
+  int output_axes = 0;
+  Reducer reducer = Reducer::None;
+  Expr term;
+  std::vector<Store> stores;
+  /// Loads that cover all that the stage reads and never stray: the planner's view of it.
+  std::vector<Expr> reads;
+
+  [[nodiscard]] int axes() const { return static_cast<int>(extents.size()); }
+  /// Replaces every expression in the stage.
+  void change_exprs(FunctionRef<Expr(Expr)> change);
+  /// The term, and the offset and value of each store.
+  [[nodiscard]] std::vector<Expr> exprs() const;
+  bool operator==(const Stage&) const = default;
+};
+
+/// A contraction's register tile.
+struct ProductTile {
+  int row_axis = -1;  ///< The axis that only `left` varies along, if there is one.
+  int rows = 1;
+  int columns = 0;
+
+  bool operator==(const ProductTile&) const = default;
+};
+
+struct Kernel {
+  std::vector<Buffer> buffers;
+  std::vector<Stage> stages;
+  /// The grid is the first `granules.size()` axes of every stage. A call computes one box of it,
+  /// counted in these units.
+  std::vector<int64_t> granules;
+  /// The first so many grid axes number the kernel's rows: equal, consecutive parts of every
+  /// output. Any others are its columns.
+  int row_axes = 0;
+  ProductTile tile;
+
+  [[nodiscard]] int grid_axes() const { return static_cast<int>(granules.size()); }
+  /// The symbols that it uses, in the order in which a call passes their values.
+  [[nodiscard]] std::vector<Expr> symbols() const;
+  [[nodiscard]] size_t hash() const;
+  bool operator==(const Kernel&) const = default;
+};
+
+void append(std::string& out, const Buffer& buffer);
+void append(std::string& out, const Kernel& kernel);
+
+}  // namespace tw

@@ -1,0 +1,164 @@
+#include "kernel/tiling.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "expr/index.h"
+#include "expr/traverse.h"
+#include "graph/access.h"
+#include "kernel/axes.h"
+
+namespace tw {
+namespace {
+
+/// Symbolic sizes are taken to be large.
+bool at_least(Expr size, int64_t bound) { return size.as_int().value_or(bound) >= bound; }
+
+void fuse_free_reductions(Stage& stage) {
+  for (int axis = stage.axes() - 2; axis >= stage.output_axes; --axis) {
+    if (fuse_is_free(stage, axis, {&stage.term, 1})) fuse_axes(stage, axis);
+  }
+}
+
+/// Fuses neighbouring axes from `first` on where that costs nothing.
+void fuse_free_axes(Stage& stage, int first) {
+  constexpr int64_t kLongEnoughRow = 16;
+  fuse_free_reductions(stage);
+  for (int axis = stage.output_axes - 2; axis >= first; --axis) {
+    // A row of constant length needs no masks, and gives the grid whole rows to count.
+    const bool innermost = axis == stage.output_axes - 2;
+    const Expr length = stage.extents[axis + 1];
+    const bool makes_dynamic = length.is_const() && (axis == 0 || !stage.extents[axis].is_const());
+    if (innermost && makes_dynamic && at_least(length, kLongEnoughRow)) continue;
+    if (fuse_is_free(stage, axis, stage.exprs())) fuse_axes(stage, axis);
+  }
+}
+
+void choose_map_grid(Kernel& kernel) {
+  constexpr int64_t kWorkPerRow = 8192;
+  constexpr int64_t kColumnGranule = 128;
+  const Stage& stage = kernel.stages[0];
+  const std::span<const Expr> outputs = std::span(stage.extents).first(stage.output_axes);
+  const Expr work = work_per_point(stage);
+  const auto worth_cutting = [&](size_t axis) { return at_least(product(outputs.subspan(axis)) * work, kWorkPerRow); };
+
+  // The last axis is for vectors and, in a reduction, the one before it is for unrolling.
+  const int reserved = stage.kind == StageKind::Reduce && outputs.size() > 2 ? 2 : 1;
+  int rows = std::min(stage.output_axes, 1);
+  while (rows < stage.output_axes - reserved && worth_cutting(rows) && !is_formula_axis(stage, rows)) ++rows;
+  kernel.row_axes = rows;
+  kernel.granules.assign(rows, 1);
+  const bool one_axis_left = rows == stage.output_axes - 1;
+  if (one_axis_left && worth_cutting(rows) && at_least(outputs.back(), 8 * kColumnGranule)) {
+    kernel.granules.push_back(kColumnGranule);
+  }
+}
+
+/// The register tile that wastes least on `columns` columns.
+ProductTile choose_tile(Expr columns, const Target& target) {
+  constexpr int kMostRows = 8;
+  const int lanes = target.float_lanes();
+  const int preferred = target.vector_registers >= 32 ? 4 : 2;
+  const auto tile_of = [&](int vectors) {
+    // One register for each vector of the right factor, and one or two for the left.
+    const int accumulators = target.vector_registers - vectors - (target.has_fma ? 1 : 2);
+    return ProductTile{.rows = std::min(accumulators / vectors, kMostRows), .columns = vectors * lanes};
+  };
+  if (!columns.is_const()) return tile_of(preferred);
+  const int64_t vectors = std::max<int64_t>((*columns.as_int() + lanes - 1) / lanes, 1);
+  if (vectors <= preferred + 1) return tile_of(static_cast<int>(vectors));
+  const bool odd_one_out = vectors % preferred != 0 && vectors % (preferred + 1) == 0;
+  return tile_of(odd_one_out ? preferred + 1 : preferred);
+}
+
+/// Fuses the last run of axes that only the left factor varies along, and returns the result.
+int fuse_row_axes(Stage& stage) {
+  // Finding a row's place in an image costs a few divisions, which long rows can do without.
+  constexpr int64_t kLongRow = 48;
+  const auto left_only = [&](int axis) { return !stage.term.arg(1).uses_var(axis); };
+  int axis = stage.output_axes - 2;
+  while (axis >= 0 && !left_only(axis)) --axis;
+  for (; axis > 0 && left_only(axis - 1); --axis) {
+    const bool is_long = stage.extents[axis].as_int().value_or(0) >= kLongRow;
+    if (is_long && !fuse_is_free(stage, axis - 1, stage.exprs())) break;
+    fuse_axes(stage, axis - 1);
+  }
+  return axis;
+}
+
+/// How many of the last output axes can be one run of columns, if the right factor is packed.
+int count_column_axes(const Stage& stage) {
+  std::vector<Expr> others = stage.exprs();
+  others[0] = stage.term.arg(0);
+  int first = stage.output_axes - 1;
+  while (first > 0 && stage.term.arg(1).uses_var(first - 1) && fuse_is_free(stage, first - 1, others)) --first;
+  return stage.output_axes - first;
+}
+
+std::optional<Packing> tile_contraction(Kernel& kernel, const Target& target) {
+  Stage& stage = kernel.stages[0];
+  split_divided_axes(stage, 0, true);
+  const int row_axis = fuse_row_axes(stage);
+  const int column_axes = count_column_axes(stage);
+  const std::span<const Expr> outputs = std::span(stage.extents).first(stage.output_axes);
+  kernel.tile = choose_tile(product(outputs.last(column_axes)), target);
+  std::optional<Packing> packing = read_packed(kernel, column_axes);
+  if (packing) {
+    for (int i = 1; i < column_axes; ++i) fuse_axes(stage, stage.output_axes - 2);
+  } else {
+    kernel.tile = choose_tile(outputs.back(), target);
+  }
+  fuse_free_reductions(stage);
+  kernel.tile.row_axis = row_axis;
+  kernel.row_axes = row_axis + 1;
+  kernel.granules.assign(stage.output_axes, 1);
+  kernel.granules.back() = kernel.tile.columns;
+  return packing;
+}
+
+}  // namespace
+
+TiledKernel tile_kernel(Kernel kernel, const Target& target) {
+  std::optional<Packing> packing;
+  if (kernel.stages[0].kind == StageKind::Contract) {
+    packing = tile_contraction(kernel, target);
+  } else {
+    for (Stage& stage : kernel.stages) {
+      split_divided_axes(stage, kernel.grid_axes(), false);
+      fuse_free_axes(stage, kernel.grid_axes());
+    }
+    if (kernel.stages.size() == 1) choose_map_grid(kernel);
+  }
+  return {std::move(kernel), std::move(packing)};
+}
+
+bool is_formula_axis(const Stage& stage, int axis) {
+  constexpr int64_t kMostFormulas = 8;
+  if (stage.kind != StageKind::Map || axis == 0 || axis >= stage.output_axes - 1) return false;
+  if (at_least(stage.extents[axis], kMostFormulas + 1)) return false;
+  const Expr value = stage.stores[0].value;
+  return ((guarded_vars(value) >> axis) & 1) != 0 &&
+         std::ranges::none_of(loads_in(value), [&](Expr read) { return read.uses_var(axis); });
+}
+
+Expr work_per_point(const Stage& stage) {
+  // Of a guard's arms only one runs, so a sample point stands for the whole.
+  const auto cost = [&](Expr expr) {
+    if (expr.has_guard()) {
+      Indices middle;
+      for (const Expr extent : stage.extents) middle.push_back(extent / 2);
+      expr = transform(expr, [](Expr part) { return part.has_guard(); }, [&](Expr part) {
+        if (part.op() != Op::Guard) return part;
+        return part.arg(substitute(part.arg(0), middle) == boolean(false) ? 2 : 1);
+      });
+    }
+    return arithmetic_cost(expr) + static_cast<int>(loads_in(expr).size());
+  };
+  Expr work = 0;
+  for (const Store& store : stage.stores) work = work + cost(store.value) + 1;
+  if (stage.kind == StageKind::Map) return work;
+  const Expr terms = product(std::span(stage.extents).subspan(stage.output_axes));
+  return work + terms * (stage.kind == StageKind::Contract ? 1 : std::max(cost(stage.term) - 1, 1));
+}
+
+}  // namespace tw

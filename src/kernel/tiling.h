@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+
+#include "base/target.h"
+#include "kernel/pack.h"
+#include "kernel/tile_ir.h"
+
+namespace tw {
+
+struct TiledKernel {
+  Kernel kernel;
+  std::optional<Packing> packing;
+};
+
+/// Fits a kernel to a target: tidies its axes, chooses its grid, and gives a contraction its
+/// register tile and packed weights. Buffers keep their numbers.
+[[nodiscard]] TiledKernel tile_kernel(Kernel kernel, const Target& target);
+
+/// Whether guards pick a different formula for each of the few points of `axis`, as in a Winograd
+/// transform. Unrolled side by side, those formulas share their subexpressions.
+[[nodiscard]] bool is_formula_axis(const Stage& stage, int axis);
+
+/// Roughly the vector instructions that one point of the output axes costs, times the lanes.
+[[nodiscard]] Expr work_per_point(const Stage& stage);
+
+}  // namespace tw

@@ -9,7 +9,6 @@ namespace tw {
 struct Target {
   std::string name;      ///< As in `cpu:x86-64-v3`.
   std::string cpu;       ///< The processor, as the code generator names it.
-  std::string features;  ///< The instruction sets, likewise.
 
   int vector_bytes = 16;
   int vector_registers = 16;

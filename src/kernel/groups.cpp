@@ -202,7 +202,7 @@ class RowStitcher {
         const auto found = group_of_.find(input);
         if (found == group_of_.end() || found->second != source) continue;
         const std::optional<Expr> length = exact_quotient(product(graph_.type(input).shape), rows);
-        if (!length) return false;
+        if (!length || (length == Expr(1) && read.has_check())) return false;
         const Expr within = clamped_offset(graph_, node, read) - row * *length;
         if (!provably_le(0, within) || !provably_lt(within, *length)) return false;
       }

@@ -92,8 +92,6 @@ Expr erfc_polynomial(Expr x) {
   return select(lt(x, 0), 2 - tail, tail);
 }
 
-bool is_value(Expr expr) { return expr.dtype() != DType::Index && !expr.is_const(); }
-
 }  // namespace
 
 Expr expand_math(Expr root) {
@@ -121,6 +119,7 @@ Expr contract_multiply_adds(Expr root) {
     return !rounds;
   });
   if (rounds) return root;
+  const auto is_value = [](Expr expr) { return expr.dtype() != DType::Index && !expr.is_const(); };
   return transform(root, is_value, [](Expr expr) {
     const bool subtracts = expr.op() == Op::Sub;
     if (!is_float(expr.dtype()) || (expr.op() != Op::Add && !subtracts)) return expr;

@@ -1,0 +1,1 @@
+tilewright_layer(plan HOT USES tw_expr)

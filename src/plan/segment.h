@@ -1,0 +1,70 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/tensor.h"
+#include "expr/expr.h"
+#include "plan/kernel_abi.h"
+
+namespace tw {
+
+// A segment is a run of kernels with no step in between: the template from which a plan is made
+// once sizes are known. It holds no graph and no compiler.
+
+/// What the planner knows of a compiled kernel.
+struct KernelInfo {
+  struct Parameter {
+    int element_bytes = 4;
+    bool written = false;
+    /// The elements that it reads or writes, over the grid's variables and any further ones.
+    std::vector<Expr> offsets;
+    /// For a buffer that only the kernel uses: its elements.
+    Expr scratch_size;
+    /// This input is read only where the sole output is about to be written, so they may be one.
+    bool may_be_overwritten = false;
+  };
+
+  KernelFunction function = nullptr;
+  std::vector<Parameter> parameters;
+  Shape grid;                     ///< The extent of each axis.
+  std::vector<int64_t> granules;  ///< The units in which a call counts it.
+  int row_axes = 0;               ///< See Kernel.
+  int64_t rows_per_tile = 1;      ///< Fewer rows than this use the registers poorly.
+  std::vector<Expr> sizes;        ///< The symbols that a call passes.
+  std::vector<Expr> checks;
+  Expr work = 1;  ///< Vector instructions for the whole grid, times the lanes of a vector.
+};
+
+struct SegmentTensor {
+  enum class Home : uint8_t {
+    Arena,     ///< Lives and dies within the segment.
+    Slot,      ///< Belongs to the request: an input, an output, or a value between segments.
+    Constant,
+  };
+  Home home = Home::Arena;
+  Expr bytes;
+  int slot = -1;
+  Tensor constant;
+};
+
+/// One use of a kernel.
+struct KernelUse {
+  struct Operand {
+    int tensor = -1;    ///< None for scratch, and for a parameter that the kernel ignores.
+    int64_t first = 0;  ///< The byte of the tensor at which the parameter points.
+  };
+  int kernel = 0;
+  std::vector<Operand> operands;  ///< One a parameter.
+  std::string name;               ///< The model's nodes that it computes.
+};
+
+struct Segment {
+  std::vector<SegmentTensor> tensors;
+  std::vector<KernelUse> uses;  ///< In an order in which they can run.
+  /// The number of samples in a request, if the model seems to have such a thing. Only a hint: the
+  /// planner proves for itself which kernels keep samples apart.
+  Expr batch = 1;
+};
+
+}  // namespace tw

@@ -1,0 +1,205 @@
+#include "runtime/frame.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace tw {
+
+struct Frame::StepState {
+  // For a segment.
+  Launch launch;
+  Dims planned_for;
+  // For a loop or a branch.
+  std::vector<std::unique_ptr<Frame>> bodies;
+  std::vector<std::vector<std::byte>> stacks;
+  std::vector<Dims> slice_dims;
+  // For a library call.
+  std::vector<Tensor> arguments;
+  std::vector<Tensor> results;
+};
+
+namespace {
+
+bool is_true(const Tensor& flag, const Step& step) {
+  if (flag.size() != 1) {
+    throw UserError(cat(step.name, ": the condition has shape ", flag.dims(), " and not one element"), "check the shapes of the inputs");
+  }
+  return flag.int_at(0) != 0;
+}
+
+}  // namespace
+
+Frame::Frame(const Routine& routine, RequestState& request)
+    : routine_(routine), request_(request), slots_(routine.slots.size()), states_(routine.steps.size()),
+      bases_(Place::kFirstSlot + routine.slots.size()) {
+  for (size_t slot = 0; slot < slots_.size(); ++slot) {
+    if (const auto& constant = routine.slots[slot].constant) slots_[slot] = *constant;
+  }
+  for (size_t i = 0; i < states_.size(); ++i) {
+    const auto add_body = [&](const Routine& body) { states_[i].bodies.push_back(std::make_unique<Frame>(body, request)); };
+    if (const auto* loop = std::get_if<LoopStep>(&routine.steps[i].action)) add_body(*loop->body);
+    if (const auto* branch = std::get_if<BranchStep>(&routine.steps[i].action)) {
+      add_body(*branch->if_true);
+      add_body(*branch->if_false);
+    }
+  }
+}
+
+Frame::~Frame() = default;
+
+void Frame::feed(size_t input, const Tensor& tensor) {
+  slots_[routine_.inputs[input]].rebind(tensor.dtype(), tensor.dims(), tensor.data());
+}
+
+void Frame::run() {
+  learn_sizes(routine_.inputs);
+  for (size_t i = 0; i < states_.size(); ++i) {
+    const Step& step = routine_.steps[i];
+    std::visit([&](const auto& action) { perform(action, step, states_[i]); }, step.action);
+  }
+}
+
+/// Sets the symbols that these tensors define, and checks their other sizes.
+void Frame::learn_sizes(std::span<const int> slots) {
+  for (const int index : slots) {
+    const Slot& slot = routine_.slots[index];
+    const Tensor& tensor = slots_[index];
+    TW_ASSERT(tensor.dtype() == slot.dtype && tensor.rank() == std::ssize(slot.shape), slot.name);
+    for (int axis = 0; axis < tensor.rank(); ++axis) {
+      if (slot.defines[axis]) request_.sizes.set(slot.shape[axis], tensor.dims()[axis]);
+    }
+  }
+  for (const int index : slots) {
+    const Slot& slot = routine_.slots[index];
+    const Dims& dims = slots_[index].dims();
+    for (size_t axis = 0; axis < dims.size(); ++axis) {
+      if (dims[axis] == request_.sizes(slot.shape[axis])) continue;
+      throw SizeError(cat(slot.name, " has shape ", dims, " where ", request_.sizes(slot.shape), " is needed"),
+                      "check the shapes of the inputs");
+    }
+  }
+}
+
+void Frame::perform(const SegmentStep& action, const Step& step, StepState& state) {
+  const Sizes& sizes = request_.sizes;
+  for (const int index : step.outputs) {
+    const Slot& slot = routine_.slots[index];
+    dims_.clear();
+    for (const Expr size : slot.shape) dims_.push_back(sizes(size));
+    slots_[index].reset(slot.dtype, dims_);
+  }
+  dims_.clear();
+  for (const Expr symbol : action.symbols) dims_.push_back(sizes(symbol));
+  Launch& launch = state.launch;
+  if (launch.plan() == nullptr || dims_ != state.planned_for) {
+    launch.set_plan(request_.plans.plan_for(action, dims_, sizes));
+    state.planned_for = dims_;
+  }
+
+  const int64_t bytes = launch.memory_bytes();
+  if (bytes > request_.memory.size()) request_.memory.reset(DType::U8, {&bytes, 1});
+  for (const auto* slots : {&step.inputs, &step.outputs}) {
+    for (const int slot : *slots) bases_[Place::kFirstSlot + slot] = reinterpret_cast<uintptr_t>(slots_[slot].data());
+  }
+  request_.stats.arena_bytes = std::max(request_.stats.arena_bytes, bytes);
+  request_.stats.launches += launch.plan()->launches;
+  if (const auto failure = launch.run(bases_, request_.memory.data())) {
+    const KernelUse& use = action.segment.uses[launch.plan()->calls[failure->call].use];
+    const Expr check = request_.program.kernels[use.kernel].checks[failure->check];
+    const Fault& fault = failure->fault;
+    throw check_failure(check.op(), check.name(), fault.value, fault.lowest, fault.extent, fault.position);
+  }
+}
+
+void Frame::perform(const RequireStep& action, const Step& step, StepState& /*state*/) {
+  if (request_.sizes(action.condition) != 0) return;
+  throw SizeError(cat(step.name, ": ", action.cause), "check the shapes of the inputs");
+}
+
+void Frame::perform(const ReadSizeStep& action, const Step& step, StepState& /*state*/) {
+  const int64_t size = slots_[step.inputs[0]].int_at(0);
+  if (size < 0) throw SizeError(cat(step.name, ": a size is ", size), "check the inputs that it is computed from");
+  request_.sizes.set(action.symbol, size);
+}
+
+void Frame::perform(const LibraryStep& action, const Step& step, StepState& state) {
+  state.arguments.resize(step.inputs.size());
+  state.results.resize(step.outputs.size());
+  for (size_t i = 0; i < step.inputs.size(); ++i) {
+    const Tensor& input = slots_[step.inputs[i]];
+    if (reinterpret_cast<uintptr_t>(input.data()) % std::min(byte_size(input.dtype()), 8) == 0) {
+      state.arguments[i].rebind(input.dtype(), input.dims(), input.data());
+    } else {
+      state.arguments[i] = input.clone();
+    }
+  }
+  try {
+    action.function(action.call, state.arguments, state.results);
+  } catch (const UserError& error) {
+    throw UserError(cat(step.name, ": ", error.cause()), error.fix());
+  }
+  for (size_t i = 0; i < step.outputs.size(); ++i) std::swap(slots_[step.outputs[i]], state.results[i]);
+  learn_sizes(step.outputs);
+}
+
+void Frame::perform(const LoopStep& action, const Step& step, StepState& state) {
+  Frame& body = *state.bodies[0];
+  const auto carried = static_cast<size_t>(action.carried);
+  state.stacks.resize(step.outputs.size() - carried);
+  state.slice_dims.resize(state.stacks.size());
+  for (auto& stack : state.stacks) stack.clear();
+  for (size_t i = 1; i < step.inputs.size(); ++i) body.feed(i - 1, slots_[step.inputs[i]]);
+
+  int64_t iterations = 0;
+  for (bool again = is_true(slots_[step.inputs[0]], step); again; ++iterations) {
+    body.run();
+    again = is_true(body.result(0), step);
+    // The step's outputs and the body's take turns at holding the carried values.
+    for (size_t i = 0; i < carried; ++i) {
+      std::swap(slots_[step.outputs[i]], body.result(1 + i));
+      body.feed(i, slots_[step.outputs[i]]);
+    }
+    for (size_t i = 0; i < state.stacks.size(); ++i) {
+      const Tensor& slice = body.result(1 + carried + i);
+      if (iterations == 0) state.slice_dims[i] = slice.dims();
+      if (slice.dims() != state.slice_dims[i]) {
+        throw UserError(cat(step.name, ": a stacked result changes shape from ", state.slice_dims[i], " to ", slice.dims()),
+                        "check the shapes of the inputs");
+      }
+      state.stacks[i].insert(state.stacks[i].end(), slice.data(), slice.data() + slice.bytes());
+    }
+  }
+  for (size_t i = 0; iterations == 0 && i < carried; ++i) {
+    const Tensor& first = slots_[step.inputs[1 + i]];
+    Tensor& last = slots_[step.outputs[i]];
+    last.reset(first.dtype(), first.dims());
+    std::copy_n(first.data(), first.bytes(), last.data());
+  }
+  finish_stacks(action, step, state, iterations);
+  learn_sizes(step.outputs);
+}
+
+void Frame::finish_stacks(const LoopStep& loop, const Step& step, StepState& state, int64_t iterations) {
+  for (size_t i = 0; i < state.stacks.size(); ++i) {
+    const int index = step.outputs[loop.carried + i];
+    const Slot& slot = routine_.slots[index];
+    dims_.assign(1, iterations);
+    for (size_t axis = 1; axis < slot.shape.size(); ++axis) {
+      if (iterations == 0 && slot.defines[axis]) request_.sizes.set(slot.shape[axis], 0);
+      dims_.push_back(iterations > 0 ? state.slice_dims[i][axis - 1] : request_.sizes(slot.shape[axis]));
+    }
+    slots_[index].reset(slot.dtype, dims_);
+    std::ranges::copy(state.stacks[i], slots_[index].data());
+  }
+}
+
+void Frame::perform(const BranchStep& /*action*/, const Step& step, StepState& state) {
+  Frame& body = *state.bodies[is_true(slots_[step.inputs[0]], step) ? 0 : 1];
+  for (size_t i = 1; i < step.inputs.size(); ++i) body.feed(i - 1, slots_[step.inputs[i]]);
+  body.run();
+  for (size_t i = 0; i < step.outputs.size(); ++i) std::swap(slots_[step.outputs[i]], body.result(i));
+  learn_sizes(step.outputs);
+}
+
+}  // namespace tw

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "base/executable.h"
+#include "runtime/launch.h"
+#include "runtime/plan_cache.h"
+
+namespace tw {
+
+/// What all the routines of one request share.
+struct RequestState {
+  const Program& program;
+  PlanCache& plans;
+  Sizes sizes;
+  Tensor memory;  ///< The arena and scratch of whichever segment is running.
+  RequestStats stats;
+};
+
+/// Runs one routine. It keeps its tensors between calls, so a warm call allocates nothing.
+class Frame {
+ public:
+  Frame(const Routine& routine, RequestState& request);
+  Frame(const Frame&) = delete;
+  Frame& operator=(const Frame&) = delete;
+  ~Frame();
+
+  /// Points an input at a tensor, which must last until `run` returns.
+  void feed(size_t input, const Tensor& tensor);
+  void run();
+  /// An output. It may be swapped for another tensor, whose memory the next run then reuses.
+  [[nodiscard]] Tensor& result(size_t output) { return slots_[routine_.outputs[output]]; }
+
+ private:
+  struct StepState;
+
+  void learn_sizes(std::span<const int> slots);
+  void perform(const SegmentStep& action, const Step& step, StepState& state);
+  void perform(const RequireStep& action, const Step& step, StepState& state);
+  void perform(const ReadSizeStep& action, const Step& step, StepState& state);
+  void perform(const LibraryStep& action, const Step& step, StepState& state);
+  void perform(const LoopStep& action, const Step& step, StepState& state);
+  void perform(const BranchStep& action, const Step& step, StepState& state);
+  void finish_stacks(const LoopStep& loop, const Step& step, StepState& state, int64_t iterations);
+
+  const Routine& routine_;
+  RequestState& request_;
+  std::vector<Tensor> slots_;
+  std::vector<StepState> states_;
+  std::vector<uintptr_t> bases_;
+  Dims dims_;  ///< Working space.
+};
+
+}  // namespace tw

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "library/library.h"
+#include "plan/plan.h"
+
+namespace tw {
+
+// A program is segments of kernels, joined by the steps that no static plan can hold: loops,
+// branches, library calls, and learning a size from data. It is immutable.
+
+struct Routine;
+
+/// A tensor that outlives a step. Each request has its own.
+struct Slot {
+  std::string name;  ///< For errors.
+  DType dtype = DType::F32;
+  Shape shape;
+  /// For each axis: whether its size is a symbol that gets its value from this tensor.
+  std::vector<bool> defines;
+  std::optional<Tensor> constant;
+};
+
+struct SegmentStep {
+  Segment segment;
+  std::vector<Expr> symbols;  ///< All that its plan depends on.
+  int number = 0;             ///< Among the program's segments.
+};
+
+struct RequireStep {
+  Expr condition;
+  std::string cause;
+};
+
+struct ReadSizeStep {
+  Expr symbol;
+};
+
+struct LibraryStep {
+  LibraryCall call;
+  LibraryFunction function = nullptr;
+};
+
+/// Inputs and outputs are ordered as for the graph's Loop and Branch.
+struct LoopStep {
+  std::unique_ptr<const Routine> body;
+  int carried = 0;
+};
+
+struct BranchStep {
+  std::unique_ptr<const Routine> if_true;
+  std::unique_ptr<const Routine> if_false;
+};
+
+struct Step {
+  std::variant<SegmentStep, RequireStep, ReadSizeStep, LibraryStep, LoopStep, BranchStep> action;
+  std::vector<int> inputs;   ///< Slots.
+  std::vector<int> outputs;  ///< Slots.
+  std::string name;          ///< The model's node, for errors.
+};
+
+struct Routine {
+  std::vector<Slot> slots;
+  std::vector<int> inputs;
+  std::vector<int> outputs;  ///< Distinct slots, each written by a step.
+  std::vector<Step> steps;
+};
+
+struct Program {
+  Routine main;
+  std::vector<KernelInfo> kernels;
+  std::shared_ptr<void> code;  ///< Keeps the kernels loaded.
+  int segment_count = 0;
+  PlanOptions plan_options;
+};
+
+}  // namespace tw

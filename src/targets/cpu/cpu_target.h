@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "base/target.h"
+
+namespace tw {
+
+/// The CPU target called `name`, or this machine's if the name is empty or `cpu`.
+/// Throws UserError if the name is unknown, or if this machine could not run its code.
+[[nodiscard]] Target cpu_target(const std::string& name);
+
+}  // namespace tw

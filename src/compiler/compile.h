@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/executable.h"
+#include "base/target.h"
 #include "graph/graph.h"
 
 namespace tw {
@@ -17,7 +18,12 @@ struct CompileOptions {
   std::string dump_directory;  ///< Where to write the IR of every stage, if anywhere.
 };
 
-/// Compiles a graph for the CPU, once for all values of its symbolic sizes.
+/// Compiles a graph for the CPU, once for all values of its symbolic sizes. With the environment
+/// variable TILEWRIGHT_CHECK_PLANS set, every plan goes through `check_plan` before it runs.
 [[nodiscard]] std::unique_ptr<Executable> compile(const Graph& graph, const CompileOptions& options);
+
+/// The same for a target given in full, in place of `options.target`. Vectors wider than the
+/// processor's still run, which is how one machine tests the schedules of another.
+[[nodiscard]] std::unique_ptr<Executable> compile(const Graph& graph, const CompileOptions& options, Target target);
 
 }  // namespace tw

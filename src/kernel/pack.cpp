@@ -71,8 +71,8 @@ std::optional<Packing> read_packed(Kernel& kernel, int column_axes) {
   }
 
   const int64_t width = kernel.tile.columns;
-  Packing packing{right.id(), static_cast<int>(kernel.buffers.size()), width,
-                  batch.tabulate(stage.axes()), depth.tabulate(stage.axes()), columns.tabulate(stage.axes())};
+  Packing packing{right.id(), static_cast<int>(kernel.buffers.size()), {width,
+                  batch.tabulate(stage.axes()), depth.tabulate(stage.axes()), columns.tabulate(stage.axes())}};
   const Expr column = columns.position();
   const Expr offset = linearize(
       Indices{batch.position(), column / width, depth.position(), column % width},
@@ -85,21 +85,21 @@ std::optional<Packing> read_packed(Kernel& kernel, int column_axes) {
   return packing;
 }
 
-Tensor pack(const Packing& packing, const Tensor& weights, int64_t first) {
-  const int64_t width = packing.panel_width;
-  const int64_t columns = std::ssize(packing.column_offsets);
-  const int64_t depth = std::ssize(packing.depth_offsets);
+Tensor pack(const PanelLayout& layout, const Tensor& weights, int64_t first) {
+  const int64_t width = layout.panel_width;
+  const int64_t columns = std::ssize(layout.column_offsets);
+  const int64_t depth = std::ssize(layout.depth_offsets);
   const int64_t panels = (columns + width - 1) / width;
-  Tensor packed(DType::F32, {std::ssize(packing.batch_offsets), panels, depth, width});
+  Tensor packed(DType::F32, {std::ssize(layout.batch_offsets), panels, depth, width});
   std::byte* to = packed.data();
   constexpr int64_t kSize = sizeof(float);
-  for (const int64_t batch_offset : packing.batch_offsets) {
+  for (const int64_t batch_offset : layout.batch_offsets) {
     for (int64_t panel = 0; panel < panels; ++panel) {
       const int64_t count = std::min(width, columns - panel * width);
-      const int64_t* column = &packing.column_offsets[panel * width];
+      const int64_t* column = &layout.column_offsets[panel * width];
       const bool adjacent = std::adjacent_find(column, column + count, [](int64_t a, int64_t b) { return b != a + 1; }) == column + count;
       const int64_t run = adjacent ? count : 1;
-      for (const int64_t depth_offset : packing.depth_offsets) {
+      for (const int64_t depth_offset : layout.depth_offsets) {
         const int64_t row = first + batch_offset + depth_offset;
         for (int64_t i = 0; i < count; i += run) {
           std::memcpy(to + i * kSize, weights.data() + (row + column[i]) * kSize, run * kSize);

@@ -1,0 +1,187 @@
+#include "compiler/build_routine.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/error.h"
+#include "expr/index.h"
+#include "expr/traverse.h"
+#include "graph/dependencies.h"
+#include "kernel/build_kernel.h"
+
+namespace tw {
+namespace {
+
+class RoutineBuilder {
+ public:
+  RoutineBuilder(const Graph& graph, ProgramParts& parts) : graph_(graph), uses_(graph), parts_(parts) {}
+
+  Routine build() {
+    for (const ValueId input : graph_.inputs()) routine_.inputs.push_back(slot_of(input));
+    for (int index = 0; index < std::ssize(graph_.nodes()); ++index) {
+      const Node& node = graph_.nodes()[index];
+      if (node.as<Compute>() != nullptr) {
+        pending_.push_back(index);
+      } else if (const auto* require = node.as<Require>()) {
+        // It goes ahead of the pending kernels, none of which can define a symbol.
+        routine_.steps.push_back({RequireStep{require->condition, require->cause}, {}, {}, describe(node.origins)});
+      } else if (node.as<Input>() == nullptr && node.as<Constant>() == nullptr) {
+        close_segment();
+        add_step(node);
+      }
+    }
+    close_segment();
+    for (const Output& output : graph_.outputs()) routine_.outputs.push_back(slot_of(output.value));
+    return std::move(routine_);
+  }
+
+ private:
+  int slot_of(ValueId value) {
+    const auto [entry, added] = slots_.try_emplace(value, routine_.slots.size());
+    if (!added) return entry->second;
+    const Node& producer = graph_.producer(value);
+    const TensorType& type = graph_.type(value);
+    const auto* input = producer.as<Input>();
+    Slot slot{input != nullptr ? cat("input ", quote(input->name)) : cat("the result of ", describe(producer.origins)), type.dtype, type.shape};
+    for (const Expr size : type.shape) slot.defines.push_back(std::ranges::count(producer.defines, size) > 0);
+    if (const auto* constant = producer.as<Constant>()) slot.constant = constant->tensor;
+    routine_.slots.push_back(std::move(slot));
+    return entry->second;
+  }
+
+  void add_step(const Node& node) {
+    const auto routine_for = [&](const Graph& body) { return std::make_unique<const Routine>(build_routine(body, parts_)); };
+    Step step{.name = describe(node.origins)};
+    for (const ValueId input : node.inputs) step.inputs.push_back(slot_of(input));
+    for (const ValueId output : node.outputs) step.outputs.push_back(slot_of(output));
+    if (const auto* call = node.as<LibraryCall>()) {
+      const LibraryFunction function = find_library_function(call->function);
+      TW_ASSERT(function != nullptr, "no library function ", call->function);
+      step.action = LibraryStep{*call, function};
+    } else if (const auto* loop = node.as<Loop>()) {
+      step.action = LoopStep{routine_for(*loop->body), loop->carried};
+    } else if (const auto* branch = node.as<Branch>()) {
+      step.action = BranchStep{routine_for(*branch->if_true), routine_for(*branch->if_false)};
+    } else {
+      step.action = ReadSizeStep{node.defines[0]};
+    }
+    routine_.steps.push_back(std::move(step));
+  }
+
+  void close_segment() {
+    if (pending_.empty()) return;
+    step_ = {};
+    segment_ = {.number = parts_.segment_count++};
+    noted_kernels_.clear();
+    tensors_.clear();
+    packed_tensors_.clear();
+    for (const Group& group : form_groups(graph_, pending_, parts_.fusion)) add_use(group);
+    segment_.segment.batch = guess_batch();
+    step_.action = std::move(segment_);
+    routine_.steps.push_back(std::move(step_));
+    pending_.clear();
+  }
+
+  /// The leading size of the first tensor that comes into the segment and has a symbolic one, or
+  /// else of the first that has any.
+  Expr guess_batch() const {
+    Expr batch;
+    for (const int slot : step_.inputs) {
+      const Shape& shape = routine_.slots[slot].shape;
+      if (!shape.empty() && (!batch.defined() || (batch.is_const() && !shape[0].is_const()))) batch = shape[0];
+    }
+    return batch.defined() ? batch : 1;
+  }
+
+  void note_symbols(Expr expr) {
+    for (const Expr symbol : symbols_in(expr)) {
+      if (std::ranges::count(segment_.symbols, symbol) == 0) segment_.symbols.push_back(symbol);
+    }
+  }
+
+  bool is_pending(int node) const { return std::ranges::binary_search(pending_, node); }
+
+  int add_tensor(SegmentTensor tensor) {
+    segment_.segment.tensors.push_back(std::move(tensor));
+    return static_cast<int>(segment_.segment.tensors.size()) - 1;
+  }
+
+  int tensor_of(ValueId value) {
+    if (const auto found = tensors_.find(value); found != tensors_.end()) return found->second;
+    const TensorType& type = graph_.type(value);
+    for (const Expr size : type.shape) note_symbols(size);
+    SegmentTensor tensor{.bytes = product(type.shape) * byte_size(type.dtype)};
+    const bool made_here = is_pending(graph_.producer_index(value));
+    const bool read_elsewhere = uses_.is_output(value) || !std::ranges::all_of(uses_.consumers(value), [&](int node) { return is_pending(node); });
+    if (const auto* constant = graph_.producer(value).as<Constant>()) {
+      tensor.home = SegmentTensor::Home::Constant;
+      tensor.constant = constant->tensor;
+    } else if (!made_here || read_elsewhere) {
+      tensor.home = SegmentTensor::Home::Slot;
+      tensor.slot = slot_of(value);
+      (made_here ? step_.outputs : step_.inputs).push_back(tensor.slot);
+    }
+    return tensors_[value] = add_tensor(std::move(tensor));
+  }
+
+  int packed_tensor(int kernel, const BufferSource& source) {
+    const Tensor packed = parts_.kernels.packed(kernel, graph_.producer(source.value).as<Constant>()->tensor, source.first);
+    const auto [entry, added] = packed_tensors_.try_emplace(packed.data());
+    if (added) entry->second = add_tensor({.home = SegmentTensor::Home::Constant, .bytes = packed.bytes(), .constant = packed});
+    return entry->second;
+  }
+
+  void add_use(const Group& group) {
+    std::vector<int> members;
+    for (const NodeChain& stage : group.stages) members.insert(members.end(), stage.begin(), stage.end());
+    const auto escapes = [&](ValueId value) {
+      return uses_.is_output(value) || std::ranges::any_of(uses_.consumers(value), [&](int node) { return std::ranges::count(members, node) == 0; });
+    };
+    const Node& anchor = graph_.nodes()[members[0]];
+    if (group.stages.size() == 1 && product(graph_.type(anchor.outputs[0]).shape) == 0) {
+      // Nothing to compute, but outputs still need their shapes.
+      for (const int member : members) tensor_of(graph_.nodes()[member].outputs[0]);
+      return;
+    }
+
+    KernelInstance instance = build_kernel(graph_, group, escapes);
+    KernelUse use{parts_.kernels.add(std::move(instance.kernel)), {}, describe(anchor.origins)};
+    const TiledKernel& tiled = parts_.kernels.tiled(use.kernel);
+    if (noted_kernels_.insert(use.kernel).second) {
+      for (const Expr symbol : tiled.kernel.symbols()) note_symbols(symbol);
+    }
+    for (int index = 0; index < std::ssize(tiled.kernel.buffers); ++index) {
+      const Buffer& buffer = tiled.kernel.buffers[index];
+      if (!buffer.is_parameter()) continue;
+      KernelUse::Operand& operand = use.operands.emplace_back();
+      if (buffer.scope == Scope::Scratch || !parts_.kernels.uses_buffer(use.kernel, index)) continue;
+      if (tiled.packing && index == tiled.packing->packed_buffer) {
+        operand.tensor = packed_tensor(use.kernel, instance.sources[tiled.packing->source_buffer]);
+      } else {
+        operand = {tensor_of(instance.sources[index].value), instance.sources[index].first * byte_size(buffer.dtype)};
+      }
+    }
+    segment_.segment.uses.push_back(std::move(use));
+  }
+
+  const Graph& graph_;
+  Uses uses_;
+  ProgramParts& parts_;
+  Routine routine_;
+  std::unordered_map<ValueId, int> slots_;
+
+  // The segment being built.
+  std::vector<int> pending_;
+  Step step_;
+  SegmentStep segment_;
+  std::unordered_set<int> noted_kernels_;
+  std::unordered_map<ValueId, int> tensors_;
+  std::unordered_map<const std::byte*, int> packed_tensors_;
+};
+
+}  // namespace
+
+Routine build_routine(const Graph& graph, ProgramParts& parts) { return RoutineBuilder(graph, parts).build(); }
+
+}  // namespace tw

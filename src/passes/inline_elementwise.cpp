@@ -1,0 +1,157 @@
+#include "passes/inline_elementwise.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "expr/index.h"
+#include "expr/traverse.h"
+#include "graph/access.h"
+#include "graph/rewriter.h"
+
+namespace tw {
+namespace {
+
+// These bound the depth of recursion over expressions, and the size of a kernel.
+constexpr int kDeepestBody = 200;
+constexpr int kMostInlinedNodes = 400;
+
+/// Where a value is read, once the nodes after it have been inlined.
+struct Demand {
+  static constexpr int kNobody = -1;
+  static constexpr int kSeveral = -2;
+  int root = kNobody;  ///< The node whose body reads it.
+  Indices at;          ///< In the variables of that node.
+  bool guarded = false;
+  int depth = 0;
+};
+
+struct Root {
+  Expr iterations;
+  uint64_t vars = 0;  ///< Those that do not merely select among guards' arms.
+  bool reduces = false;
+  bool accepts = false;
+  int inlined = 0;
+};
+
+class ElementwiseInliner {
+ public:
+  explicit ElementwiseInliner(const Graph& graph) : graph_(graph), demands_(graph.value_count()), inlined_(graph.value_count(), false) {}
+
+  Graph run() {
+    for (const Output& output : graph_.outputs()) demands_[output.value].root = Demand::kSeveral;
+    for (auto index = static_cast<int>(graph_.nodes().size()); index-- > 0;) decide(index);
+    return rebuild();
+  }
+
+ private:
+  /// Readers come first, so a node's fate is known from theirs.
+  void decide(int index) {
+    const Node& node = graph_.nodes()[index];
+    const auto* compute = node.as<Compute>();
+    if (compute == nullptr) {
+      for (const ValueId input : node.inputs) demands_[input].root = Demand::kSeveral;
+      return;
+    }
+    Demand own = demands_[node.outputs[0]];
+    const bool moves = inlined_[node.outputs[0]] = can_move(node, own);
+    if (moves) {
+      ++roots_[own.root].inlined;
+    } else {
+      const Shape space = iteration_space(graph_, node);
+      uint64_t vars = 0;
+      for (const Expr axis : vars_over(space)) vars |= axis.vars();
+      roots_[index] = {product(space), vars & ~guarded_vars(compute->body), compute->reducer != Reducer::None, !match_contraction(graph_, node)};
+      own = {.root = index};
+    }
+    for (const Expr read : loads_in(compute->body)) {
+      Demand wanted{own.root, {read.args().begin(), read.args().end()}, own.guarded || compute->body.has_guard(), own.depth + compute->body.depth()};
+      for (Expr& subscript : wanted.at) {
+        if (moves) subscript = substitute(subscript, own.at);
+      }
+      Demand& known = demands_[node.inputs[read.id()]];
+      if (known.root == Demand::kNobody) known = wanted;
+      if (known.root != wanted.root || known.at != wanted.at) known.root = Demand::kSeveral;
+      known.depth = std::max(known.depth, wanted.depth);
+    }
+  }
+
+  bool can_move(const Node& node, const Demand& demand) const {
+    const Compute& compute = *node.as<Compute>();
+    if (demand.root < 0 || compute.reducer != Reducer::None) return false;
+    const Root& root = roots_.at(demand.root);
+    if (!root.accepts || root.inlined >= kMostInlinedNodes || demand.depth > kDeepestBody) return false;
+    uint64_t read_vars = 0;
+    for (const Expr subscript : demand.at) {
+      // A gather's table stays a tensor, so that its indices are checked whatever it holds.
+      if (subscript.has_load() || subscript.has_check()) return false;
+      read_vars |= subscript.vars();
+    }
+    if (compute.body.has_guard() && !guards_suit(node, demand, root)) return false;
+
+    const bool once = provably_le(root.iterations, product(graph_.type(node.outputs[0]).shape)) ||
+                      (demand.guarded && !root.reduces && (root.vars & ~read_vars) == 0);
+    return once || arithmetic_cost(compute.body) <= (root.reduces ? 0 : 2);
+  }
+
+  /// Whether the reader's loops can be cut where the node's guards change, at a fair price.
+  bool guards_suit(const Node& node, const Demand& demand, const Root& root) const {
+    constexpr size_t kMostNarrowPieces = 4;
+    const Expr body = node.as<Compute>()->body;
+    const uint64_t guarded = guarded_vars(body);
+    const size_t pieces = loads_in(body).size();
+    for (int axis = 0; axis < std::ssize(demand.at); ++axis) {
+      if (((guarded >> axis) & 1) == 0) continue;
+      const Expr at = demand.at[axis];
+      for (int variable = 0; variable < kMaxVars; ++variable) {
+        if (at.uses_var(variable) && !stride_of(at, variable)) return false;
+      }
+      const bool innermost = axis == innermost_axis(graph_.type(node.outputs[0]).shape, static_cast<int>(demand.at.size()));
+      if (pieces > kMostNarrowPieces && (innermost || root.reduces)) return false;
+    }
+    return true;
+  }
+
+  Graph rebuild() {
+    Rewriter rewriter(graph_, inline_elementwise);
+    // In the variables of their roots, over the target's values.
+    std::unordered_map<ValueId, Expr> elements;
+    std::unordered_map<int, Origins> origins;
+    for (int index = 0; index < std::ssize(graph_.nodes()); ++index) {
+      const Node& node = graph_.nodes()[index];
+      const auto* compute = node.as<Compute>();
+      const auto is_inlined = [&](ValueId value) -> bool { return inlined_[value]; };
+      if (compute == nullptr || (!inlined_[node.outputs[0]] && std::ranges::none_of(node.inputs, is_inlined))) {
+        rewriter.copy(node);
+        continue;
+      }
+      const ValueId value = node.outputs[0];
+      const Demand& demand = demands_[value];
+      const Expr placed = inlined_[value] ? substitute(compute->body, demand.at) : compute->body;
+      const Expr body = replace_loads(placed, [&](Expr read) {
+        const ValueId input = node.inputs[read.id()];
+        return inlined_[input] ? elements.at(input) : load(rewriter[input], read.dtype(), read.args());
+      });
+
+      Origins& names = origins[inlined_[value] ? demand.root : index];
+      names.insert(inlined_[value] ? names.end() : names.begin(), node.origins.begin(), node.origins.end());
+      if (inlined_[value]) {
+        elements[value] = body;
+      } else {
+        const Compute merged{body, compute->reducer, compute->reduce_extents};
+        rewriter.replace(value, rewriter.target().add_compute(graph_.type(value).shape, merged, std::move(names)));
+      }
+    }
+    return rewriter.finish();
+  }
+
+  const Graph& graph_;
+  std::vector<Demand> demands_;
+  std::vector<bool> inlined_;
+  std::unordered_map<int, Root> roots_;
+};
+
+}  // namespace
+
+Graph inline_elementwise(const Graph& graph) { return ElementwiseInliner(graph).run(); }
+
+}  // namespace tw

@@ -1,0 +1,61 @@
+#include "passes/pipeline.h"
+
+#include <functional>
+
+#include "passes/apply_rules.h"
+#include "passes/common_subexpressions.h"
+#include "passes/dead_code.h"
+#include "passes/fold_constants.h"
+#include "passes/fold_shape_arithmetic.h"
+#include "passes/inline_elementwise.h"
+#include "passes/inline_views.h"
+#include "passes/own_outputs.h"
+#include "passes/prepare_contractions.h"
+#include "passes/unify_symbols.h"
+
+namespace tw {
+namespace {
+
+struct PipelineEntry {
+  int level;  ///< The lowest at which it runs.
+  std::string_view name;
+  std::function<Graph(const Graph&)> run;
+};
+
+}  // namespace
+
+Graph optimize(const Graph& graph, int level, bool relaxed_math,
+               FunctionRef<void(std::string_view, const Graph&)> observe) {
+  const auto rules = [&](const Graph& source) { return apply_rules(source, relaxed_math); };
+  const std::vector<PipelineEntry> passes = {
+      // Make sizes plain.
+      {1, "fold_shape_arithmetic", fold_shape_arithmetic},
+      {1, "unify_symbols", unify_symbols},
+      {0, "dead_code", dead_code},
+      // Leave only real work, with one node an operation.
+      {1, "choose_layouts", choose_layouts},
+      {1, "dead_code", dead_code},
+      {1, "fold_constants", fold_constants},
+      {1, "apply_rules", rules},
+      {1, "inline_views", inline_views},
+      {1, "common_subexpressions", common_subexpressions},
+      {1, "dead_code", dead_code},
+      // Fuse, and get ready for kernels.
+      {1, "inline_elementwise", inline_elementwise},
+      {1, "apply_rules", rules},
+      {1, "dead_code", dead_code},
+      {0, "prepare_contractions", prepare_contractions},
+      {0, "own_outputs", own_outputs},
+  };
+  Graph current;
+  const Graph* source = &graph;
+  for (const PipelineEntry& pass : passes) {
+    if (level < pass.level) continue;
+    current = pass.run(*source);
+    source = &current;
+    observe(pass.name, current);
+  }
+  return current;
+}
+
+}  // namespace tw

@@ -26,7 +26,7 @@ void check_device_options(const ModelOptions& options) {
 
 std::unique_ptr<Executable> make_executable(const Graph& graph, const ModelOptions& options) {
   if (options.device == "reference") return make_interpreter(graph);
-  throw UserError("this build has no compiler", "use --device reference");
+  return compile(graph, options.compile);
 }
 
 }  // namespace tw

@@ -21,7 +21,8 @@ double cgroup_quota() {
     double quota = 0;
     double period = 0;
     // An unlimited quota reads "max" or -1.
-    if (quota_from >> quota && period_from >> period && quota > 0 && period > 0) cores = std::min(cores, quota / period);
+    if (quota_from >> quota && period_from >> period && quota > 0 && period > 0)
+      cores = std::min(cores, quota / period);
   };
   std::ifstream version_1_quota("/sys/fs/cgroup/cpu/cpu.cfs_quota_us");
   std::ifstream version_1_period("/sys/fs/cgroup/cpu/cpu.cfs_period_us");
@@ -44,7 +45,8 @@ double cgroup_quota() {
 int available_cores() {
   cpu_set_t allowed;
   const bool known = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
-  const int cores = known ? CPU_COUNT(&allowed) : static_cast<int>(std::thread::hardware_concurrency());
+  const int cores =
+      known ? CPU_COUNT(&allowed) : static_cast<int>(std::thread::hardware_concurrency());
   return std::max(1, static_cast<int>(std::min<double>(cores, std::ceil(cgroup_quota()))));
 }
 

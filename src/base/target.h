@@ -7,8 +7,8 @@ namespace tw {
 
 /// The abstract machine that tiling, scheduling and planning are written against.
 struct Target {
-  std::string name;      ///< As in `cpu:x86-64-v3`.
-  std::string cpu;       ///< The processor, as the code generator names it.
+  std::string name;  ///< As in `cpu:x86-64-v3`.
+  std::string cpu;   ///< The processor, as the code generator names it.
 
   int vector_bytes = 16;
   int vector_registers = 16;

@@ -15,7 +15,8 @@ namespace {
 
 class RoutineBuilder {
  public:
-  RoutineBuilder(const Graph& graph, ProgramParts& parts) : graph_(graph), uses_(graph), parts_(parts) {}
+  RoutineBuilder(const Graph& graph, ProgramParts& parts)
+      : graph_(graph), uses_(graph), parts_(parts) {}
 
   Routine build() {
     for (const ValueId input : graph_.inputs()) routine_.inputs.push_back(slot_of(input));
@@ -25,7 +26,8 @@ class RoutineBuilder {
         pending_.push_back(index);
       } else if (const auto* require = node.as<Require>()) {
         // It goes ahead of the pending kernels, none of which can define a symbol.
-        routine_.steps.push_back({RequireStep{require->condition, require->cause}, {}, {}, describe(node.origins)});
+        routine_.steps.push_back(
+            {RequireStep{require->condition, require->cause}, {}, {}, describe(node.origins)});
       } else if (node.as<Input>() == nullptr && node.as<Constant>() == nullptr) {
         close_segment();
         add_step(node);
@@ -43,15 +45,20 @@ class RoutineBuilder {
     const Node& producer = graph_.producer(value);
     const TensorType& type = graph_.type(value);
     const auto* input = producer.as<Input>();
-    Slot slot{input != nullptr ? cat("input ", quote(input->name)) : cat("the result of ", describe(producer.origins)), type.dtype, type.shape};
-    for (const Expr size : type.shape) slot.defines.push_back(std::ranges::count(producer.defines, size) > 0);
+    Slot slot{input != nullptr ? cat("input ", quote(input->name))
+                               : cat("the result of ", describe(producer.origins)),
+              type.dtype, type.shape};
+    for (const Expr size : type.shape)
+      slot.defines.push_back(std::ranges::count(producer.defines, size) > 0);
     if (const auto* constant = producer.as<Constant>()) slot.constant = constant->tensor;
     routine_.slots.push_back(std::move(slot));
     return entry->second;
   }
 
   void add_step(const Node& node) {
-    const auto routine_for = [&](const Graph& body) { return std::make_unique<const Routine>(build_routine(body, parts_)); };
+    const auto routine_for = [&](const Graph& body) {
+      return std::make_unique<const Routine>(build_routine(body, parts_));
+    };
     Step step{.name = describe(node.origins)};
     for (const ValueId input : node.inputs) step.inputs.push_back(slot_of(input));
     for (const ValueId output : node.outputs) step.outputs.push_back(slot_of(output));
@@ -89,7 +96,8 @@ class RoutineBuilder {
     Expr batch;
     for (const int slot : step_.inputs) {
       const Shape& shape = routine_.slots[slot].shape;
-      if (!shape.empty() && (!batch.defined() || (batch.is_const() && !shape[0].is_const()))) batch = shape[0];
+      if (!shape.empty() && (!batch.defined() || (batch.is_const() && !shape[0].is_const())))
+        batch = shape[0];
     }
     return batch.defined() ? batch : 1;
   }
@@ -113,7 +121,9 @@ class RoutineBuilder {
     for (const Expr size : type.shape) note_symbols(size);
     SegmentTensor tensor{.bytes = product(type.shape) * byte_size(type.dtype)};
     const bool made_here = is_pending(graph_.producer_index(value));
-    const bool read_elsewhere = uses_.is_output(value) || !std::ranges::all_of(uses_.consumers(value), [&](int node) { return is_pending(node); });
+    const bool read_elsewhere =
+        uses_.is_output(value) ||
+        !std::ranges::all_of(uses_.consumers(value), [&](int node) { return is_pending(node); });
     if (const auto* constant = graph_.producer(value).as<Constant>()) {
       tensor.home = SegmentTensor::Home::Constant;
       tensor.constant = constant->tensor;
@@ -126,17 +136,23 @@ class RoutineBuilder {
   }
 
   int packed_tensor(int kernel, const BufferSource& source) {
-    const Tensor packed = parts_.kernels.packed(kernel, graph_.producer(source.value).as<Constant>()->tensor, source.first);
+    const Tensor packed = parts_.kernels.packed(
+        kernel, graph_.producer(source.value).as<Constant>()->tensor, source.first);
     const auto [entry, added] = packed_tensors_.try_emplace(packed.data());
-    if (added) entry->second = add_tensor({.home = SegmentTensor::Home::Constant, .bytes = packed.bytes(), .constant = packed});
+    if (added)
+      entry->second = add_tensor(
+          {.home = SegmentTensor::Home::Constant, .bytes = packed.bytes(), .constant = packed});
     return entry->second;
   }
 
   void add_use(const Group& group) {
     std::vector<int> members;
-    for (const NodeChain& stage : group.stages) members.insert(members.end(), stage.begin(), stage.end());
+    for (const NodeChain& stage : group.stages)
+      members.insert(members.end(), stage.begin(), stage.end());
     const auto escapes = [&](ValueId value) {
-      return uses_.is_output(value) || std::ranges::any_of(uses_.consumers(value), [&](int node) { return std::ranges::count(members, node) == 0; });
+      return uses_.is_output(value) || std::ranges::any_of(uses_.consumers(value), [&](int node) {
+               return std::ranges::count(members, node) == 0;
+             });
     };
     const Node& anchor = graph_.nodes()[members[0]];
     if (group.stages.size() == 1 && product(graph_.type(anchor.outputs[0]).shape) == 0) {
@@ -155,11 +171,13 @@ class RoutineBuilder {
       const Buffer& buffer = tiled.kernel.buffers[index];
       if (!buffer.is_parameter()) continue;
       KernelUse::Operand& operand = use.operands.emplace_back();
-      if (buffer.scope == Scope::Scratch || !parts_.kernels.uses_buffer(use.kernel, index)) continue;
+      if (buffer.scope == Scope::Scratch || !parts_.kernels.uses_buffer(use.kernel, index))
+        continue;
       if (tiled.packing && index == tiled.packing->packed_buffer) {
         operand.tensor = packed_tensor(use.kernel, instance.sources[tiled.packing->source_buffer]);
       } else {
-        operand = {tensor_of(instance.sources[index].value), instance.sources[index].first * byte_size(buffer.dtype)};
+        operand = {tensor_of(instance.sources[index].value),
+                   instance.sources[index].first * byte_size(buffer.dtype)};
       }
     }
     segment_.segment.uses.push_back(std::move(use));
@@ -182,6 +200,8 @@ class RoutineBuilder {
 
 }  // namespace
 
-Routine build_routine(const Graph& graph, ProgramParts& parts) { return RoutineBuilder(graph, parts).build(); }
+Routine build_routine(const Graph& graph, ProgramParts& parts) {
+  return RoutineBuilder(graph, parts).build();
+}
 
 }  // namespace tw

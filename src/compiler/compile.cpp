@@ -14,7 +14,8 @@ namespace {
 
 PlanObserver plan_observer(const Dump& dump) {
   const bool check = std::getenv("TILEWRIGHT_CHECK_PLANS") != nullptr;
-  return [dump, check](const Plan& plan, const SegmentStep& step, const Program& program, const Sizes& sizes) {
+  return [dump, check](const Plan& plan, const SegmentStep& step, const Program& program,
+                       const Sizes& sizes) {
     if (dump.enabled()) {
       std::string name = cat("plan-", step.number);
       for (const int64_t size : sizes(step.symbols)) name += cat('-', size);
@@ -30,7 +31,8 @@ std::unique_ptr<Executable> compile(const Graph& graph, const CompileOptions& op
   return compile(graph, options, cpu_target(options.target));
 }
 
-std::unique_ptr<Executable> compile(const Graph& graph, const CompileOptions& options, Target target) {
+std::unique_ptr<Executable> compile(const Graph& graph, const CompileOptions& options,
+                                    Target target) {
   constexpr int64_t kLongestDumpedConstant = 64;
   if (options.tile_bytes > 0) target.private_bytes = options.tile_bytes;
   Dump dump(options.dump_directory);
@@ -40,12 +42,16 @@ std::unique_ptr<Executable> compile(const Graph& graph, const CompileOptions& op
   dump_graph("imported", graph);
 
   KernelTable kernels(target);
-  ProgramParts parts{kernels, options.level == 0 ? Fusion::None : options.level == 1 ? Fusion::Epilogues : Fusion::Rows};
+  ProgramParts parts{kernels, options.level == 0   ? Fusion::None
+                              : options.level == 1 ? Fusion::Epilogues
+                                                   : Fusion::Rows};
   Program program;
-  program.main = build_routine(optimize(graph, options.level, options.relaxed_math, dump_graph), parts);
+  program.main =
+      build_routine(optimize(graph, options.level, options.relaxed_math, dump_graph), parts);
   program.segment_count = parts.segment_count;
   const int cores = available_cores();
-  program.plan_options = {target, options.threads > 0 ? options.threads : cores, options.level >= 3};
+  program.plan_options = {target, options.threads > 0 ? options.threads : cores,
+                          options.level >= 3};
   kernels.compile_into(program, cores, dump);
   return load_program(std::move(program), plan_observer(dump));
 }

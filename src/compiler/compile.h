@@ -10,20 +10,22 @@
 namespace tw {
 
 struct CompileOptions {
-  int level = 3;              ///< -O0 to -O3.
-  int threads = 0;            ///< 0: the cores that the affinity mask and the cgroup quota allow.
-  std::string target;         ///< As in `cpu:x86-64-v3`. Empty: this machine.
-  int64_t tile_bytes = 0;     ///< The private memory that tiles are cut to. 0: the target's.
-  bool relaxed_math = false;  ///< Allows rewrites that are false for NaN, Inf or overflow.
+  int level = 3;               ///< -O0 to -O3.
+  int threads = 0;             ///< 0: the cores that the affinity mask and the cgroup quota allow.
+  std::string target;          ///< As in `cpu:x86-64-v3`. Empty: this machine.
+  int64_t tile_bytes = 0;      ///< The private memory that tiles are cut to. 0: the target's.
+  bool relaxed_math = false;   ///< Allows rewrites that are false for NaN, Inf or overflow.
   std::string dump_directory;  ///< Where to write the IR of every stage, if anywhere.
 };
 
 /// Compiles a graph for the CPU, once for all values of its symbolic sizes. With the environment
 /// variable TILEWRIGHT_CHECK_PLANS set, every plan goes through `check_plan` before it runs.
-[[nodiscard]] std::unique_ptr<Executable> compile(const Graph& graph, const CompileOptions& options);
+[[nodiscard]] std::unique_ptr<Executable> compile(const Graph& graph,
+                                                  const CompileOptions& options);
 
 /// The same for a target given in full, in place of `options.target`. Vectors wider than the
 /// processor's still run, which is how one machine tests the schedules of another.
-[[nodiscard]] std::unique_ptr<Executable> compile(const Graph& graph, const CompileOptions& options, Target target);
+[[nodiscard]] std::unique_ptr<Executable> compile(const Graph& graph, const CompileOptions& options,
+                                                  Target target);
 
 }  // namespace tw

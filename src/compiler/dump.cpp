@@ -11,7 +11,8 @@ Dump::Dump(std::string directory) : directory_(std::move(directory)) {
   std::error_code error;
   if (enabled()) std::filesystem::create_directories(directory_, error);
   if (error) {
-    throw UserError(cat("cannot create the folder ", quote(directory_), ": ", error.message()), "give --dump-ir a folder that you can write to");
+    throw UserError(cat("cannot create the folder ", quote(directory_), ": ", error.message()),
+                    "give --dump-ir a folder that you can write to");
   }
 }
 

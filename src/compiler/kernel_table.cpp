@@ -28,21 +28,29 @@ std::vector<std::vector<Expr>> offsets_by_buffer(const Kernel& kernel) {
 }
 
 KernelInfo describe_kernel(const Kernel& kernel, NativeKernel native) {
-  KernelInfo info{.function = native.function, .granules = kernel.granules, .row_axes = kernel.row_axes,
-                  .rows_per_tile = kernel.tile.rows, .sizes = kernel.symbols(), .checks = std::move(native.checks), .work = 0};
+  KernelInfo info{.function = native.function,
+                  .granules = kernel.granules,
+                  .row_axes = kernel.row_axes,
+                  .rows_per_tile = kernel.tile.rows,
+                  .sizes = kernel.symbols(),
+                  .checks = std::move(native.checks),
+                  .work = 0};
   const Stage& first = kernel.stages[0];
   info.grid.assign(first.extents.begin(), first.extents.begin() + kernel.grid_axes());
   for (const Stage& stage : kernel.stages) {
-    info.work = info.work + product(std::span(stage.extents).first(stage.output_axes)) * work_per_point(stage);
+    info.work = info.work +
+                product(std::span(stage.extents).first(stage.output_axes)) * work_per_point(stage);
   }
   const bool one_store = kernel.stages.size() == 1 && first.stores.size() == 1;
   std::vector<std::vector<Expr>> offsets = offsets_by_buffer(kernel);
   for (size_t i = 0; i < kernel.buffers.size(); ++i) {
     const Buffer& buffer = kernel.buffers[i];
     if (!buffer.is_parameter()) continue;
-    const bool overwritable = one_store && buffer.scope == Scope::Input && offsets[i] == std::vector{first.stores[0].offset} &&
+    const bool overwritable = one_store && buffer.scope == Scope::Input &&
+                              offsets[i] == std::vector{first.stores[0].offset} &&
                               byte_size(buffer.dtype) == byte_size(first.stores[0].value.dtype());
-    info.parameters.push_back({byte_size(buffer.dtype), buffer.scope == Scope::Output, std::move(offsets[i]), buffer.size, overwritable});
+    info.parameters.push_back({byte_size(buffer.dtype), buffer.scope == Scope::Output,
+                               std::move(offsets[i]), buffer.size, overwritable});
   }
   return info;
 }
@@ -53,7 +61,8 @@ int KernelTable::add(Kernel kernel) {
   const auto [entry, added] = numbers_.try_emplace(std::move(kernel), tiled_.size());
   if (added) {
     std::vector<bool>& used = used_buffers_.emplace_back();
-    for (const auto& offsets : offsets_by_buffer(tiled_.emplace_back(tile_kernel(entry->first, target_)).kernel)) {
+    for (const auto& offsets :
+         offsets_by_buffer(tiled_.emplace_back(tile_kernel(entry->first, target_)).kernel)) {
       used.push_back(!offsets.empty());
     }
   }
@@ -64,9 +73,12 @@ Tensor KernelTable::packed(int number, const Tensor& weights, int64_t first) {
   const Packing& packing = tiled_[number].packing.value();
   const auto [begin, end] = packed_.equal_range({weights.data(), first});
   for (auto entry = begin; entry != end; ++entry) {
-    if (entry->second.packing == &packing || entry->second.packing->layout == packing.layout) return entry->second.packed;
+    if (entry->second.packing == &packing || entry->second.packing->layout == packing.layout)
+      return entry->second.packed;
   }
-  return packed_.insert({{weights.data(), first}, {&packing, weights, pack(packing.layout, weights, first)}})->second.packed;
+  return packed_
+      .insert({{weights.data(), first}, {&packing, weights, pack(packing.layout, weights, first)}})
+      ->second.packed;
 }
 
 void KernelTable::compile_into(Program& program, int threads, Dump& dump) const {
@@ -81,7 +93,8 @@ void KernelTable::compile_into(Program& program, int threads, Dump& dump) const 
   };
   const auto dump_kernels = [&](std::string_view stage, FunctionRef<std::string(int)> text_of) {
     std::string text;
-    for (int number = 0; dump.enabled() && number < count; ++number) text += cat("kernel ", number, '\n', text_of(number), '\n');
+    for (int number = 0; dump.enabled() && number < count; ++number)
+      text += cat("kernel ", number, '\n', text_of(number), '\n');
     dump.stage(stage, text);
   };
 
@@ -90,7 +103,8 @@ void KernelTable::compile_into(Program& program, int threads, Dump& dump) const 
   dump_kernels("loop_ir", [&](int number) { return loop_listings[number]; });
   dump_kernels("native", [&](int number) { return code.kernels[number].listing; });
   for (int number = 0; number < count; ++number) {
-    program.kernels.push_back(describe_kernel(tiled_[number].kernel, std::move(code.kernels[number])));
+    program.kernels.push_back(
+        describe_kernel(tiled_[number].kernel, std::move(code.kernels[number])));
   }
   program.code = std::move(code.owner);
 }

@@ -20,7 +20,9 @@ class KernelTable {
   int add(Kernel kernel);
   [[nodiscard]] const TiledKernel& tiled(int number) const { return tiled_[number]; }
   /// Whether a buffer of the tiled kernel is still read or written.
-  [[nodiscard]] bool uses_buffer(int number, int buffer) const { return used_buffers_[number][buffer]; }
+  [[nodiscard]] bool uses_buffer(int number, int buffer) const {
+    return used_buffers_[number][buffer];
+  }
 
   /// `weights` packed for a kernel. Kernels that pack the same weights alike share one tensor.
   Tensor packed(int number, const Tensor& weights, int64_t first);

@@ -24,7 +24,9 @@ Interval combine(Op op, Interval a, Interval b) {
   const int64_t a_last = a.end - 1;
   const int64_t b_last = b.end - 1;
   switch (op) {
-    case Op::Add: return a == kAnything || b == kAnything ? kAnything : from_to(a.begin + b.begin, a_last + b_last);
+    case Op::Add:
+      return a == kAnything || b == kAnything ? kAnything
+                                              : from_to(a.begin + b.begin, a_last + b_last);
     case Op::Mul: {
       const auto [lowest, highest] =
           std::minmax({saturating_product(a.begin, b.begin), saturating_product(a.begin, b_last),
@@ -49,7 +51,8 @@ Interval interval_of(Expr index, std::span<const Interval> box, const Sizes& siz
   switch (index.op()) {
     case Op::Const: return from_to(index.value().as_int(), index.value().as_int());
     case Op::Symbol: return from_to(sizes(index), sizes(index));
-    case Op::Var: return index.id() < std::ssize(box) ? box[index.id()] : Interval{0, sizes(index.arg(0))};
+    case Op::Var:
+      return index.id() < std::ssize(box) ? box[index.id()] : Interval{0, sizes(index.arg(0))};
     case Op::Add:
     case Op::Mul:
     case Op::Div:

@@ -72,7 +72,8 @@ std::optional<Factors> match_contraction(const Graph& graph, const Node& node) {
   const Shape& shape = graph.type(node.outputs[0]).shape;
   Factors factors{body.arg(0), body.arg(1), innermost_axis(shape, static_cast<int>(shape.size()))};
   const int column = factors.column_axis;
-  if (column < 0 || shape[column].as_int().value_or(kFewestColumns) < kFewestColumns) return std::nullopt;
+  if (column < 0 || shape[column].as_int().value_or(kFewestColumns) < kFewestColumns)
+    return std::nullopt;
   if (factors.left.uses_var(column)) std::swap(factors.left, factors.right);
   if (factors.left.uses_var(column) || !factors.right.uses_var(column)) return std::nullopt;
 

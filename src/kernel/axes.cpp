@@ -40,10 +40,12 @@ std::optional<int64_t> divisor_of(const Stage& stage, int axis) {
   std::optional<int64_t> divisor;
   for (const Expr root : stage.exprs()) {
     visit(root, [&](Expr expr) {
-      const bool divides = expr.dtype() == DType::Index && (expr.op() == Op::Div || expr.op() == Op::Mod);
+      const bool divides =
+          expr.dtype() == DType::Index && (expr.op() == Op::Div || expr.op() == Op::Mod);
       if (divides && expr.arg(0).op() == Op::Var && expr.arg(0).id() == axis) {
         const int64_t k = expr.arg(1).as_int().value_or(0);
-        if (k > 1 && stage.extents[axis] != k && exact_quotient(stage.extents[axis], k)) divisor = k;
+        if (k > 1 && stage.extents[axis] != k && exact_quotient(stage.extents[axis], k))
+          divisor = k;
       }
       return !divisor && expr.uses_var(axis);
     });
@@ -81,7 +83,8 @@ bool fuse_is_free(const Stage& stage, int axis, std::span<const Expr> exprs) {
   const Expr inner = var(axis + 1, stage.extents[axis + 1]);
   return std::ranges::all_of(exprs, [&](Expr root) {
     return all_sums(root, [&](Expr sum) {
-      return direct_coefficient(sum, outer) == direct_coefficient(sum, inner) * stage.extents[axis + 1];
+      return direct_coefficient(sum, outer) ==
+             direct_coefficient(sum, inner) * stage.extents[axis + 1];
     });
   });
 }

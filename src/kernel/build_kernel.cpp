@@ -22,7 +22,8 @@ class KernelBuilder {
     for (const NodeChain& chain : group_.stages) {
       for (const int index : chain) {
         for (const ValueId input : graph_.nodes()[index].inputs) {
-          if (std::ranges::count(chain, graph_.producer_index(input)) == 0) read_across_stages_.insert(input);
+          if (std::ranges::count(chain, graph_.producer_index(input)) == 0)
+            read_across_stages_.insert(input);
         }
       }
     }
@@ -139,7 +140,8 @@ class KernelBuilder {
       buffer = add_buffer(value, {type.dtype, Scope::Output}, {value});
     } else if (read_across_stages_.contains(value)) {
       const Expr length = exact_quotient(product(type.shape), group_.rows).value();
-      buffer = add_buffer(value, {type.dtype, length == 1 ? Scope::Register : Scope::Scratch, length}, {});
+      buffer = add_buffer(value,
+                          {type.dtype, length == 1 ? Scope::Register : Scope::Scratch, length}, {});
     } else {
       return;
     }
@@ -161,7 +163,8 @@ class KernelBuilder {
 
 }  // namespace
 
-KernelInstance build_kernel(const Graph& graph, const Group& group, FunctionRef<bool(ValueId)> escapes) {
+KernelInstance build_kernel(const Graph& graph, const Group& group,
+                            FunctionRef<bool(ValueId)> escapes) {
   return KernelBuilder(graph, group, escapes).build();
 }
 

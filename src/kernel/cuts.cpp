@@ -39,7 +39,8 @@ void add_cuts(Expr comparison, const Stage& stage, int axis, std::set<int64_t>& 
   if (!flip.highest.defined() || !flip.highest.is_const()) return;
   const int64_t extent = stage.extents[axis].as_int().value_or(INT64_MAX);
   const int64_t first = std::clamp<int64_t>(*flip.lowest.as_int(), 0, extent);
-  const int64_t last = std::clamp<int64_t>(*flip.highest.as_int() + (comparison.op() == Op::Eq ? 1 : 0), 0, extent);
+  const int64_t last =
+      std::clamp<int64_t>(*flip.highest.as_int() + (comparison.op() == Op::Eq ? 1 : 0), 0, extent);
   const int64_t step = last - first <= kWidestBorder ? 1 : last - first;
   for (int64_t cut = first; cut <= last; cut += step) {
     if (cut > 0 && cut < extent) cuts.insert(cut);
@@ -48,7 +49,8 @@ void add_cuts(Expr comparison, const Stage& stage, int axis, std::set<int64_t>& 
 
 }  // namespace
 
-std::vector<std::vector<int64_t>> find_cuts(const Stage& stage, const Schedule& schedule, int first_axis) {
+std::vector<std::vector<int64_t>> find_cuts(const Stage& stage, const Schedule& schedule,
+                                            int first_axis) {
   constexpr size_t kMostCopies = 27;
   const std::vector<Expr> comparisons = guard_comparisons(stage);
   std::vector<std::vector<int64_t>> cuts(stage.axes());

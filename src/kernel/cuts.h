@@ -11,6 +11,7 @@ namespace tw {
 ///
 /// Cuts are ascending. Inner axes are served first, and outer ones only while the number of copies
 /// of the loop body stays small; a guard that stays undecided is evaluated at run time.
-[[nodiscard]] std::vector<std::vector<int64_t>> find_cuts(const Stage& stage, const Schedule& schedule, int first_axis);
+[[nodiscard]] std::vector<std::vector<int64_t>> find_cuts(const Stage& stage,
+                                                          const Schedule& schedule, int first_axis);
 
 }  // namespace tw

@@ -27,7 +27,8 @@ int epilogue_cost(const Stage& stage) {
 
 /// `lanes`, or fewer if the axis is shorter.
 int64_t lanes_for(Expr extent, int64_t lanes) {
-  return std::clamp<int64_t>(std::bit_ceil(static_cast<uint64_t>(size_or(extent, lanes))), 2, lanes);
+  return std::clamp<int64_t>(std::bit_ceil(static_cast<uint64_t>(size_or(extent, lanes))), 2,
+                             lanes);
 }
 
 LoopNames reduction_loops(const Stage& stage) {
@@ -56,7 +57,8 @@ Schedule schedule_contraction(const Kernel& kernel, const Target& target) {
   const Stage& stage = kernel.stages[0];
   const auto [m, rows, columns] = kernel.tile;
   const int n = stage.output_axes - 1;
-  const int64_t depth = size_or(product(std::span(stage.extents).subspan(stage.output_axes)), kGuessedDepth);
+  const int64_t depth =
+      size_or(product(std::span(stage.extents).subspan(stage.output_axes)), kGuessedDepth);
   const int64_t row_bytes = std::max<int64_t>(depth, 1) * 4;
   const int64_t panels = (size_or(stage.extents[n], kGuessedDepth) + columns - 1) / columns;
 
@@ -64,7 +66,8 @@ Schedule schedule_contraction(const Kernel& kernel, const Target& target) {
   // A right factor that fits the nearest cache can pass whole under each tile of rows instead.
   const bool rows_outside = m == n - 1 && panels * columns * row_bytes <= target.private_bytes / 24;
   if (!rows_outside) {
-    const int64_t tiles = std::clamp<int64_t>(target.private_bytes / 2 / (rows * row_bytes), 22, 44);
+    const int64_t tiles =
+        std::clamp<int64_t>(target.private_bytes / 2 / (rows * row_bytes), 22, 44);
     schedule.split(m, rows * tiles);
   }
   schedule.split(m, rows).unroll(m);
@@ -82,7 +85,8 @@ Schedule schedule_single_row(const Kernel& kernel, const Target& target) {
   const int64_t panel = kernel.tile.columns;
   const int64_t panels = std::max<int64_t>(kChainsInFlight * target.float_lanes() / panel, 1);
   Schedule schedule(stage);
-  const LoopNames vectors = vectorize_columns(schedule, stage.output_axes - 1, panels * panel, target.float_lanes());
+  const LoopNames vectors =
+      vectorize_columns(schedule, stage.output_axes - 1, panels * panel, target.float_lanes());
   return schedule.reorder(reduction_loops(stage)).reorder(vectors);
 }
 
@@ -100,7 +104,8 @@ Schedule schedule_map(const Stage& stage, int first_free, const Target& target) 
   }
   int registers = epilogue_cost(stage) >= kPolynomial ? 4 : 2;
   if (!inner.empty() || !is_contiguous(stage.exprs(), n)) registers = 1;
-  schedule.split(n, lanes_for(stage.extents[n], int64_t{registers} * target.float_lanes())).vectorize(n);
+  schedule.split(n, lanes_for(stage.extents[n], int64_t{registers} * target.float_lanes()))
+      .vectorize(n);
   return schedule.reorder(inner).reorder({{n, 1}});
 }
 
@@ -110,13 +115,15 @@ Schedule schedule_across_outputs(const Stage& stage, int first_unrollable, const
   Schedule schedule(stage);
   const int n = stage.output_axes - 1;
   const Expr terms = product(std::span(stage.extents).subspan(stage.output_axes));
-  const bool small_window = size_or(terms, INT64_MAX) <= kMostUnrolledTerms && arithmetic_cost(stage.term) <= 2;
+  const bool small_window =
+      size_or(terms, INT64_MAX) <= kMostUnrolledTerms && arithmetic_cost(stage.term) <= 2;
   const bool slides = small_window && n - 1 >= first_unrollable && stage.extents[n - 1].is_const();
   for (int axis = stage.output_axes; small_window && axis < stage.axes(); ++axis) {
     if (stage.extents[axis].is_const()) schedule.unroll(axis);
   }
   const int registers = slides || !is_contiguous({&stage.term, 1}, n) ? 1 : 4;
-  schedule.split(n, lanes_for(stage.extents[n], int64_t{registers} * target.float_lanes())).vectorize(n);
+  schedule.split(n, lanes_for(stage.extents[n], int64_t{registers} * target.float_lanes()))
+      .vectorize(n);
   schedule.reorder(reduction_loops(stage));
   if (slides) {
     // Neighbouring windows share most of their loads.
@@ -125,20 +132,25 @@ Schedule schedule_across_outputs(const Stage& stage, int first_unrollable, const
   return schedule.reorder({{n, 1}});
 }
 
-Schedule schedule_reduction(const Stage& stage, int first_free, int grid_axes, const Target& target) {
+Schedule schedule_reduction(const Stage& stage, int first_free, int grid_axes,
+                            const Target& target) {
   constexpr int64_t kFewestLanes = 4;
   const int n = stage.output_axes - 1;
   const int k = stage.axes() - 1;
   const auto suits = [&](int axis) {
-    return size_or(stage.extents[axis], kFewestLanes) >= kFewestLanes && is_contiguous({&stage.term, 1}, axis);
+    return size_or(stage.extents[axis], kFewestLanes) >= kFewestLanes &&
+           is_contiguous({&stage.term, 1}, axis);
   };
   const bool has_outputs = n >= first_free;
   const bool along_terms = k > n && suits(k) && !(has_outputs && suits(n));
-  if (has_outputs && !along_terms) return schedule_across_outputs(stage, std::max(grid_axes, 1), target);
+  if (has_outputs && !along_terms)
+    return schedule_across_outputs(stage, std::max(grid_axes, 1), target);
   Schedule schedule(stage);
   if (!along_terms) return schedule;
-  const int64_t registers = size_or(stage.extents[k], INT64_MAX) > 8 * int64_t{target.float_lanes()} ? 4 : 2;
-  return schedule.split(k, lanes_for(stage.extents[k], registers * target.float_lanes())).vectorize(k);
+  const int64_t registers =
+      size_or(stage.extents[k], INT64_MAX) > 8 * int64_t{target.float_lanes()} ? 4 : 2;
+  return schedule.split(k, lanes_for(stage.extents[k], registers * target.float_lanes()))
+      .vectorize(k);
 }
 
 }  // namespace
@@ -147,7 +159,8 @@ KernelSchedule default_schedule(const Kernel& kernel, const Target& target) {
   KernelSchedule schedule;
   if (kernel.stages[0].kind == StageKind::Contract) {
     const int m = kernel.tile.row_axis;
-    schedule.stages.push_back(m < 0 ? schedule_single_row(kernel, target) : schedule_contraction(kernel, target));
+    schedule.stages.push_back(m < 0 ? schedule_single_row(kernel, target)
+                                    : schedule_contraction(kernel, target));
     if (m >= 0 && !exact_quotient(kernel.stages[0].extents[m], 2)) {
       schedule.single_row.push_back(schedule_single_row(kernel, target));
     }
@@ -156,8 +169,10 @@ KernelSchedule default_schedule(const Kernel& kernel, const Target& target) {
   // Stitched stages share the loop over rows, so that axis is not theirs to vectorise.
   const int first_free = kernel.stages.size() > 1 ? kernel.grid_axes() : 0;
   for (const Stage& stage : kernel.stages) {
-    schedule.stages.push_back(stage.kind == StageKind::Map ? schedule_map(stage, first_free, target)
-                                                           : schedule_reduction(stage, first_free, kernel.grid_axes(), target));
+    schedule.stages.push_back(
+        stage.kind == StageKind::Map
+            ? schedule_map(stage, first_free, target)
+            : schedule_reduction(stage, first_free, kernel.grid_axes(), target));
   }
   return schedule;
 }

@@ -14,7 +14,9 @@ constexpr size_t kMaxStageNodes = 16;
 constexpr size_t kMaxStages = 24;
 constexpr int64_t kMaxRowElements = 8192;
 
-const Shape& shape_of(const Graph& graph, const Node& node) { return graph.type(node.outputs[0]).shape; }
+const Shape& shape_of(const Graph& graph, const Node& node) {
+  return graph.type(node.outputs[0]).shape;
+}
 
 /// A set of nodes that may still grow.
 template <typename Contents>
@@ -53,7 +55,8 @@ class EpilogueFuser {
       stages_.emplace_back();
     }
     for (const ValueId input : node.inputs) {
-      if (const int stage = stage_of(input); stage >= 0 && stage != home) stages_[stage].open = false;
+      if (const int stage = stage_of(input); stage >= 0 && stage != home)
+        stages_[stage].open = false;
     }
     stages_[home].contents.push_back(index);
     stages_[home].position = index;
@@ -111,7 +114,8 @@ class RowStitcher {
       std::vector<Expr> shared;
       if (other.open && merged.contents.stages.size() + other.contents.stages.size() < kMaxStages) {
         for (const Expr rows : merged.contents.counts) {
-          if (std::ranges::count(other.contents.counts, rows) > 0 && reads_own_row(chain, source, rows)) {
+          if (std::ranges::count(other.contents.counts, rows) > 0 &&
+              reads_own_row(chain, source, rows)) {
             shared.push_back(rows);
           }
         }
@@ -181,7 +185,8 @@ class RowStitcher {
     std::vector<int> sources;
     for (const int index : chain) {
       for (const ValueId input : graph_.nodes()[index].inputs) {
-        if (const auto found = group_of_.find(input); found != group_of_.end()) sources.push_back(found->second);
+        if (const auto found = group_of_.find(input); found != group_of_.end())
+          sources.push_back(found->second);
       }
     }
     std::ranges::sort(sources);

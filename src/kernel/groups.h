@@ -31,6 +31,7 @@ enum class Fusion : uint8_t {
 /// Requires: `nodes` is in graph order, and no other node runs between them.
 /// Ensures:  no cycles. A group grows only while nothing outside it has read its results, so it
 ///           can always move down to its newest member.
-[[nodiscard]] std::vector<Group> form_groups(const Graph& graph, std::span<const int> nodes, Fusion fusion);
+[[nodiscard]] std::vector<Group> form_groups(const Graph& graph, std::span<const int> nodes,
+                                             Fusion fusion);
 
 }  // namespace tw

@@ -15,9 +15,12 @@ Expr decode_half_bits(DType dtype, Expr stored) {
   const Expr bits = cast(DType::U32, stored);
   if (dtype == DType::BF16) return bitcast(DType::F32, shl(bits, 16));
   const Expr magnitude = bits & 0x7fff;
-  const Expr subnormal = bitcast(DType::U32, cast(DType::F32, cast(DType::I32, magnitude)) * 0x1p-24);
-  const Expr rebiased = shl(magnitude, 13) + select(lt(magnitude, 0x7c00), int_constant(DType::U32, 112 << 23), 224 << 23);
-  return bitcast(DType::F32, select(lt(magnitude, 0x400), subnormal, rebiased) | shl(bits & 0x8000, 16));
+  const Expr subnormal =
+      bitcast(DType::U32, cast(DType::F32, cast(DType::I32, magnitude)) * 0x1p-24);
+  const Expr rebiased = shl(magnitude, 13) + select(lt(magnitude, 0x7c00),
+                                                    int_constant(DType::U32, 112 << 23), 224 << 23);
+  return bitcast(DType::F32,
+                 select(lt(magnitude, 0x400), subnormal, rebiased) | shl(bits & 0x8000, 16));
 }
 
 /// Drops the `dropped` low bits, rounding to nearest and ties to even.
@@ -32,7 +35,8 @@ Expr encode_half_bits(DType dtype, Expr value) {
   // Adding 0.5 moves a subnormal's ten bits to the bottom, and rounds it.
   const Expr subnormal = bitcast(DType::U32, abs(value) + 0.5) - 0x3f000000;
   const Expr normal = min(round_off((bits & 0x7fffffff) - (112 << 23), 13), 0x7c00);
-  const Expr magnitude = select(is_number, select(lt(abs(value), 0x1p-14), subnormal, normal), 0x7e00);
+  const Expr magnitude =
+      select(is_number, select(lt(abs(value), 0x1p-14), subnormal, normal), 0x7e00);
   return cast(DType::U16, magnitude | (shr(bits, 16) & 0x8000));
 }
 
@@ -47,7 +51,8 @@ class HalfWidener {
 
   /// The stored form of a half-precision expression. A plain copy keeps its bits.
   Expr bits_of(Expr expr) {
-    if (expr.op() == Op::Load && expr.id() != kAccumulator) return load(expr.id(), DType::U16, operands(expr));
+    if (expr.op() == Op::Load && expr.id() != kAccumulator)
+      return load(expr.id(), DType::U16, operands(expr));
     return encode_half_bits(expr.dtype(), (*this)(expr));
   }
 
@@ -65,8 +70,11 @@ class HalfWidener {
       return is_half(dtype) ? decode_half_bits(dtype, bits) : bitcast(dtype, bits);
     }
     const std::vector<Expr> args = operands(expr);
-    if (!is_half(dtype)) return std::ranges::equal(args, expr.args()) ? expr : with_args(expr, args);
-    const auto rounded = [&](Expr wide) { return decode_half_bits(dtype, encode_half_bits(dtype, wide)); };
+    if (!is_half(dtype))
+      return std::ranges::equal(args, expr.args()) ? expr : with_args(expr, args);
+    const auto rounded = [&](Expr wide) {
+      return decode_half_bits(dtype, encode_half_bits(dtype, wide));
+    };
     switch (expr.op()) {
       case Op::Const: return {DType::F32, expr.value()};
       case Op::Load:

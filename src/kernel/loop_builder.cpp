@@ -90,7 +90,8 @@ struct LoopBuilder::Level {
 
   void serial(const AxisRange& range, Block& block) const {
     if (provably_le(range.high, range.low)) return;
-    if (const auto count = (range.end - range.begin).as_int()) return fixed_count(range.begin, *count, block);
+    if (const auto count = (range.end - range.begin).as_int())
+      return fixed_count(range.begin, *count, block);
     if (const auto most = (range.high - range.low).as_int(); most && *most <= range.unit) {
       If all_or_nothing{lt(range.begin, range.end)};
       fixed_count(range.low, *most, all_or_nothing.if_true);
@@ -117,10 +118,14 @@ struct LoopBuilder::Level {
 
   /// A loop from `begin` to `end` whose variable counts units, so that the simplifier sees the
   /// alignment. Returns it with the position; at least `room` points follow that position.
-  std::pair<For, Expr> walk(const AxisRange& range, Expr begin, Expr end, int64_t step, int64_t room) const {
+  std::pair<For, Expr> walk(const AxisRange& range, Expr begin, Expr end, int64_t step,
+                            int64_t room) const {
     const int64_t unit = std::gcd(range.unit, step);
-    const Expr position = range.low + var(point.next_var, (range.high - range.low - room) / unit + 1) * unit;
-    return {For{point.next_var, (begin - range.low) / unit, ceil_div(end - range.low, unit), step / unit}, position};
+    const Expr position =
+        range.low + var(point.next_var, (range.high - range.low - room) / unit + 1) * unit;
+    return {For{point.next_var, (begin - range.low) / unit, ceil_div(end - range.low, unit),
+                step / unit},
+            position};
   }
 
   /// The loops inside take any count, so the last block is simply shorter.
@@ -129,7 +134,8 @@ struct LoopBuilder::Level {
     if (loop.step == 1) {
       enter(position, 1, 1, main.body);
     } else {
-      const AxisRange inner{position, min(position + loop.step, range.end), range.low, range.high, std::gcd(range.unit, loop.step)};
+      const AxisRange inner{position, min(position + loop.step, range.end), range.low, range.high,
+                            std::gcd(range.unit, loop.step)};
       enter(inner, 1, main.body, point.lanes);
     }
     block.push_back({std::move(main)});
@@ -153,7 +159,8 @@ struct LoopBuilder::Level {
       if (exact_quotient(range.high - range.low, unit)) return;
     }
     auto [tail, position] = walk(range, range.begin, range.end, lanes, 1);
-    enter({position, min(position + lanes, range.end), range.low, range.high, 1, lanes}, 1, tail.body, point.lanes);
+    enter({position, min(position + lanes, range.end), range.low, range.high, 1, lanes}, 1,
+          tail.body, point.lanes);
     block.push_back({std::move(tail)});
   }
 
@@ -166,7 +173,8 @@ struct LoopBuilder::Level {
     For main{point.next_var, 0, tiles};
     const Expr tile = var(main.var, most + 1);
     const Expr longer = count % tiles;
-    main.body.push_back({Let{main.var + 1, range.begin - range.low + tile * (count / tiles) + min(tile, longer)}});
+    main.body.push_back(
+        {Let{main.var + 1, range.begin - range.low + tile * (count / tiles) + min(tile, longer)}});
     main.body.push_back({Let{main.var + 2, count / tiles + cast(DType::Index, lt(tile, longer))}});
 
     Block* rest = &main.body;
@@ -184,14 +192,17 @@ struct LoopBuilder::Level {
   }
 };
 
-void LoopBuilder::build(size_t first, size_t last, const LoopPoint& point, Block& block, Body body) const {
+void LoopBuilder::build(size_t first, size_t last, const LoopPoint& point, Block& block,
+                        Body body) const {
   if (first == last) return body(point, block);
   Level{*this, first, last, point, body}.build(block);
 }
 
 int LoopBuilder::lanes_along(int axis) const {
-  if (loops_.empty() || loops_.back().kind != LoopKind::Vector || loops_.back().axis != axis) return 0;
-  const auto around = std::ranges::find(loops_.rbegin() + 1, loops_.rend(), axis, &ScheduledLoop::axis);
+  if (loops_.empty() || loops_.back().kind != LoopKind::Vector || loops_.back().axis != axis)
+    return 0;
+  const auto around =
+      std::ranges::find(loops_.rbegin() + 1, loops_.rend(), axis, &ScheduledLoop::axis);
   return static_cast<int>(around->step);
 }
 

@@ -13,7 +13,8 @@ struct LoopPrinter {
     for (const Stmt& stmt : block) std::visit(LoopPrinter{out, indent + "  "}, stmt.what);
   }
   void operator()(const For& loop) const {
-    out += cat(indent, "for i", loop.var, " from ", loop.begin, " to ", loop.end, " by ", loop.step, '\n');
+    out += cat(indent, "for i", loop.var, " from ", loop.begin, " to ", loop.end, " by ", loop.step,
+               '\n');
     print(loop.body);
   }
   void operator()(const If& branch) const {
@@ -22,14 +23,17 @@ struct LoopPrinter {
     if (!branch.if_false.empty()) out += cat(indent, "else\n");
     print(branch.if_false);
   }
-  void operator()(const Let& let) const { out += cat(indent, "let i", let.var, " = ", let.value, '\n'); }
+  void operator()(const Let& let) const {
+    out += cat(indent, "let i", let.var, " = ", let.value, '\n');
+  }
   void operator()(const Assign& assign) const {
     const auto& [store, lanes] = assign;
     out += cat(indent, '$', store.buffer, '[', store.offset, "] = ", store.value);
     out += lanes.count > 1 ? cat("  on ", lanes.active, " of ", lanes.count, " lanes\n") : "\n";
   }
   void operator()(const FoldLanes& fold) const {
-    out += cat(indent, '$', fold.to, " = ", name_of(fold.op), " of the lanes of $", fold.from, '\n');
+    out +=
+        cat(indent, '$', fold.to, " = ", name_of(fold.op), " of the lanes of $", fold.from, '\n');
   }
   void operator()(const Prefetch& prefetch) const {
     out += cat(indent, "prefetch $", prefetch.buffer, '[', prefetch.offset, "]\n");

@@ -16,24 +16,31 @@ namespace {
 class StageLowering {
  public:
   StageLowering(const Stage& stage, const Schedule& schedule, int shared_axes, LoopNest& nest)
-      : stage_(stage), schedule_(schedule), loops_(schedule.loops()), nest_(nest),
+      : stage_(stage),
+        schedule_(schedule),
+        loops_(schedule.loops()),
+        nest_(nest),
         builder_(loops_, find_cuts(stage, schedule, shared_axes)) {
     schedule.check(stage);
   }
 
   void lower(const LoopPoint& start, Block& block) {
     if (stage_.kind == StageKind::Map) {
-      builder_.build(0, loops_.size(), start, block, [&](const LoopPoint& point, Block& body) { store_results(point, {}, body); });
+      builder_.build(0, loops_.size(), start, block,
+                     [&](const LoopPoint& point, Block& body) { store_results(point, {}, body); });
       return;
     }
     // The accumulators are the points of the output loops that stand inside the reduction's.
-    reduction_level_ = std::ranges::find_if(loops_, [&](const auto& loop) { return reduces(loop); }) - loops_.begin();
+    reduction_level_ =
+        std::ranges::find_if(loops_, [&](const auto& loop) { return reduces(loop); }) -
+        loops_.begin();
     for (const ScheduledLoop& loop : std::span(loops_).subspan(reduction_level_)) {
       if (reduces(loop)) continue;
       TW_ASSERT(loop.kind != LoopKind::Serial, "a serial output loop inside a reduction");
       tile_loops_.push_back(loop);
     }
-    builder_.build(0, reduction_level_, start, block, [&](const LoopPoint& tile, Block& body) { reduce_tile(tile, body); });
+    builder_.build(0, reduction_level_, start, block,
+                   [&](const LoopPoint& tile, Block& body) { reduce_tile(tile, body); });
   }
 
  private:
@@ -61,14 +68,17 @@ class StageLowering {
   }
 
   const Accumulator& accumulator_at(const LoopPoint& point) const {
-    const auto found = std::ranges::find(accumulators_, output_position(point), &Accumulator::position);
+    const auto found =
+        std::ranges::find(accumulators_, output_position(point), &Accumulator::position);
     TW_ASSERT(found != accumulators_.end());
     return *found;
   }
 
   /// Calls `body` for each accumulator of a tile. `loops` are the tile's, in some form.
-  void for_tile(const std::vector<ScheduledLoop>& loops, const LoopPoint& tile, Block& block, LoopBuilder::Body body) const {
-    LoopBuilder(loops, std::vector<std::vector<int64_t>>(stage_.axes())).build(0, loops.size(), tile, block, body);
+  void for_tile(const std::vector<ScheduledLoop>& loops, const LoopPoint& tile, Block& block,
+                LoopBuilder::Body body) const {
+    LoopBuilder(loops, std::vector<std::vector<int64_t>>(stage_.axes()))
+        .build(0, loops.size(), tile, block, body);
   }
 
   void store_results(const LoopPoint& point, Expr reduced, Block& block) const {
@@ -76,14 +86,17 @@ class StageLowering {
     for (const Store& store : stage_.stores) {
       Expr value = substitute(store.value, position);
       if (reduced.defined()) {
-        value = replace_loads(value, [&](Expr read) { return read.id() == kAccumulator ? reduced : read; });
+        value = replace_loads(
+            value, [&](Expr read) { return read.id() == kAccumulator ? reduced : read; });
       }
-      block.push_back({Assign{{store.buffer, substitute(store.offset, position), value}, point.lanes}});
+      block.push_back(
+          {Assign{{store.buffer, substitute(store.offset, position), value}, point.lanes}});
     }
   }
 
   void reduce_tile(const LoopPoint& tile, Block& block) {
-    const int term_lanes = stage_.axes() > stage_.output_axes ? builder_.lanes_along(stage_.axes() - 1) : 0;
+    const int term_lanes =
+        stage_.axes() > stage_.output_axes ? builder_.lanes_along(stage_.axes() - 1) : 0;
     const Expr identity = identity_of(stage_.reducer, stage_.term.dtype());
     accumulators_.clear();
     for_tile(tile_loops_, tile, block, [&](const LoopPoint& point, Block& body) {
@@ -91,9 +104,9 @@ class StageLowering {
       accumulators_.push_back({output_position(point), add_buffer(Scope::Register, lanes), lanes});
       body.push_back({Assign{{accumulators_.back().buffer, 0, identity}, {lanes, lanes}}});
     });
-    builder_.build(reduction_level_, loops_.size(), tile, block, [&](const LoopPoint& point, Block& body) {
-      accumulate(point, term_lanes > 0, body);
-    });
+    builder_.build(
+        reduction_level_, loops_.size(), tile, block,
+        [&](const LoopPoint& point, Block& body) { accumulate(point, term_lanes > 0, body); });
     if (is_staged(tile)) return finish_through_stack(tile, block);
     for_tile(tile_loops_, tile, block, [&](const LoopPoint& point, Block& body) {
       Accumulator result = accumulator_at(point);
@@ -111,10 +124,14 @@ class StageLowering {
     const Expr so_far = value_of(accumulator);
     const Expr term = substitute(stage_.term, point.axes());
     if (&accumulator == &accumulators_.front()) add_prefetch(point, block);
-    const bool fuses = stage_.reducer == Reducer::Sum && term.op() == Op::Mul && is_float(term.dtype());
-    Expr next = fuses ? fma(term.arg(0), term.arg(1), so_far) : binary(combiner_of(stage_.reducer), so_far, term);
-    if (lanes_are_terms) next = select(lt(var(kLaneVar, accumulator.lanes), point.lanes.active), next, so_far);
-    block.push_back({Assign{{accumulator.buffer, 0, next}, {accumulator.lanes, point.lanes.active}}});
+    const bool fuses =
+        stage_.reducer == Reducer::Sum && term.op() == Op::Mul && is_float(term.dtype());
+    Expr next = fuses ? fma(term.arg(0), term.arg(1), so_far)
+                      : binary(combiner_of(stage_.reducer), so_far, term);
+    if (lanes_are_terms)
+      next = select(lt(var(kLaneVar, accumulator.lanes), point.lanes.active), next, so_far);
+    block.push_back(
+        {Assign{{accumulator.buffer, 0, next}, {accumulator.lanes, point.lanes.active}}});
   }
 
   void add_prefetch(const LoopPoint& point, Block& block) const {
@@ -137,7 +154,8 @@ class StageLowering {
     const Expr width = wanted.distance / product(terms);
     const Expr pace = ceil_div(width, turns.tiles);
     const Expr share = min(turns.tile * pace, width - pace) * product(terms);
-    block.push_back({Prefetch{wanted.buffer, start + wanted.distance + share + progress / width * pace}});
+    block.push_back(
+        {Prefetch{wanted.buffer, start + wanted.distance + share + progress / width * pace}});
   }
 
   bool is_staged(const LoopPoint& tile) const {
@@ -152,7 +170,9 @@ class StageLowering {
     const int64_t row_length = 2 * std::ssize(accumulators_) / rows * accumulators_[0].lanes;
     const int stack = add_buffer(Scope::Stack, rows * row_length);
     const auto place = [&](const LoopPoint& point) {
-      const auto within = [&](int axis) { return point.ranges[axis].begin - tile.ranges[axis].begin; };
+      const auto within = [&](int axis) {
+        return point.ranges[axis].begin - tile.ranges[axis].begin;
+      };
       return within(row_axis) * row_length + within(column_axis);
     };
     for_tile(tile_loops_, tile, block, [&](const LoopPoint& point, Block& body) {
@@ -192,7 +212,8 @@ LoopPoint box_of(const Kernel& kernel, const Stage& stage, const LoopNest& nest)
 }
 
 /// Lowers every stage with `axis` held at one position.
-void lower_row(const Kernel& kernel, const std::vector<Schedule>& schedules, int axis, Expr position, LoopNest& nest, Block& block) {
+void lower_row(const Kernel& kernel, const std::vector<Schedule>& schedules, int axis,
+               Expr position, LoopNest& nest, Block& block) {
   for (size_t i = 0; i < kernel.stages.size(); ++i) {
     LoopPoint start = box_of(kernel, kernel.stages[i], nest);
     start.ranges[axis] = AxisRange::whole(position, position + 1);
@@ -207,7 +228,8 @@ LoopNest lower_to_loops(Kernel kernel, const KernelSchedule& schedule) {
   LoopNest nest;
   for (int axis = 0; axis < kernel.grid_axes(); ++axis) {
     // A space keeps these apart from any name in a model.
-    nest.scalars.insert(nest.scalars.end(), {symbol(cat("begin ", axis)), symbol(cat("end ", axis))});
+    nest.scalars.insert(nest.scalars.end(),
+                        {symbol(cat("begin ", axis)), symbol(cat("end ", axis))});
   }
   for (const Expr size : kernel.symbols()) nest.scalars.push_back(size);
 

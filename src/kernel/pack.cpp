@@ -71,12 +71,15 @@ std::optional<Packing> read_packed(Kernel& kernel, int column_axes) {
   }
 
   const int64_t width = kernel.tile.columns;
-  Packing packing{right.id(), static_cast<int>(kernel.buffers.size()), {width,
-                  batch.tabulate(stage.axes()), depth.tabulate(stage.axes()), columns.tabulate(stage.axes())}};
+  Packing packing{right.id(),
+                  static_cast<int>(kernel.buffers.size()),
+                  {width, batch.tabulate(stage.axes()), depth.tabulate(stage.axes()),
+                   columns.tabulate(stage.axes())}};
   const Expr column = columns.position();
-  const Expr offset = linearize(
-      Indices{batch.position(), column / width, depth.position(), column % width},
-      Shape{product(batch.extents), ceil_div(product(columns.extents), width), product(depth.extents), width});
+  const Expr offset =
+      linearize(Indices{batch.position(), column / width, depth.position(), column % width},
+                Shape{product(batch.extents), ceil_div(product(columns.extents), width),
+                      product(depth.extents), width});
   const Expr packed = load(packing.packed_buffer, DType::F32, {&offset, 1});
   kernel.buffers.push_back({.scope = Scope::Weights, .padded = true});
   stage.term = stage.term.arg(0) * packed;
@@ -97,7 +100,9 @@ Tensor pack(const PanelLayout& layout, const Tensor& weights, int64_t first) {
     for (int64_t panel = 0; panel < panels; ++panel) {
       const int64_t count = std::min(width, columns - panel * width);
       const int64_t* column = &layout.column_offsets[panel * width];
-      const bool adjacent = std::adjacent_find(column, column + count, [](int64_t a, int64_t b) { return b != a + 1; }) == column + count;
+      const bool adjacent = std::adjacent_find(column, column + count, [](int64_t a, int64_t b) {
+                              return b != a + 1;
+                            }) == column + count;
       const int64_t run = adjacent ? count : 1;
       for (const int64_t depth_offset : layout.depth_offsets) {
         const int64_t row = first + batch_offset + depth_offset;

@@ -11,9 +11,8 @@ Schedule::Schedule(const Stage& stage) {
 }
 
 std::vector<ScheduledLoop>::iterator Schedule::find(LoopName name) {
-  const auto found = std::ranges::find_if(loops_, [&](const ScheduledLoop& loop) {
-    return LoopName(loop.axis, loop.step) == name;
-  });
+  const auto found = std::ranges::find_if(
+      loops_, [&](const ScheduledLoop& loop) { return LoopName(loop.axis, loop.step) == name; });
   TW_ASSERT(found != loops_.end(), "axis ", name.first, " has no loop of step ", name.second);
   return found;
 }
@@ -57,12 +56,14 @@ void Schedule::check(const Stage& stage) const {
   std::vector<bool> fixed(stage.axes(), false);
   for (const ScheduledLoop& loop : loops_) {
     const int64_t outer = outer_step[loop.axis];
-    TW_ASSERT(outer == 0 || (outer > loop.step && outer % loop.step == 0), "steps of axis ", loop.axis);
+    TW_ASSERT(outer == 0 || (outer > loop.step && outer % loop.step == 0), "steps of axis ",
+              loop.axis);
     if (loop.kind == LoopKind::Serial) {
       TW_ASSERT(!fixed[loop.axis], "a serial loop inside an unrolled one of the same axis");
     } else {
-      TW_ASSERT(outer > 0 || (loop.kind == LoopKind::Unrolled && stage.extents[loop.axis].is_const()),
-                "split axis ", loop.axis, " first");
+      TW_ASSERT(
+          outer > 0 || (loop.kind == LoopKind::Unrolled && stage.extents[loop.axis].is_const()),
+          "split axis ", loop.axis, " first");
       fixed[loop.axis] = true;
     }
     TW_ASSERT(loop.kind != LoopKind::Vector || &loop == &loops_.back(), "vectors go innermost");
@@ -73,7 +74,8 @@ void Schedule::check(const Stage& stage) const {
 void append(std::string& out, const Schedule& schedule) {
   for (const ScheduledLoop& loop : schedule.loops()) {
     out += cat(" i", loop.axis, '/', loop.step);
-    if (loop.kind != LoopKind::Serial) out += loop.kind == LoopKind::Vector ? ":vector" : ":unrolled";
+    if (loop.kind != LoopKind::Serial)
+      out += loop.kind == LoopKind::Vector ? ":vector" : ":unrolled";
   }
 }
 

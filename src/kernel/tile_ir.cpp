@@ -58,11 +58,14 @@ void append(std::string& out, const Buffer& buffer) {
 void append(std::string& out, const Kernel& kernel) {
   constexpr std::array kKinds = {"map", "reduce", "contract"};
   out += cat("  grid: ", kernel.row_axes, " row axes, granules ", kernel.granules, '\n');
-  for (size_t i = 0; i < kernel.buffers.size(); ++i) out += cat("  $", i, ": ", kernel.buffers[i], '\n');
+  for (size_t i = 0; i < kernel.buffers.size(); ++i)
+    out += cat("  $", i, ": ", kernel.buffers[i], '\n');
   for (const Stage& stage : kernel.stages) {
     const auto split = stage.extents.begin() + stage.output_axes;
-    out += cat("  ", kKinds[static_cast<size_t>(stage.kind)], ' ', Shape(stage.extents.begin(), split));
-    if (stage.kind == StageKind::Contract) out += cat(" in tiles of ", kernel.tile.rows, 'x', kernel.tile.columns);
+    out += cat("  ", kKinds[static_cast<size_t>(stage.kind)], ' ',
+               Shape(stage.extents.begin(), split));
+    if (stage.kind == StageKind::Contract)
+      out += cat(" in tiles of ", kernel.tile.rows, 'x', kernel.tile.columns);
     out += '\n';
     if (stage.term.defined()) {
       out += cat("    $", kAccumulator, "[] = ", name_of(combiner_of(stage.reducer)), " over ",

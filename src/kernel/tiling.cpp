@@ -40,12 +40,16 @@ void choose_map_grid(Kernel& kernel) {
   const Stage& stage = kernel.stages[0];
   const std::span<const Expr> outputs = std::span(stage.extents).first(stage.output_axes);
   const Expr work = work_per_point(stage);
-  const auto worth_cutting = [&](size_t axis) { return at_least(product(outputs.subspan(axis)) * work, kWorkPerRow); };
+  const auto worth_cutting = [&](size_t axis) {
+    return at_least(product(outputs.subspan(axis)) * work, kWorkPerRow);
+  };
 
   // The last axis is for vectors and, in a reduction, the one before it is for unrolling.
   const int reserved = stage.kind == StageKind::Reduce && outputs.size() > 2 ? 2 : 1;
   int rows = std::min(stage.output_axes, 1);
-  while (rows < stage.output_axes - reserved && worth_cutting(rows) && !is_formula_axis(stage, rows)) ++rows;
+  while (rows < stage.output_axes - reserved && worth_cutting(rows) &&
+         !is_formula_axis(stage, rows))
+    ++rows;
   kernel.row_axes = rows;
   kernel.granules.assign(rows, 1);
   const bool one_axis_left = rows == stage.output_axes - 1;
@@ -62,7 +66,8 @@ ProductTile choose_tile(Expr columns, const Target& target) {
   const auto tile_of = [&](int vectors) {
     // One register for each vector of the right factor, and one or two for the left.
     const int accumulators = target.vector_registers - vectors - (target.has_fma ? 1 : 2);
-    return ProductTile{.rows = std::min(accumulators / vectors, kMostRows), .columns = vectors * lanes};
+    return ProductTile{.rows = std::min(accumulators / vectors, kMostRows),
+                       .columns = vectors * lanes};
   };
   if (!columns.is_const()) return tile_of(preferred);
   const int64_t vectors = std::max<int64_t>((*columns.as_int() + lanes - 1) / lanes, 1);
@@ -91,7 +96,9 @@ int count_column_axes(const Stage& stage) {
   std::vector<Expr> others = stage.exprs();
   others[0] = stage.term.arg(0);
   int first = stage.output_axes - 1;
-  while (first > 0 && stage.term.arg(1).uses_var(first - 1) && fuse_is_free(stage, first - 1, others)) --first;
+  while (first > 0 && stage.term.arg(1).uses_var(first - 1) &&
+         fuse_is_free(stage, first - 1, others))
+    --first;
   return stage.output_axes - first;
 }
 
@@ -147,10 +154,12 @@ Expr work_per_point(const Stage& stage) {
     if (expr.has_guard()) {
       Indices middle;
       for (const Expr extent : stage.extents) middle.push_back(extent / 2);
-      expr = transform(expr, [](Expr part) { return part.has_guard(); }, [&](Expr part) {
-        if (part.op() != Op::Guard) return part;
-        return part.arg(substitute(part.arg(0), middle) == boolean(false) ? 2 : 1);
-      });
+      expr = transform(
+          expr, [](Expr part) { return part.has_guard(); },
+          [&](Expr part) {
+            if (part.op() != Op::Guard) return part;
+            return part.arg(substitute(part.arg(0), middle) == boolean(false) ? 2 : 1);
+          });
     }
     return arithmetic_cost(expr) + static_cast<int>(loads_in(expr).size());
   };

@@ -40,7 +40,8 @@ Expr exp_polynomial(Expr x) {
 }
 
 Expr expm1_polynomial(Expr x) {
-  const Expr series = polynomial(x, {1, 1 / 2.0, 1 / 6.0, 1 / 24.0, 1 / 120.0, 1 / 720.0, 1 / 5040.0});
+  const Expr series =
+      polynomial(x, {1, 1 / 2.0, 1 / 6.0, 1 / 24.0, 1 / 120.0, 1 / 720.0, 1 / 5040.0});
   return select(lt(abs(x), 0.35), x * series, exp_polynomial(x) - 1);
 }
 
@@ -66,26 +67,33 @@ Expr log1p_polynomial(Expr x) {
 }
 
 /// `x * top(x^2) / bottom(x^2)` up to `limit`. Past it the value grows until it is clamped to 1.
-Expr odd_sigmoid(Expr x, double limit, std::initializer_list<double> top, std::initializer_list<double> bottom) {
+Expr odd_sigmoid(Expr x, double limit, std::initializer_list<double> top,
+                 std::initializer_list<double> bottom) {
   const Expr square = min(x * x, limit * limit);
   return clamp(x * polynomial(square, top) / polynomial(square, bottom), -1, 1);
 }
 
 Expr tanh_polynomial(Expr x) {
-  return odd_sigmoid(x, 9, {9.999999795e-01, 1.338102694e-01, 3.495589568e-03, 2.060910183e-05, 1.335468081e-08},
-                     {1, 4.671434254e-01, 2.587698795e-02, 3.285636992e-04, 7.776567831e-07});
+  return odd_sigmoid(
+      x, 9, {9.999999795e-01, 1.338102694e-01, 3.495589568e-03, 2.060910183e-05, 1.335468081e-08},
+      {1, 4.671434254e-01, 2.587698795e-02, 3.285636992e-04, 7.776567831e-07});
 }
 
 Expr erf_polynomial(Expr x) {
-  return odd_sigmoid(x, 3.9, {1.128379148, 1.896666348e-01, 5.266805929e-02, 3.738338635e-03, 2.850620727e-04, 2.066474540e-06},
-                     {1, 5.014204604e-01, 1.138188810e-01, 1.491426193e-02, 1.157374479e-03, 3.827002986e-05});
+  return odd_sigmoid(
+      x, 3.9,
+      {1.128379148, 1.896666348e-01, 5.266805929e-02, 3.738338635e-03, 2.850620727e-04,
+       2.066474540e-06},
+      {1, 5.014204604e-01, 1.138188810e-01, 1.491426193e-02, 1.157374479e-03, 3.827002986e-05});
 }
 
 Expr erfc_polynomial(Expr x) {
   const Expr a = min(abs(x), 10.2);
   const Expr t = 1 / fma(a, 0.5, 1);
-  const Expr scaled = t * polynomial(t, {2.820658876e-01, 2.828278570e-01, 2.389042151e-01, 2.242592444e-01, -9.441931498e-02,
-                                         4.136992136e-01, -6.605821089e-01, 4.216296920e-01, -1.200686269e-01, 1.168392061e-02});
+  const Expr scaled =
+      t * polynomial(t, {2.820658876e-01, 2.828278570e-01, 2.389042151e-01, 2.242592444e-01,
+                         -9.441931498e-02, 4.136992136e-01, -6.605821089e-01, 4.216296920e-01,
+                         -1.200686269e-01, 1.168392061e-02});
   // exp would magnify the rounding of the square, so that is taken back out.
   const Expr exponent = -a * a;
   const Expr tail = fma(-fma(a, a, exponent), scaled, scaled) * exp_polynomial(exponent);
@@ -95,27 +103,30 @@ Expr erfc_polynomial(Expr x) {
 }  // namespace
 
 Expr expand_math(Expr root) {
-  return transform(root, [](Expr expr) { return !expr.is_const(); }, [](Expr expr) {
-    if (expr.dtype() != DType::F32) return expr;
-    switch (expr.op()) {
-      case Op::Exp: return exp_polynomial(expr.arg(0));
-      case Op::Expm1: return expm1_polynomial(expr.arg(0));
-      case Op::Log: return log_polynomial(expr.arg(0));
-      case Op::Log1p: return log1p_polynomial(expr.arg(0));
-      case Op::Tanh: return tanh_polynomial(expr.arg(0));
-      case Op::Erf: return erf_polynomial(expr.arg(0));
-      case Op::Erfc: return erfc_polynomial(expr.arg(0));
-      default: return expr;
-    }
-  });
+  return transform(
+      root, [](Expr expr) { return !expr.is_const(); },
+      [](Expr expr) {
+        if (expr.dtype() != DType::F32) return expr;
+        switch (expr.op()) {
+          case Op::Exp: return exp_polynomial(expr.arg(0));
+          case Op::Expm1: return expm1_polynomial(expr.arg(0));
+          case Op::Log: return log_polynomial(expr.arg(0));
+          case Op::Log1p: return log1p_polynomial(expr.arg(0));
+          case Op::Tanh: return tanh_polynomial(expr.arg(0));
+          case Op::Erf: return erf_polynomial(expr.arg(0));
+          case Op::Erfc: return erfc_polynomial(expr.arg(0));
+          default: return expr;
+        }
+      });
 }
 
 Expr contract_multiply_adds(Expr root) {
   bool rounds = false;
   visit(root, [&](Expr expr) {
     const bool from_float = !expr.args().empty() && is_float(expr.arg(0).dtype());
-    rounds |= from_float && ((expr.op() >= Op::Floor && expr.op() <= Op::Trunc) || expr.op() == Op::Mod ||
-                             (expr.op() == Op::Cast && !is_float(expr.dtype())));
+    rounds |=
+        from_float && ((expr.op() >= Op::Floor && expr.op() <= Op::Trunc) || expr.op() == Op::Mod ||
+                       (expr.op() == Op::Cast && !is_float(expr.dtype())));
     return !rounds;
   });
   if (rounds) return root;

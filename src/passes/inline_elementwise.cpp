@@ -35,7 +35,8 @@ struct Root {
 
 class ElementwiseInliner {
  public:
-  explicit ElementwiseInliner(const Graph& graph) : graph_(graph), demands_(graph.value_count()), inlined_(graph.value_count(), false) {}
+  explicit ElementwiseInliner(const Graph& graph)
+      : graph_(graph), demands_(graph.value_count()), inlined_(graph.value_count(), false) {}
 
   Graph run() {
     for (const Output& output : graph_.outputs()) demands_[output.value].root = Demand::kSeveral;
@@ -60,11 +61,15 @@ class ElementwiseInliner {
       const Shape space = iteration_space(graph_, node);
       uint64_t vars = 0;
       for (const Expr axis : vars_over(space)) vars |= axis.vars();
-      roots_[index] = {product(space), vars & ~guarded_vars(compute->body), compute->reducer != Reducer::None, !match_contraction(graph_, node)};
+      roots_[index] = {product(space), vars & ~guarded_vars(compute->body),
+                       compute->reducer != Reducer::None, !match_contraction(graph_, node)};
       own = {.root = index};
     }
     for (const Expr read : loads_in(compute->body)) {
-      Demand wanted{own.root, {read.args().begin(), read.args().end()}, own.guarded || compute->body.has_guard(), own.depth + compute->body.depth()};
+      Demand wanted{own.root,
+                    {read.args().begin(), read.args().end()},
+                    own.guarded || compute->body.has_guard(),
+                    own.depth + compute->body.depth()};
       for (Expr& subscript : wanted.at) {
         if (moves) subscript = substitute(subscript, own.at);
       }
@@ -79,7 +84,8 @@ class ElementwiseInliner {
     const Compute& compute = *node.as<Compute>();
     if (demand.root < 0 || compute.reducer != Reducer::None) return false;
     const Root& root = roots_.at(demand.root);
-    if (!root.accepts || root.inlined >= kMostInlinedNodes || demand.depth > kDeepestBody) return false;
+    if (!root.accepts || root.inlined >= kMostInlinedNodes || demand.depth > kDeepestBody)
+      return false;
     uint64_t read_vars = 0;
     for (const Expr subscript : demand.at) {
       // A gather's table stays a tensor, so that its indices are checked whatever it holds.
@@ -105,7 +111,8 @@ class ElementwiseInliner {
       for (int variable = 0; variable < kMaxVars; ++variable) {
         if (at.uses_var(variable) && !stride_of(at, variable)) return false;
       }
-      const bool innermost = axis == innermost_axis(graph_.type(node.outputs[0]).shape, static_cast<int>(demand.at.size()));
+      const bool innermost = axis == innermost_axis(graph_.type(node.outputs[0]).shape,
+                                                    static_cast<int>(demand.at.size()));
       if (pieces > kMostNarrowPieces && (innermost || root.reduces)) return false;
     }
     return true;
@@ -120,7 +127,8 @@ class ElementwiseInliner {
       const Node& node = graph_.nodes()[index];
       const auto* compute = node.as<Compute>();
       const auto is_inlined = [&](ValueId value) -> bool { return inlined_[value]; };
-      if (compute == nullptr || (!inlined_[node.outputs[0]] && std::ranges::none_of(node.inputs, is_inlined))) {
+      if (compute == nullptr ||
+          (!inlined_[node.outputs[0]] && std::ranges::none_of(node.inputs, is_inlined))) {
         rewriter.copy(node);
         continue;
       }
@@ -129,16 +137,19 @@ class ElementwiseInliner {
       const Expr placed = inlined_[value] ? substitute(compute->body, demand.at) : compute->body;
       const Expr body = replace_loads(placed, [&](Expr read) {
         const ValueId input = node.inputs[read.id()];
-        return inlined_[input] ? elements.at(input) : load(rewriter[input], read.dtype(), read.args());
+        return inlined_[input] ? elements.at(input)
+                               : load(rewriter[input], read.dtype(), read.args());
       });
 
       Origins& names = origins[inlined_[value] ? demand.root : index];
-      names.insert(inlined_[value] ? names.end() : names.begin(), node.origins.begin(), node.origins.end());
+      names.insert(inlined_[value] ? names.end() : names.begin(), node.origins.begin(),
+                   node.origins.end());
       if (inlined_[value]) {
         elements[value] = body;
       } else {
         const Compute merged{body, compute->reducer, compute->reduce_extents};
-        rewriter.replace(value, rewriter.target().add_compute(graph_.type(value).shape, merged, std::move(names)));
+        rewriter.replace(value, rewriter.target().add_compute(graph_.type(value).shape, merged,
+                                                              std::move(names)));
       }
     }
     return rewriter.finish();

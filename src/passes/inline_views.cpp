@@ -19,7 +19,10 @@ constexpr int kDeepestView = 16;
 class ViewInliner {
  public:
   ViewInliner(const Graph& graph, bool reorder)
-      : graph_(graph), uses_(graph), reorder_(reorder), rewriter_(graph, reorder ? choose_layouts : inline_views) {}
+      : graph_(graph),
+        uses_(graph),
+        reorder_(reorder),
+        rewriter_(graph, reorder ? choose_layouts : inline_views) {}
 
   Graph run() {
     for (const Node& node : graph_.nodes()) {
@@ -43,18 +46,24 @@ class ViewInliner {
       if (read.arg(axis).has_check() && !view->second.uses_var(axis)) return direct;
     }
     const Expr inlined = substitute(view->second, read.args());
-    return inlined.depth() <= kDeepestView + direct.depth() && inlined.has_check() == direct.has_check() ? inlined : direct;
+    return inlined.depth() <= kDeepestView + direct.depth() &&
+                   inlined.has_check() == direct.has_check()
+               ? inlined
+               : direct;
   }
 
   ValueId add(const Node& node) {
     const Shape& shape = graph_.type(node.outputs[0]).shape;
     Compute compute = *node.as<Compute>();
-    compute.body = replace_loads(compute.body, [&](Expr read) { return read_through_views(node, read); });
-    if (compute.reducer == Reducer::None && is_rearrangement(compute.body)) return add_view(shape, compute.body, node.origins);
+    compute.body =
+        replace_loads(compute.body, [&](Expr read) { return read_through_views(node, read); });
+    if (compute.reducer == Reducer::None && is_rearrangement(compute.body))
+      return add_view(shape, compute.body, node.origins);
 
     std::vector<int> stored;
     for (int axis = 0; axis < std::ssize(shape); ++axis) {
-      if (compute.body.uses_var(axis) || shape[axis] == 1 || compute.body.has_check()) stored.push_back(axis);
+      if (compute.body.uses_var(axis) || shape[axis] == 1 || compute.body.has_check())
+        stored.push_back(axis);
     }
     if (reorder_ && !has_fixed_layout(node)) follow_main_operand(compute.body, shape, stored);
     if (stored.size() == shape.size() && std::ranges::is_sorted(stored)) {
@@ -69,20 +78,24 @@ class ViewInliner {
       stored_shape.push_back(shape[axis]);
       subscripts.push_back(var(axis, shape[axis]));
     }
-    for (const Expr term : vars_over(compute.reduce_extents, static_cast<int>(stored.size()))) renamed.push_back(term);
+    for (const Expr term : vars_over(compute.reduce_extents, static_cast<int>(stored.size())))
+      renamed.push_back(term);
     compute.body = substitute(compute.body, renamed);
-    const ValueId value = rewriter_.target().add_compute(stored_shape, std::move(compute), node.origins);
+    const ValueId value =
+        rewriter_.target().add_compute(stored_shape, std::move(compute), node.origins);
     return add_view(shape, rewriter_.target().element(value, subscripts), node.origins);
   }
 
   static bool is_rearrangement(Expr body) {
     if (body.op() != Op::Load) return body.is_const();
-    return std::ranges::none_of(body.args(), [](Expr index) { return index.has_load() || index.has_check(); });
+    return std::ranges::none_of(body.args(),
+                                [](Expr index) { return index.has_load() || index.has_check(); });
   }
 
   ValueId add_view(const Shape& shape, Expr body, const Origins& origins) {
     Graph& target = rewriter_.target();
-    if (body.op() == Op::Load && target.type(body.id()).shape == shape && std::ranges::equal(body.args(), vars_over(shape))) {
+    if (body.op() == Op::Load && target.type(body.id()).shape == shape &&
+        std::ranges::equal(body.args(), vars_over(shape))) {
       return body.id();
     }
     const ValueId view = target.add_compute(shape, {body}, origins);
@@ -93,9 +106,12 @@ class ViewInliner {
   /// Convolution, pooling and products keep their order, and so does the padding in front of them.
   bool has_fixed_layout(const Node& node) const {
     const auto sets_order = [&](const Node& other) {
-      return other.as<Compute>() != nullptr && (match_contraction(graph_, other) || is_windowed(graph_, other));
+      return other.as<Compute>() != nullptr &&
+             (match_contraction(graph_, other) || is_windowed(graph_, other));
     };
-    return sets_order(node) || std::ranges::any_of(uses_.consumers(node.outputs[0]), [&](int reader) { return sets_order(graph_.nodes()[reader]); });
+    return sets_order(node) ||
+           std::ranges::any_of(uses_.consumers(node.outputs[0]),
+                               [&](int reader) { return sets_order(graph_.nodes()[reader]); });
   }
 
   /// Sorts `axes` by where they stand in the first computed operand that has them all.

@@ -14,9 +14,11 @@ Graph own_outputs(const Graph& graph) {
   for (const Output& output : graph.outputs()) {
     ValueId value = rewriter[output.value];
     const Node& producer = graph.producer(output.value);
-    if (producer.as<Input>() != nullptr || producer.as<Constant>() != nullptr || !taken.insert(value).second) {
+    if (producer.as<Input>() != nullptr || producer.as<Constant>() != nullptr ||
+        !taken.insert(value).second) {
       const Shape& shape = graph.type(output.value).shape;
-      value = target.add_compute(shape, {target.element(value, vars_over(shape))}, producer.origins);
+      value =
+          target.add_compute(shape, {target.element(value, vars_over(shape))}, producer.origins);
     }
     target.add_output(output.name, value);
   }

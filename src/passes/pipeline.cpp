@@ -6,12 +6,16 @@
 #include "passes/common_subexpressions.h"
 #include "passes/dead_code.h"
 #include "passes/fold_constants.h"
+#include "passes/fold_scales.h"
 #include "passes/fold_shape_arithmetic.h"
 #include "passes/inline_elementwise.h"
 #include "passes/inline_views.h"
+#include "passes/merge_operators.h"
+#include "passes/order_for_memory.h"
 #include "passes/own_outputs.h"
 #include "passes/prepare_contractions.h"
 #include "passes/unify_symbols.h"
+#include "passes/winograd.h"
 
 namespace tw {
 namespace {
@@ -40,10 +44,19 @@ Graph optimize(const Graph& graph, int level, bool relaxed_math,
       {1, "inline_views", inline_views},
       {1, "common_subexpressions", common_subexpressions},
       {1, "dead_code", dead_code},
+      {1, "fold_scales", fold_scales},
+      {1, "dead_code", dead_code},
+      // Restructure the whole model.
+      {3, "merge_operators", merge_operators},
+      {3, "winograd", winograd},
+      {1, "inline_views", inline_views},
+      {1, "dead_code", dead_code},
+      {1, "fold_constants", fold_constants},
       // Fuse, and get ready for kernels.
       {1, "inline_elementwise", inline_elementwise},
       {1, "apply_rules", rules},
       {1, "dead_code", dead_code},
+      {3, "order_for_memory", order_for_memory},
       {0, "prepare_contractions", prepare_contractions},
       {0, "own_outputs", own_outputs},
   };

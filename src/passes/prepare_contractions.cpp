@@ -32,11 +32,15 @@ Graph prepare_contractions(const Graph& graph) {
     add_axis(factors->column_axis);
 
     Graph& target = rewriter.target();
-    const auto in_target = [&](Expr read) { return load(rewriter[node.inputs[read.id()]], read.dtype(), read.args()); };
-    const ValueId copy = target.add_compute(copy_shape, {substitute(in_target(factors->right), renamed)}, node.origins);
+    const auto in_target = [&](Expr read) {
+      return load(rewriter[node.inputs[read.id()]], read.dtype(), read.args());
+    };
+    const ValueId copy = target.add_compute(
+        copy_shape, {substitute(in_target(factors->right), renamed)}, node.origins);
     Compute product = *node.as<Compute>();
     product.body = in_target(factors->left) * target.element(copy, subscripts);
-    rewriter.replace(node.outputs[0], target.add_compute(graph.type(node.outputs[0]).shape, product, node.origins));
+    rewriter.replace(node.outputs[0],
+                     target.add_compute(graph.type(node.outputs[0]).shape, product, node.origins));
   }
   return rewriter.finish();
 }

@@ -22,7 +22,10 @@ class Allocator {
       if (hole->second.free_at_ns > now_ns) continue;
       // A hole at the end can grow, so it always fits, but it is the last resort.
       const bool at_end = hole->first + hole->second.bytes == end_;
-      if (at_end ? best == holes_.end() : hole->second.bytes >= bytes && (best == holes_.end() || hole->second.bytes < best->second.bytes)) best = hole;
+      if (at_end ? best == holes_.end()
+                 : hole->second.bytes >= bytes &&
+                       (best == holes_.end() || hole->second.bytes < best->second.bytes))
+        best = hole;
     }
     const int64_t offset = best == holes_.end() ? end_ : best->first;
     if (best != holes_.end()) {
@@ -39,7 +42,8 @@ class Allocator {
     const auto join_with_next = [&](auto hole) {
       const auto next = std::next(hole);
       if (next == holes_.end() || hole->first + hole->second.bytes != next->first) return;
-      hole->second = {hole->second.bytes + next->second.bytes, std::max(hole->second.free_at_ns, next->second.free_at_ns)};
+      hole->second = {hole->second.bytes + next->second.bytes,
+                      std::max(hole->second.free_at_ns, next->second.free_at_ns)};
       holes_.erase(next);
     };
     const auto hole = holes_.emplace(offset, Hole{whole_lines(bytes), free_at_ns}).first;
@@ -65,16 +69,19 @@ struct Lifetime {
 };
 
 /// The dying input whose bytes the output of a unit can take over, if there is one.
-std::optional<int> input_to_overwrite(const SizedSegment& sized, std::span<const PlacedTask> unit, FunctionRef<bool(int)> dies_here) {
+std::optional<int> input_to_overwrite(const SizedSegment& sized, std::span<const PlacedTask> unit,
+                                      FunctionRef<bool(int)> dies_here) {
   const int use = unit[0].tiles[0].use;
   // Tasks that split columns reach across each other's rows, as far as the checker can tell.
   const bool by_rows = std::ranges::all_of(unit, [&](const PlacedTask& task) {
-    return task.tiles.size() == 1 && task.tiles[0].use == use && task.tiles[0].columns.size() == sized.columns(use);
+    return task.tiles.size() == 1 && task.tiles[0].use == use &&
+           task.tiles[0].columns.size() == sized.columns(use);
   });
   const auto& operands = sized.segment.uses[use].operands;
   for (size_t i = 0; by_rows && i < operands.size(); ++i) {
     const auto [tensor, first] = operands[i];
-    if (!sized.kernel(use).parameters[i].may_be_overwritten || first != 0 || !dies_here(tensor)) continue;
+    if (!sized.kernel(use).parameters[i].may_be_overwritten || first != 0 || !dies_here(tensor))
+      continue;
     if (sized.bytes(tensor) == sized.bytes(sized.outputs(use)[0])) return tensor;
   }
   return std::nullopt;
@@ -84,7 +91,9 @@ std::optional<int> input_to_overwrite(const SizedSegment& sized, std::span<const
 
 ArenaPlan plan_arena(const SizedSegment& sized, const std::vector<PlacedTask>& tasks) {
   constexpr int64_t kSmallBytes = 64 << 10;
-  const auto in_arena = [&](int tensor) { return sized.home(tensor) == SegmentTensor::Home::Arena; };
+  const auto in_arena = [&](int tensor) {
+    return sized.home(tensor) == SegmentTensor::Home::Arena;
+  };
   std::vector<Lifetime> lives(sized.segment.tensors.size());
   for (size_t task = 0; task < tasks.size(); ++task) {
     for (const Touch& touch : tasks[task].touches) {
@@ -97,7 +106,8 @@ ArenaPlan plan_arena(const SizedSegment& sized, const std::vector<PlacedTask>& t
   Allocator allocator;
   for (size_t begin = 0, end = 0; begin < tasks.size(); begin = end) {
     double start_ns = INFINITY;
-    for (; end < tasks.size() && tasks[end].unit == tasks[begin].unit; ++end) start_ns = std::min(start_ns, tasks[end].start_ns);
+    for (; end < tasks.size() && tasks[end].unit == tasks[begin].unit; ++end)
+      start_ns = std::min(start_ns, tasks[end].start_ns);
     const auto unit = std::span(tasks).subspan(begin, end - begin);
     const auto dies_here = [&](int tensor) {
       return arena.offsets[tensor] >= 0 && lives[tensor].last_task < end && !lives[tensor].released;
@@ -108,14 +118,17 @@ ArenaPlan plan_arena(const SizedSegment& sized, const std::vector<PlacedTask>& t
         const int64_t bytes = sized.bytes(touch.tensor);
         const std::optional<int> input = input_to_overwrite(sized, unit, dies_here);
         if (input) lives[*input].released = true;
-        arena.offsets[touch.tensor] = input ? arena.offsets[*input] : allocator.take(bytes, bytes <= kSmallBytes ? start_ns : INFINITY);
+        arena.offsets[touch.tensor] =
+            input ? arena.offsets[*input]
+                  : allocator.take(bytes, bytes <= kSmallBytes ? start_ns : INFINITY);
       }
     }
     for (const PlacedTask& task : unit) {
       for (const Touch& touch : task.touches) {
         if (!dies_here(touch.tensor)) continue;
         lives[touch.tensor].released = true;
-        allocator.give_back(arena.offsets[touch.tensor], sized.bytes(touch.tensor), lives[touch.tensor].dead_at_ns);
+        allocator.give_back(arena.offsets[touch.tensor], sized.bytes(touch.tensor),
+                            lives[touch.tensor].dead_at_ns);
       }
     }
   }
@@ -123,7 +136,8 @@ ArenaPlan plan_arena(const SizedSegment& sized, const std::vector<PlacedTask>& t
   return arena;
 }
 
-ScratchPlan plan_scratch(const SizedSegment& sized, const PlacedTask& task, const ArenaPlan& arena) {
+ScratchPlan plan_scratch(const SizedSegment& sized, const PlacedTask& task,
+                         const ArenaPlan& arena) {
   // A version is the rows of a tensor from their first write to their last read. A nested chain
   // makes a new one for each of its tiles.
   struct Version {
@@ -144,7 +158,9 @@ ScratchPlan plan_scratch(const SizedSegment& sized, const PlacedTask& task, cons
         version_at[t][i] = versions.size();
         versions.push_back({{0, sized.sizes(parameter.scratch_size) * parameter.element_bytes}, t});
       }
-      if (touch.tensor < 0 || sized.home(touch.tensor) != SegmentTensor::Home::Arena || arena.offsets[touch.tensor] >= 0) continue;
+      if (touch.tensor < 0 || sized.home(touch.tensor) != SegmentTensor::Home::Arena ||
+          arena.offsets[touch.tensor] >= 0)
+        continue;
       const auto found = current.find(touch.tensor);
       if (touch.written && (found == current.end() || versions[found->second].was_read)) {
         current[touch.tensor] = versions.size();
@@ -153,7 +169,9 @@ ScratchPlan plan_scratch(const SizedSegment& sized, const PlacedTask& task, cons
         continue;
       }
       Version& version = versions[version_at[t][i] = current[touch.tensor]];
-      if (touch.written) version.span = version.span.joined({touch.span.begin / kLineBytes * kLineBytes, touch.span.end});
+      if (touch.written)
+        version.span =
+            version.span.joined({touch.span.begin / kLineBytes * kLineBytes, touch.span.end});
       version.was_read |= !touch.written;
       version.last_tile = t;
     }

@@ -31,6 +31,7 @@ struct ScratchPlan {
 
 /// Places, in its worker's scratch, what only one task sees: its kernels' own buffers, and the rows
 /// that it computes of each tensor that is not in the arena.
-[[nodiscard]] ScratchPlan plan_scratch(const SizedSegment& sized, const PlacedTask& task, const ArenaPlan& arena);
+[[nodiscard]] ScratchPlan plan_scratch(const SizedSegment& sized, const PlacedTask& task,
+                                       const ArenaPlan& arena);
 
 }  // namespace tw

@@ -10,9 +10,16 @@ namespace {
 
 class Assigner {
  public:
-  Assigner(const SizedSegment& sized, const CostModel& costs, const std::vector<Unit>& units, int workers, bool side_by_side)
-      : sized_(sized), costs_(costs), units_(units), workers_(workers), side_by_side_(side_by_side && workers > 1),
-        free_at_(workers, 0), states_(units.size()), writers_(sized.segment.tensors.size()) {}
+  Assigner(const SizedSegment& sized, const CostModel& costs, const std::vector<Unit>& units,
+           int workers, bool side_by_side)
+      : sized_(sized),
+        costs_(costs),
+        units_(units),
+        workers_(workers),
+        side_by_side_(side_by_side && workers > 1),
+        free_at_(workers, 0),
+        states_(units.size()),
+        writers_(sized.segment.tensors.size()) {}
 
   std::vector<PlacedTask> run() {
     link_units();
@@ -44,14 +51,16 @@ class Assigner {
       for (const int use : contents.uses) unit_of[use] = unit;
       for (const int use : contents.uses) {
         for (const auto& operand : sized_.segment.uses[use].operands) {
-          if (operand.tensor >= 0 && sized_.writer(operand.tensor) >= 0) sources.insert(unit_of[sized_.writer(operand.tensor)]);
+          if (operand.tensor >= 0 && sized_.writer(operand.tensor) >= 0)
+            sources.insert(unit_of[sized_.writer(operand.tensor)]);
         }
       }
       sources.erase(unit);
       for (const int source : sources) states_[source].successors.push_back(unit);
       state.unplaced_sources = static_cast<int>(sources.size());
-      state.whole_ns = contents.tasks.empty() ? costs_.time_alone(sized_.whole(contents.uses[0]), 1)
-                                              : contents.task_ns * static_cast<double>(contents.tasks.size());
+      state.whole_ns = contents.tasks.empty()
+                           ? costs_.time_alone(sized_.whole(contents.uses[0]), 1)
+                           : contents.task_ns * static_cast<double>(contents.tasks.size());
       if (sources.empty()) make_ready(unit);
     }
   }
@@ -86,7 +95,8 @@ class Assigner {
     auto next = ready_.begin();
     for (int seen = 0; side_by_side_ && seen < kLookAhead && next != ready_.end(); ++seen, ++next) {
       if (states_[best].inputs_at_ns <= idle_from) break;
-      const bool small = sized_.bytes(sized_.outputs(units_[*next].uses.back())[0]) <= costs_.target().private_bytes / 4;
+      const bool small = sized_.bytes(sized_.outputs(units_[*next].uses.back())[0]) <=
+                         costs_.target().private_bytes / 4;
       if (small && states_[*next].inputs_at_ns < states_[best].inputs_at_ns) best = *next;
     }
     return best;
@@ -100,17 +110,22 @@ class Assigner {
     const double worth_sharing_ns = 4 * costs_.target().handoff_ns;
     double width = std::min<double>(workers_, whole_ns / worth_sharing_ns);
     if (side_by_side_ && whole_ns < 10 * worth_sharing_ns) {
-      width = std::min(width, std::ceil(workers_ * whole_ns / (whole_ns + std::max(ready_ns_, 0.0)) - 0.2));
+      width = std::min(
+          width, std::ceil(workers_ * whole_ns / (whole_ns + std::max(ready_ns_, 0.0)) - 0.2));
     }
-    const std::vector<Tile> shares = width >= 2 ? costs_.split(whole, static_cast<int>(width)) : std::vector{whole};
+    const std::vector<Tile> shares =
+        width >= 2 ? costs_.split(whole, static_cast<int>(width)) : std::vector{whole};
     const int count = static_cast<int>(shares.size());
     for (int i = 0; i < count; ++i) {
       const double share_ns = costs_.time_alone(shares[i], count);
-      const int parts = workers_ > 1 ? static_cast<int>(std::clamp(share_ns / kStealableNs, 1.0, 4.0)) : 1;
-      const std::vector<Tile> tiles = parts > 1 ? costs_.split(shares[i], parts) : std::vector{shares[i]};
+      const int parts =
+          workers_ > 1 ? static_cast<int>(std::clamp(share_ns / kStealableNs, 1.0, 4.0)) : 1;
+      const std::vector<Tile> tiles =
+          parts > 1 ? costs_.split(shares[i], parts) : std::vector{shares[i]};
       // With a share for everyone, the same worker gets the same rows or weights every time.
       int worker = count == workers_ ? i : -1;
-      for (const Tile& tile : tiles) worker = place({tile}, unit, share_ns / static_cast<double>(tiles.size()), worker);
+      for (const Tile& tile : tiles)
+        worker = place({tile}, unit, share_ns / static_cast<double>(tiles.size()), worker);
     }
   }
 
@@ -118,7 +133,8 @@ class Assigner {
     const auto& tasks = units_[unit].tasks;
     const int64_t count = std::ssize(tasks);
     for (int64_t i = 0; i < count; ++i) {
-      place(tasks[i], unit, units_[unit].task_ns, count >= workers_ ? static_cast<int>(i * workers_ / count) : -1);
+      place(tasks[i], unit, units_[unit].task_ns,
+            count >= workers_ ? static_cast<int>(i * workers_ / count) : -1);
     }
   }
 
@@ -135,7 +151,8 @@ class Assigner {
           continue;
         }
         const bool own = std::ranges::binary_search(uses, sized_.writer(touch.tensor));
-        if (own && (!touch.written || (uses.size() > 1 && !outlives(sized_, touch.tensor, uses)))) continue;
+        if (own && (!touch.written || (uses.size() > 1 && !outlives(sized_, touch.tensor, uses))))
+          continue;
         Touch& total = shared.try_emplace(touch.tensor, touch).first->second;
         total.span = total.span.joined(touch.span);
       }
@@ -150,7 +167,9 @@ class Assigner {
       for (const auto& [writer, span] : writers_[touch.tensor]) {
         if (!span.overlaps(touch.span)) continue;
         const PlacedTask& source = tasks_[writer];
-        start_ns = std::max(start_ns, source.finish_ns + (source.worker == worker ? 0 : costs_.target().handoff_ns));
+        start_ns =
+            std::max(start_ns,
+                     source.finish_ns + (source.worker == worker ? 0 : costs_.target().handoff_ns));
       }
     }
     return start_ns;
@@ -161,7 +180,9 @@ class Assigner {
     PlacedTask task{.tiles = std::move(tiles), .unit = unit};
     const Touch weights = find_touches(task);
     const auto holder = last_user_.find({weights.tensor, weights.span.begin});
-    const double refetch_ns = static_cast<double>(std::min(weights.bytes, costs_.target().private_bytes)) / costs_.target().shared_bytes_per_ns;
+    const double refetch_ns =
+        static_cast<double>(std::min(weights.bytes, costs_.target().private_bytes)) /
+        costs_.target().shared_bytes_per_ns;
     double best_ns = INFINITY;
     task.worker = worker;
     for (int tried = 0; worker < 0 && tried < workers_; ++tried) {
@@ -193,7 +214,8 @@ class Assigner {
 }  // namespace
 
 std::vector<PlacedTask> assign_tasks(const SizedSegment& sized, const CostModel& costs,
-                                     const std::vector<Unit>& units, int workers, bool side_by_side) {
+                                     const std::vector<Unit>& units, int workers,
+                                     bool side_by_side) {
   return Assigner(sized, costs, units, workers, side_by_side).run();
 }
 

@@ -25,7 +25,9 @@ struct PlacedTask {
 /// weights. Without `side_by_side`, kernels keep their order and each is shared out.
 ///
 /// Ensures: tasks come in an order in which they can run, with those of one unit together.
-[[nodiscard]] std::vector<PlacedTask> assign_tasks(const SizedSegment& sized, const CostModel& costs,
-                                                   const std::vector<Unit>& units, int workers, bool side_by_side);
+[[nodiscard]] std::vector<PlacedTask> assign_tasks(const SizedSegment& sized,
+                                                   const CostModel& costs,
+                                                   const std::vector<Unit>& units, int workers,
+                                                   bool side_by_side);
 
 }  // namespace tw

@@ -22,14 +22,16 @@ std::vector<int> uses_of(std::span<const Tile> tiles) {
 /// Task counts worth trying: multiples of the workers, growing by about a third each time.
 std::vector<int64_t> task_counts(int64_t shares, int workers) {
   std::vector<int64_t> counts;
-  for (int64_t rounds = 1; counts.empty() || counts.back() < shares; rounds += std::max<int64_t>(rounds / 3, 1)) {
+  for (int64_t rounds = 1; counts.empty() || counts.back() < shares;
+       rounds += std::max<int64_t>(rounds / 3, 1)) {
     counts.push_back(std::min(rounds * workers, shares));
   }
   return counts;
 }
 
 double rounds_of(int64_t tasks, int workers) {
-  return std::ceil(static_cast<double>(tasks) / workers) + (workers > 1 ? CostModel::kImbalance : 0);
+  return std::ceil(static_cast<double>(tasks) / workers) +
+         (workers > 1 ? CostModel::kImbalance : 0);
 }
 
 class ChainFinder {
@@ -46,14 +48,17 @@ class ChainFinder {
         units_.push_back({{use}});
         continue;
       }
-      const bool run_batched = !run.empty() && samples > 1 && sized_.rows(run[0].use) % samples == 0;
+      const bool run_batched =
+          !run.empty() && samples > 1 && sized_.rows(run[0].use) % samples == 0;
       if (batched != run_batched || (batched && !keeps_samples_apart(use, run, samples))) {
         add_run(run, run_batched ? samples : 1, workers);
         run.clear();
       }
       run.push_back(sized_.whole(use));
     }
-    add_run(run, !run.empty() && samples > 1 && sized_.rows(run[0].use) % samples == 0 ? samples : 1, workers);
+    add_run(run,
+            !run.empty() && samples > 1 && sized_.rows(run[0].use) % samples == 0 ? samples : 1,
+            workers);
     return std::move(units_);
   }
 
@@ -89,9 +94,11 @@ class ChainFinder {
   /// only decides where to try a chain: `demand` is what makes each task right.
   bool keeps_samples_apart(int use, const Tiles& run, int64_t samples) const {
     for (const int64_t sample : {int64_t{0}, samples - 1}) {
-      for (const Touch& touch : sized_.touches(sized_.rows_of(use, part_of({0, sized_.rows(use)}, sample, samples)))) {
+      for (const Touch& touch :
+           sized_.touches(sized_.rows_of(use, part_of({0, sized_.rows(use)}, sample, samples)))) {
         if (!source_in(run, touch.tensor)) continue;
-        if (!part_of({0, sized_.bytes(touch.tensor)}, sample, samples).contains(touch.span)) return false;
+        if (!part_of({0, sized_.bytes(touch.tensor)}, sample, samples).contains(touch.span))
+          return false;
       }
     }
     return true;
@@ -105,9 +112,11 @@ class ChainFinder {
     for (Tile& tile : tiles) tile.rows = {};
     for (size_t i = chain.size(); i-- > 0;) {
       const int use = chain[i].use;
-      if (std::ranges::any_of(sized_.outputs(use), [&](int tensor) { return outlives(sized_, tensor, uses); })) {
+      if (std::ranges::any_of(sized_.outputs(use),
+                              [&](int tensor) { return outlives(sized_, tensor, uses); })) {
         const Interval all = chain[i].rows;
-        const Interval own{part_of(all, part.begin, shares).begin, part_of(all, part.end, shares).begin};
+        const Interval own{part_of(all, part.begin, shares).begin,
+                           part_of(all, part.end, shares).begin};
         if (!own.contains(tiles[i].rows)) return std::nullopt;
         tiles[i].rows = own;
       }
@@ -115,19 +124,22 @@ class ChainFinder {
         const auto source = source_in(chain, touch.tensor);
         if (!source || touch.written) continue;
         // Estimates of what is read can overshoot what the enclosing task needs.
-        const Interval rows = sized_.rows_holding(touch.tensor, touch.span).within(chain[*source].rows);
+        const Interval rows =
+            sized_.rows_holding(touch.tensor, touch.span).within(chain[*source].rows);
         tiles[*source].rows = tiles[*source].rows.joined(rows);
       }
     }
     return tiles;
   }
 
-  std::optional<Tiles> task_of(std::span<const Tile> chain, int64_t shares, int64_t task, int64_t tasks) const {
+  std::optional<Tiles> task_of(std::span<const Tile> chain, int64_t shares, int64_t task,
+                               int64_t tasks) const {
     return demand(chain, shares, part_of({0, shares}, task, tasks));
   }
 
   /// A task of the larger size, away from the borders.
-  std::optional<Tiles> typical_task(std::span<const Tile> chain, int64_t shares, int64_t tasks) const {
+  std::optional<Tiles> typical_task(std::span<const Tile> chain, int64_t shares,
+                                    int64_t tasks) const {
     const int64_t size = (shares + tasks - 1) / tasks;
     const int64_t begin = tasks > 2 ? size : 0;
     return demand(chain, shares, {begin, std::min(begin + size, shares)});
@@ -138,14 +150,18 @@ class ChainFinder {
     int64_t weights = 0;
     for (const int use : uses) {
       for (const auto& operand : sized_.segment.uses[use].operands) {
-        if (operand.tensor >= 0 && sized_.home(operand.tensor) == SegmentTensor::Home::Constant) weights += sized_.bytes(operand.tensor);
+        if (operand.tensor >= 0 && sized_.home(operand.tensor) == SegmentTensor::Home::Constant)
+          weights += sized_.bytes(operand.tensor);
       }
     }
-    const double reused = weights <= costs_.target().private_bytes / 2 ? 1 - 1 / static_cast<double>(tasks_a_worker) : 0;
+    const double reused = weights <= costs_.target().private_bytes / 2
+                              ? 1 - 1 / static_cast<double>(tasks_a_worker)
+                              : 0;
     double ns = 0;
     for (const Tile& tile : task) {
       ns += costs_.time(tile, [&](const Touch& touch) {
-        if (sized_.home(touch.tensor) == SegmentTensor::Home::Constant) return costs_.stays_cached(touch) ? 1 : reused;
+        if (sized_.home(touch.tensor) == SegmentTensor::Home::Constant)
+          return costs_.stays_cached(touch) ? 1 : reused;
         if (!outlives(sized_, touch.tensor, uses) && source_in(task, touch.tensor)) return 1.0;
         const bool small = touch.bytes * tasks_a_worker <= costs_.target().private_bytes / 2;
         return small && sized_.home(touch.tensor) == SegmentTensor::Home::Arena ? 0.75 : 0;
@@ -162,13 +178,15 @@ class ChainFinder {
     for (const Tile& tile : chain.first(chain.size() - 1)) {
       for (const int tensor : sized_.outputs(tile.use)) {
         if (outlives(sized_, tensor, uses)) return false;
-        largest = std::max(largest, sized_.bytes(tensor) / sized_.rows(tile.use) * tile.rows.size());
+        largest =
+            std::max(largest, sized_.bytes(tensor) / sized_.rows(tile.use) * tile.rows.size());
       }
     }
     return largest >= costs_.target().private_bytes / 8;
   }
 
-  std::optional<Stretch> best_row_chain(const Tiles& run, size_t begin, size_t end, int workers) const {
+  std::optional<Stretch> best_row_chain(const Tiles& run, size_t begin, size_t end,
+                                        int workers) const {
     const auto chain = std::span(run).subspan(begin, end - begin);
     if (!is_row_chain(chain)) return std::nullopt;
     // Shares end where the rows of all the kernels do. The first may well have a border.
@@ -177,9 +195,11 @@ class ChainFinder {
     if (shares < 2) return std::nullopt;
     std::optional<Stretch> best;
     for (const int64_t tasks : task_counts(shares, workers)) {
-      const std::optional<Tiles> task = tasks > 1 ? typical_task(chain, shares, tasks) : std::nullopt;
+      const std::optional<Tiles> task =
+          tasks > 1 ? typical_task(chain, shares, tasks) : std::nullopt;
       if (!task) continue;
-      const Stretch tried{begin, end, shares, tasks, row_chain_time(*task, (tasks + workers - 1) / workers)};
+      const Stretch tried{begin, end, shares, tasks,
+                          row_chain_time(*task, (tasks + workers - 1) / workers)};
       if (!best || time_of(tried, workers) < time_of(*best, workers)) best = tried;
       if (time_of(tried, workers) > 1.5 * time_of(*best, workers)) break;
     }
@@ -187,7 +207,8 @@ class ChainFinder {
   }
 
   double time_of(const Stretch& chain, int workers) const {
-    return chain.task_ns * rounds_of(chain.tasks, workers) + (workers > 1 ? 2 * costs_.target().handoff_ns : 0);
+    return chain.task_ns * rounds_of(chain.tasks, workers) +
+           (workers > 1 ? 2 * costs_.target().handoff_ns : 0);
   }
 
   /// The cheapest way to cut a run into single kernels and row chains, by dynamic programming.
@@ -205,7 +226,8 @@ class ChainFinder {
       }
     }
     Stretches stretches{{}, best_ns.back()};
-    for (size_t end = run.size(); end > 0; end = last[end].begin) stretches.list.push_back(last[end]);
+    for (size_t end = run.size(); end > 0; end = last[end].begin)
+      stretches.list.push_back(last[end]);
     std::ranges::reverse(stretches.list);
     return stretches;
   }
@@ -215,7 +237,8 @@ class ChainFinder {
     const auto chain = std::span(run).subspan(stretch.begin, stretch.end - stretch.begin);
     if (chain.size() == 1) return {{chain[0]}};
     std::vector<Tiles> tasks;
-    for (int64_t task = 0; task < stretch.tasks; ++task) tasks.push_back(task_of(chain, stretch.shares, task, stretch.tasks).value());
+    for (int64_t task = 0; task < stretch.tasks; ++task)
+      tasks.push_back(task_of(chain, stretch.shares, task, stretch.tasks).value());
     return tasks;
   }
 
@@ -228,12 +251,14 @@ class ChainFinder {
   }
 
   /// A chain of the whole run, if that takes less than `rival_ns`.
-  std::optional<Unit> batch_chain(const Tiles& run, int64_t samples, int workers, double rival_ns) const {
+  std::optional<Unit> batch_chain(const Tiles& run, int64_t samples, int workers,
+                                  double rival_ns) const {
     int64_t best_tasks = 0;
     Stretches best;
     int worse_in_a_row = 0;
     for (const int64_t tasks : task_counts(samples, workers)) {
-      const std::optional<Tiles> task = tasks > 1 ? typical_task(run, samples, tasks) : std::nullopt;
+      const std::optional<Tiles> task =
+          tasks > 1 ? typical_task(run, samples, tasks) : std::nullopt;
       if (!task || (tasks < samples && is_too_large(*task))) continue;
       Stretches inside = cut_into_stretches(*task, 1);
       const double ns = inside.ns * rounds_of(tasks, workers);
@@ -241,7 +266,8 @@ class ChainFinder {
         if (++worse_in_a_row == 4) break;
         continue;
       }
-      std::tie(rival_ns, best_tasks, best, worse_in_a_row) = std::tuple(ns, tasks, std::move(inside), 0);
+      std::tie(rival_ns, best_tasks, best, worse_in_a_row) =
+          std::tuple(ns, tasks, std::move(inside), 0);
     }
     if (best_tasks == 0) return std::nullopt;
 
@@ -250,11 +276,13 @@ class ChainFinder {
     for (int64_t index = 0; index < best_tasks; ++index) {
       const std::optional<Tiles> task = task_of(run, samples, index, best_tasks);
       if (!task) return std::nullopt;
-      Stretches& inside = by_size[part_of({0, samples}, index, best_tasks).size() - samples / best_tasks];
+      Stretches& inside =
+          by_size[part_of({0, samples}, index, best_tasks).size() - samples / best_tasks];
       if (inside.list.empty()) inside = cut_into_stretches(*task, 1);
       Tiles& tiles = unit.tasks.emplace_back();
       for (const Stretch& stretch : inside.list) {
-        for (const Tiles& nested : tasks_of(*task, stretch)) tiles.insert(tiles.end(), nested.begin(), nested.end());
+        for (const Tiles& nested : tasks_of(*task, stretch))
+          tiles.insert(tiles.end(), nested.begin(), nested.end());
       }
     }
     return unit;
@@ -265,13 +293,16 @@ class ChainFinder {
     if (samples > 1 && run.size() > 1) {
       // A run too large to be one task is always chained, or its arena would grow with the batch.
       const bool must_chain = samples >= 8 * int64_t{workers} && is_too_large(run);
-      if (auto unit = batch_chain(run, samples, workers, must_chain ? 1.25 * stretches.ns : stretches.ns)) {
+      if (auto unit =
+              batch_chain(run, samples, workers, must_chain ? 1.25 * stretches.ns : stretches.ns)) {
         units_.push_back(std::move(*unit));
         return;
       }
     }
     for (const Stretch& stretch : stretches.list) {
-      Unit unit{uses_of(std::span(run).subspan(stretch.begin, stretch.end - stretch.begin)), {}, stretch.task_ns};
+      Unit unit{uses_of(std::span(run).subspan(stretch.begin, stretch.end - stretch.begin)),
+                {},
+                stretch.task_ns};
       if (unit.uses.size() > 1) unit.tasks = tasks_of(run, stretch);
       units_.push_back(std::move(unit));
     }
@@ -286,7 +317,8 @@ class ChainFinder {
 
 bool outlives(const SizedSegment& sized, int tensor, const std::vector<int>& uses) {
   return sized.home(tensor) != SegmentTensor::Home::Arena ||
-         std::ranges::any_of(sized.readers(tensor), [&](int reader) { return !std::ranges::binary_search(uses, reader); });
+         std::ranges::any_of(sized.readers(tensor),
+                             [&](int reader) { return !std::ranges::binary_search(uses, reader); });
 }
 
 std::vector<Unit> form_chains(const SizedSegment& sized, const CostModel& costs, int workers) {

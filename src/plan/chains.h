@@ -25,7 +25,8 @@ struct Unit {
 /// attention), at the price of recomputing borders. The second kind also nests inside the first.
 ///
 /// Ensures: every use is in one unit, and units come in an order in which they can run.
-[[nodiscard]] std::vector<Unit> form_chains(const SizedSegment& sized, const CostModel& costs, int workers);
+[[nodiscard]] std::vector<Unit> form_chains(const SizedSegment& sized, const CostModel& costs,
+                                            int workers);
 
 /// Whether anything but `uses`, which are sorted, needs this tensor.
 [[nodiscard]] bool outlives(const SizedSegment& sized, int tensor, const std::vector<int>& uses);

@@ -22,7 +22,8 @@ void check_progress(const Plan& plan) {
   std::vector<bool> joined(plan.tasks.size(), false);
   for (const int task : plan.last_tasks) joined[task] = true;
   for (auto task = static_cast<int>(plan.tasks.size()); task-- > 0;) {
-    TW_ASSERT(times_queued[task] == 1 && joined[task], "task ", task, " is not run and awaited once");
+    TW_ASSERT(times_queued[task] == 1 && joined[task], "task ", task,
+              " is not run and awaited once");
     for (const int earlier : plan.waits_of(plan.tasks[task])) {
       TW_ASSERT(earlier < task, "task ", task, " waits for a later one, so the plan can deadlock");
       joined[earlier] = true;
@@ -32,7 +33,8 @@ void check_progress(const Plan& plan) {
 
 class MemoryChecker {
  public:
-  MemoryChecker(const Plan& plan, const SizedSegment& sized) : plan_(plan), sized_(sized), seen_(plan.tasks.size(), -1) {}
+  MemoryChecker(const Plan& plan, const SizedSegment& sized)
+      : plan_(plan), sized_(sized), seen_(plan.tasks.size(), -1) {}
 
   /// Replays the plan in task order. Since conflicting accesses are shown to be ordered, every
   /// other order that the waits allow reads the same values.
@@ -68,26 +70,32 @@ class MemoryChecker {
   }
 
   void require_order(const std::vector<int>& earlier_tasks) {
-    for (const int earlier : earlier_tasks) TW_ASSERT(waits_for(earlier), "tasks ", earlier, " and ", task_, " race");
+    for (const int earlier : earlier_tasks)
+      TW_ASSERT(waits_for(earlier), "tasks ", earlier, " and ", task_, " race");
   }
 
   void replay(const Call& call) {
     const KernelInfo& kernel = sized_.kernel(call.use);
     std::vector<Interval> box;
     for (size_t axis = 0; axis < kernel.grid.size(); ++axis) {
-      box.push_back({plan_.scalars[call.first_scalar + 2 * axis], plan_.scalars[call.first_scalar + 2 * axis + 1]});
+      box.push_back({plan_.scalars[call.first_scalar + 2 * axis],
+                     plan_.scalars[call.first_scalar + 2 * axis + 1]});
     }
     const std::vector<Touch> touches = sized_.touches(call.use, box);
     for (const bool writing : {false, true}) {
       for (int i = 0; i < call.place_count; ++i) {
         const KernelInfo::Parameter& parameter = kernel.parameters[i];
         Touch touch = touches[i];
-        if (parameter.scratch_size.defined()) touch = {-1, true, {0, sized_.sizes(parameter.scratch_size) * parameter.element_bytes}};
+        if (parameter.scratch_size.defined())
+          touch = {-1, true, {0, sized_.sizes(parameter.scratch_size) * parameter.element_bytes}};
         Place origin = plan_.places[call.first_place + i];
         origin.offset -= sized_.segment.uses[call.use].operands[i].first;
-        if (touch.written != writing || touch.span.empty() || (!writing && sized_.writer(touch.tensor) < 0)) continue;
+        if (touch.written != writing || touch.span.empty() ||
+            (!writing && sized_.writer(touch.tensor) < 0))
+          continue;
         writing ? write(touch, origin) : read(touch, origin);
-        spans_.push_back({origin.base, touch.span.shifted(origin.offset), writing, parameter.may_be_overwritten});
+        spans_.push_back({origin.base, touch.span.shifted(origin.offset), writing,
+                          parameter.may_be_overwritten});
       }
     }
     check_operands_apart();
@@ -96,16 +104,19 @@ class MemoryChecker {
   void read(const Touch& touch, Place origin) {
     // Between the columns of a box lie bytes that another box writes, but they are this tensor's.
     memory_[origin.base].for_each(touch.span.shifted(origin.offset), [&](Contents& contents) {
-      TW_ASSERT(contents.tensor == touch.tensor && contents.origin == origin.offset, "task ", task_, " reads tensor ", touch.tensor, " where it is not");
+      TW_ASSERT(contents.tensor == touch.tensor && contents.origin == origin.offset, "task ", task_,
+                " reads tensor ", touch.tensor, " where it is not");
       require_order(contents.writers);
-      if (contents.readers.empty() || contents.readers.back() != task_) contents.readers.push_back(task_);
+      if (contents.readers.empty() || contents.readers.back() != task_)
+        contents.readers.push_back(task_);
     });
   }
 
   void write(const Touch& touch, Place origin) {
     const Interval bytes = touch.span.shifted(origin.offset);
     if (origin.base == Place::kArena || origin.base == Place::kScratch) {
-      const Interval room{0, origin.base == Place::kArena ? plan_.arena_bytes : plan_.scratch_bytes};
+      const Interval room{0,
+                          origin.base == Place::kArena ? plan_.arena_bytes : plan_.scratch_bytes};
       TW_ASSERT(room.contains(bytes), "task ", task_, " writes outside its memory");
     }
     memory_[origin.base].for_each(bytes, [&](Contents& contents) {
@@ -123,7 +134,8 @@ class MemoryChecker {
     for (size_t i = 0; i < spans_.size(); ++i) {
       for (size_t j = 0; spans_[i].written && j < i; ++j) {
         const bool in_place = spans_[j].may_be_overwritten && spans_[j].bytes == spans_[i].bytes;
-        TW_ASSERT(spans_[i].base != spans_[j].base || !spans_[i].bytes.overlaps(spans_[j].bytes) || in_place,
+        TW_ASSERT(spans_[i].base != spans_[j].base || !spans_[i].bytes.overlaps(spans_[j].bytes) ||
+                      in_place,
                   "task ", task_, " overwrites an operand of its own");
       }
     }
@@ -148,7 +160,8 @@ class MemoryChecker {
 
 }  // namespace
 
-void check_plan(const Plan& plan, const Segment& segment, std::span<const KernelInfo> kernels, const Sizes& sizes) {
+void check_plan(const Plan& plan, const Segment& segment, std::span<const KernelInfo> kernels,
+                const Sizes& sizes) {
   check_progress(plan);
   const SizedSegment sized(segment, kernels, sizes);
   MemoryChecker(plan, sized).run();

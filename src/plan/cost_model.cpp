@@ -5,17 +5,20 @@
 
 namespace tw {
 
-CostModel::CostModel(const SizedSegment& sized, const Target& target) : sized_(sized), target_(target) {
+CostModel::CostModel(const SizedSegment& sized, const Target& target)
+    : sized_(sized), target_(target) {
   for (const int use : sized.uses()) {
     for (const Touch& touch : sized.touches(sized.whole(use))) {
-      const bool constant = touch.tensor >= 0 && sized.home(touch.tensor) == SegmentTensor::Home::Constant;
+      const bool constant =
+          touch.tensor >= 0 && sized.home(touch.tensor) == SegmentTensor::Home::Constant;
       if (constant && sized.readers(touch.tensor)[0] == use) weight_bytes_ += touch.bytes;
     }
   }
 }
 
 bool CostModel::stays_cached(const Touch& weights) const {
-  const bool recurrent = sized_.readers(weights.tensor).size() > 2 && weights.bytes <= target_.private_bytes;
+  const bool recurrent =
+      sized_.readers(weights.tensor).size() > 2 && weights.bytes <= target_.private_bytes;
   return recurrent || weight_bytes_ <= target_.private_bytes;
 }
 
@@ -61,7 +64,8 @@ double CostModel::time_alone(const Tile& tile, int parts) const {
 }
 
 std::vector<Tile> CostModel::split(const Tile& tile, int parts) const {
-  const int64_t row_tiles = std::max<int64_t>(tile.rows.size() * 2 / (sized_.kernel(tile.use).rows_per_tile + 1), 1);
+  const int64_t row_tiles =
+      std::max<int64_t>(tile.rows.size() * 2 / (sized_.kernel(tile.use).rows_per_tile + 1), 1);
   int64_t best_down = 1;
   int64_t best_across = 1;
   double best_time = INFINITY;
@@ -69,14 +73,17 @@ std::vector<Tile> CostModel::split(const Tile& tile, int parts) const {
     if (parts % wanted != 0 && wanted != row_tiles) continue;
     const int64_t down = std::min(wanted, row_tiles);
     const int64_t across = std::min(parts / down, tile.columns.size());
-    const Tile largest{tile.use, part_of(tile.rows, down - 1, down), part_of(tile.columns, across - 1, across)};
+    const Tile largest{tile.use, part_of(tile.rows, down - 1, down),
+                       part_of(tile.columns, across - 1, across)};
     const double time = time_alone(largest, static_cast<int>(down * across));
-    if (time < best_time) std::tie(best_time, best_down, best_across) = std::tuple(time, down, across);
+    if (time < best_time)
+      std::tie(best_time, best_down, best_across) = std::tuple(time, down, across);
   }
   std::vector<Tile> tiles;
   for (int64_t row = 0; row < best_down; ++row) {
     for (int64_t column = 0; column < best_across; ++column) {
-      tiles.push_back({tile.use, part_of(tile.rows, row, best_down), part_of(tile.columns, column, best_across)});
+      tiles.push_back({tile.use, part_of(tile.rows, row, best_down),
+                       part_of(tile.columns, column, best_across)});
     }
   }
   return tiles;
@@ -86,7 +93,8 @@ double CostModel::time_shared(const Tile& tile, int workers) const {
   const double undivided = time_alone(tile, 1);
   if (workers == 1 || undivided < 2 * target_.handoff_ns) return undivided;
   const std::vector<Tile> tiles = split(tile, workers);
-  const double divided = time_alone(tiles.back(), static_cast<int>(tiles.size())) * (1 + kImbalance);
+  const double divided =
+      time_alone(tiles.back(), static_cast<int>(tiles.size())) * (1 + kImbalance);
   return std::min(undivided, divided + 2 * target_.handoff_ns);
 }
 

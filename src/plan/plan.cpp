@@ -13,7 +13,8 @@ double finish_of(const std::vector<PlacedTask>& tasks) {
   return tasks.empty() ? 0 : std::ranges::max(tasks, {}, &PlacedTask::finish_ns).finish_ns;
 }
 
-std::vector<PlacedTask> schedule_on(const SizedSegment& sized, const CostModel& costs, int workers, bool whole_model) {
+std::vector<PlacedTask> schedule_on(const SizedSegment& sized, const CostModel& costs, int workers,
+                                    bool whole_model) {
   std::vector<Unit> units;
   if (whole_model) {
     units = form_chains(sized, costs, workers);
@@ -27,17 +28,20 @@ std::vector<PlacedTask> schedule_tasks(const SizedSegment& sized, const PlanOpti
   /// Past this, starting the workers cannot be what matters.
   constexpr double kClearlyParallelNs = 200'000;
   const CostModel costs(sized, options.target);
-  std::vector<PlacedTask> parallel = schedule_on(sized, costs, options.workers, options.whole_model);
+  std::vector<PlacedTask> parallel =
+      schedule_on(sized, costs, options.workers, options.whole_model);
   if (options.workers == 1 || finish_of(parallel) > kClearlyParallelNs) return parallel;
   std::vector<PlacedTask> serial = schedule_on(sized, costs, 1, options.whole_model);
   const double start_and_join_ns = 4 * options.target.handoff_ns;
-  return finish_of(parallel) + start_and_join_ns < 0.9 * finish_of(serial) ? std::move(parallel) : std::move(serial);
+  return finish_of(parallel) + start_and_join_ns < 0.9 * finish_of(serial) ? std::move(parallel)
+                                                                           : std::move(serial);
 }
 
 /// Writes placed tasks in their final form.
 class PlanWriter {
  public:
-  PlanWriter(const SizedSegment& sized, ArenaPlan arena) : sized_(sized), arena_(std::move(arena)) {}
+  PlanWriter(const SizedSegment& sized, ArenaPlan arena)
+      : sized_(sized), arena_(std::move(arena)) {}
 
   Plan write(const std::vector<PlacedTask>& tasks, bool barriers) {
     plan_.arena_bytes = arena_.bytes;
@@ -75,7 +79,8 @@ class PlanWriter {
   Place place_of(int index) const {
     const SegmentTensor& tensor = sized_.segment.tensors[index];
     switch (tensor.home) {
-      case SegmentTensor::Home::Constant: return {Place::kAbsolute, reinterpret_cast<intptr_t>(tensor.constant.data())};
+      case SegmentTensor::Home::Constant:
+        return {Place::kAbsolute, reinterpret_cast<intptr_t>(tensor.constant.data())};
       case SegmentTensor::Home::Slot: return {Place::kFirstSlot + tensor.slot, 0};
       default: return {Place::kArena, arena_.offsets[index]};
     }
@@ -94,7 +99,8 @@ class PlanWriter {
     for (const Touch& touch : task.touches) {
       for_history(touch, [&](const History& history) {
         // Readers have waited for the writers already.
-        const auto& others = touch.written && !history.readers.empty() ? history.readers : history.writers;
+        const auto& others =
+            touch.written && !history.readers.empty() ? history.readers : history.writers;
         earlier.insert(earlier.end(), others.begin(), others.end());
       });
     }
@@ -112,16 +118,21 @@ class PlanWriter {
         }
       }
     };
-    for_touches(false, [&](int task, const Touch& touch) { for_history(touch, [&](History& history) { history.readers.push_back(task); }); });
+    for_touches(false, [&](int task, const Touch& touch) {
+      for_history(touch, [&](History& history) { history.readers.push_back(task); });
+    });
     for_touches(true, [&](int, const Touch& touch) {
       const Place place = place_of(touch.tensor);
       histories_[place.base].assign(touch.span.shifted(place.offset), {});
     });
-    for_touches(true, [&](int task, const Touch& touch) { for_history(touch, [&](History& history) { history.writers.push_back(task); }); });
+    for_touches(true, [&](int task, const Touch& touch) {
+      for_history(touch, [&](History& history) { history.writers.push_back(task); });
+    });
   }
 
   void add_task(const PlacedTask& placed, const std::vector<int>& waits) {
-    Task task{static_cast<int>(plan_.calls.size()), 0, static_cast<int>(plan_.waits.size()), static_cast<int>(waits.size()), placed.worker};
+    Task task{static_cast<int>(plan_.calls.size()), 0, static_cast<int>(plan_.waits.size()),
+              static_cast<int>(waits.size()), placed.worker};
     const ScratchPlan scratch = plan_scratch(sized_, placed, arena_);
     plan_.scratch_bytes = std::max(plan_.scratch_bytes, scratch.bytes);
     for (size_t i = 0; i < placed.tiles.size(); ++i) add_calls(placed.tiles[i], scratch.origins[i]);
@@ -135,7 +146,8 @@ class PlanWriter {
   void add_calls(const Tile& tile, const std::vector<std::optional<int64_t>>& scratch_origins) {
     const KernelInfo& kernel = sized_.kernel(tile.use);
     const auto& operands = sized_.segment.uses[tile.use].operands;
-    Call call{kernel.function, tile.use, static_cast<int>(plan_.places.size()), static_cast<int>(operands.size())};
+    Call call{kernel.function, tile.use, static_cast<int>(plan_.places.size()),
+              static_cast<int>(operands.size())};
     plan_.most_places = std::max(plan_.most_places, call.place_count);
     for (size_t i = 0; i < operands.size(); ++i) {
       Place place;
@@ -145,7 +157,8 @@ class PlanWriter {
     }
     sized_.for_each_box(tile, [&](std::span<const Interval> box) {
       call.first_scalar = static_cast<int>(plan_.scalars.size());
-      for (const Interval& range : box) plan_.scalars.insert(plan_.scalars.end(), {range.begin, range.end});
+      for (const Interval& range : box)
+        plan_.scalars.insert(plan_.scalars.end(), {range.begin, range.end});
       for (const Expr size : kernel.sizes) plan_.scalars.push_back(sized_.sizes(size));
       plan_.calls.push_back(call);
     });
@@ -159,24 +172,30 @@ class PlanWriter {
 
 }  // namespace
 
-Plan make_plan(const Segment& segment, std::span<const KernelInfo> kernels, const Sizes& sizes, const PlanOptions& options) {
+Plan make_plan(const Segment& segment, std::span<const KernelInfo> kernels, const Sizes& sizes,
+               const PlanOptions& options) {
   const SizedSegment sized(segment, kernels, sizes);
   const std::vector<PlacedTask> tasks = schedule_tasks(sized, options);
   return PlanWriter(sized, plan_arena(sized, tasks)).write(tasks, !options.whole_model);
 }
 
-std::string print_plan(const Plan& plan, const Segment& segment, std::span<const KernelInfo> kernels) {
-  std::string out = cat(plan.tasks.size(), " tasks on ", plan.workers(), " workers, arena ", plan.arena_bytes, " bytes, scratch ",
-                        plan.scratch_bytes, " bytes a worker, estimated ", static_cast<int64_t>(plan.estimated_ns), " ns\n");
+std::string print_plan(const Plan& plan, const Segment& segment,
+                       std::span<const KernelInfo> kernels) {
+  std::string out =
+      cat(plan.tasks.size(), " tasks on ", plan.workers(), " workers, arena ", plan.arena_bytes,
+          " bytes, scratch ", plan.scratch_bytes, " bytes a worker, estimated ",
+          static_cast<int64_t>(plan.estimated_ns), " ns\n");
   for (size_t index = 0; index < plan.tasks.size(); ++index) {
     const Task& task = plan.tasks[index];
     const std::span<const int> waits = plan.waits_of(task);
-    out += cat("task ", index, " on worker ", task.worker, " after ", std::vector(waits.begin(), waits.end()), '\n');
+    out += cat("task ", index, " on worker ", task.worker, " after ",
+               std::vector(waits.begin(), waits.end()), '\n');
     for (const Call& call : plan.calls_of(task)) {
       const KernelUse& use = segment.uses[call.use];
       out += cat("  kernel ", use.kernel);
       for (size_t axis = 0; axis < kernels[use.kernel].grid.size(); ++axis) {
-        out += cat(' ', plan.scalars[call.first_scalar + 2 * axis], ':', plan.scalars[call.first_scalar + 2 * axis + 1]);
+        out += cat(' ', plan.scalars[call.first_scalar + 2 * axis], ':',
+                   plan.scalars[call.first_scalar + 2 * axis + 1]);
       }
       out += cat("  ", use.name, '\n');
     }

@@ -44,8 +44,8 @@ struct Plan {
   std::vector<Place> places;
   std::vector<int64_t> scalars;
   std::vector<Call> calls;
-  std::vector<int> waits;   ///< Tasks that must have finished.
-  std::vector<Task> tasks;  ///< A task waits only for earlier ones.
+  std::vector<int> waits;                ///< Tasks that must have finished.
+  std::vector<Task> tasks;               ///< A task waits only for earlier ones.
   std::vector<std::vector<int>> queues;  ///< Each worker's tasks, in order.
   std::vector<int> last_tasks;           ///< Those that nothing waits for.
 
@@ -83,6 +83,7 @@ struct PlanOptions {
 void check_plan(const Plan& plan, const Segment& segment, std::span<const KernelInfo> kernels,
                 const Sizes& sizes);
 
-[[nodiscard]] std::string print_plan(const Plan& plan, const Segment& segment, std::span<const KernelInfo> kernels);
+[[nodiscard]] std::string print_plan(const Plan& plan, const Segment& segment,
+                                     std::span<const KernelInfo> kernels);
 
 }  // namespace tw

@@ -38,8 +38,8 @@ struct KernelInfo {
 
 struct SegmentTensor {
   enum class Home : uint8_t {
-    Arena,     ///< Lives and dies within the segment.
-    Slot,      ///< Belongs to the request: an input, an output, or a value between segments.
+    Arena,  ///< Lives and dies within the segment.
+    Slot,   ///< Belongs to the request: an input, an output, or a value between segments.
     Constant,
   };
   Home home = Home::Arena;

@@ -7,7 +7,8 @@ namespace tw {
 namespace {
 
 /// Calls `body` for each box that covers part of `range`, a run of row-major positions in `counts`.
-void cover(Interval range, std::span<const int64_t> counts, std::span<Interval> box, FunctionRef<void()> body) {
+void cover(Interval range, std::span<const int64_t> counts, std::span<Interval> box,
+           FunctionRef<void()> body) {
   if (range.empty()) return;
   if (counts.empty()) return body();
   const int64_t inner = element_count(counts.subspan(1));
@@ -26,7 +27,8 @@ void cover(Interval range, std::span<const int64_t> counts, std::span<Interval> 
 }
 
 /// The number of points at which an offset is evaluated, counting only variables that it uses.
-double distinct_points(Expr offset, std::span<const Interval> box, const Sizes& sizes, uint64_t& unseen) {
+double distinct_points(Expr offset, std::span<const Interval> box, const Sizes& sizes,
+                       uint64_t& unseen) {
   if ((offset.vars() & unseen) == 0) return 1;
   if (offset.op() == Op::Var) {
     unseen &= ~offset.vars();
@@ -39,8 +41,13 @@ double distinct_points(Expr offset, std::span<const Interval> box, const Sizes& 
 
 }  // namespace
 
-SizedSegment::SizedSegment(const Segment& segment, std::span<const KernelInfo> kernels, const Sizes& sizes)
-    : segment(segment), sizes(sizes), kernels_(kernels), grids_(kernels.size()), outputs_(segment.uses.size()) {
+SizedSegment::SizedSegment(const Segment& segment, std::span<const KernelInfo> kernels,
+                           const Sizes& sizes)
+    : segment(segment),
+      sizes(sizes),
+      kernels_(kernels),
+      grids_(kernels.size()),
+      outputs_(segment.uses.size()) {
   for (const SegmentTensor& tensor : segment.tensors) {
     const int64_t bytes = sizes(tensor.bytes);
     tensors_.push_back({element_count({&bytes, 1})});
@@ -50,13 +57,15 @@ SizedSegment::SizedSegment(const Segment& segment, std::span<const KernelInfo> k
     const auto& operands = segment.uses[use].operands;
     for (size_t i = 0; i < operands.size(); ++i) {
       const int tensor = operands[i].tensor;
-      if (tensor >= 0 && info.parameters[i].written && bytes(tensor) > 0) outputs_[use].push_back(tensor);
+      if (tensor >= 0 && info.parameters[i].written && bytes(tensor) > 0)
+        outputs_[use].push_back(tensor);
     }
     if (outputs_[use].empty()) continue;
     uses_.push_back(use);
     for (const int tensor : outputs_[use]) tensors_[tensor].writer = use;
     for (size_t i = 0; i < operands.size(); ++i) {
-      if (operands[i].tensor >= 0 && !info.parameters[i].written) tensors_[operands[i].tensor].readers.push_back(use);
+      if (operands[i].tensor >= 0 && !info.parameters[i].written)
+        tensors_[operands[i].tensor].readers.push_back(use);
     }
 
     Grid& grid = grids_[segment.uses[use].kernel];
@@ -70,7 +79,8 @@ SizedSegment::SizedSegment(const Segment& segment, std::span<const KernelInfo> k
 
 double SizedSegment::work(const Tile& tile) const {
   const Grid& whole = grid(tile.use);
-  return whole.work * static_cast<double>(tile.rows.size() * tile.columns.size()) / static_cast<double>(whole.rows * whole.columns);
+  return whole.work * static_cast<double>(tile.rows.size() * tile.columns.size()) /
+         static_cast<double>(whole.rows * whole.columns);
 }
 
 Interval SizedSegment::rows_holding(int tensor, Interval span) const {
@@ -79,7 +89,8 @@ Interval SizedSegment::rows_holding(int tensor, Interval span) const {
   return {span.begin / row_bytes, (span.end + row_bytes - 1) / row_bytes};
 }
 
-void SizedSegment::for_each_box(const Tile& tile, FunctionRef<void(std::span<const Interval>)> body) const {
+void SizedSegment::for_each_box(const Tile& tile,
+                                FunctionRef<void(std::span<const Interval>)> body) const {
   const std::span<const int64_t> counts = grid(tile.use).counts;
   const int row_axes = kernel(tile.use).row_axes;
   std::array<Interval, kMaxVars> storage;
@@ -94,7 +105,8 @@ std::vector<Touch> SizedSegment::touches(int use, std::span<const Interval> box)
   std::vector<Interval> points(box.size());
   for (size_t axis = 0; axis < box.size(); ++axis) {
     const int64_t granule = info.granules[axis];
-    points[axis] = {box[axis].begin * granule, std::min(box[axis].end * granule, grid(use).extents[axis])};
+    points[axis] = {box[axis].begin * granule,
+                    std::min(box[axis].end * granule, grid(use).extents[axis])};
   }
   std::vector<Touch> all(info.parameters.size());
   for (size_t i = 0; i < all.size(); ++i) {
@@ -105,13 +117,16 @@ std::vector<Touch> SizedSegment::touches(int use, std::span<const Interval> box)
     Touch& touch = all[i] = {tensor, parameter.written};
     double count = 0;
     for (const Expr offset : parameter.offsets) {
-      const Interval elements = interval_of(offset, points, sizes).shifted(first / size).within({0, bytes(tensor) / size});
+      const Interval elements = interval_of(offset, points, sizes)
+                                    .shifted(first / size)
+                                    .within({0, bytes(tensor) / size});
       if (elements.empty()) continue;
       touch.span = touch.span.joined({elements.begin * size, elements.end * size});
       uint64_t unseen = UINT64_MAX;
       count += distinct_points(offset, points, sizes, unseen);
     }
-    touch.bytes = static_cast<int64_t>(std::min(count * static_cast<double>(size), static_cast<double>(touch.span.size())));
+    touch.bytes = static_cast<int64_t>(
+        std::min(count * static_cast<double>(size), static_cast<double>(touch.span.size())));
   }
   return all;
 }

@@ -32,10 +32,14 @@ class SizedSegment {
   const Segment& segment;
   const Sizes& sizes;
 
-  [[nodiscard]] const KernelInfo& kernel(int use) const { return kernels_[segment.uses[use].kernel]; }
+  [[nodiscard]] const KernelInfo& kernel(int use) const {
+    return kernels_[segment.uses[use].kernel];
+  }
   [[nodiscard]] int64_t rows(int use) const { return grid(use).rows; }
   [[nodiscard]] int64_t columns(int use) const { return grid(use).columns; }
-  [[nodiscard]] Tile rows_of(int use, Interval rows) const { return {use, rows, {0, columns(use)}}; }
+  [[nodiscard]] Tile rows_of(int use, Interval rows) const {
+    return {use, rows, {0, columns(use)}};
+  }
   [[nodiscard]] Tile whole(int use) const { return rows_of(use, {0, rows(use)}); }
   /// The tile's share of KernelInfo::work.
   [[nodiscard]] double work(const Tile& tile) const;
@@ -45,7 +49,9 @@ class SizedSegment {
   [[nodiscard]] int64_t bytes(int tensor) const { return tensors_[tensor].bytes; }
   [[nodiscard]] SegmentTensor::Home home(int tensor) const { return segment.tensors[tensor].home; }
   [[nodiscard]] int writer(int tensor) const { return tensors_[tensor].writer; }
-  [[nodiscard]] const std::vector<int>& readers(int tensor) const { return tensors_[tensor].readers; }
+  [[nodiscard]] const std::vector<int>& readers(int tensor) const {
+    return tensors_[tensor].readers;
+  }
   [[nodiscard]] const std::vector<int>& outputs(int use) const { return outputs_[use]; }
 
   /// The rows of its writer that hold these bytes of a tensor.
@@ -82,7 +88,8 @@ class SizedSegment {
 
 /// Part `index` of `count` nearly equal parts of `range`.
 [[nodiscard]] inline Interval part_of(Interval range, int64_t index, int64_t count) {
-  return {range.begin + range.size() * index / count, range.begin + range.size() * (index + 1) / count};
+  return {range.begin + range.size() * index / count,
+          range.begin + range.size() * (index + 1) / count};
 }
 
 }  // namespace tw

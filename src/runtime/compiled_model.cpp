@@ -32,11 +32,14 @@ class CompiledModel final : public Executable {
     return stats;
   }
 
-  [[nodiscard]] int kernel_count() const override { return static_cast<int>(program_.kernels.size()); }
+  [[nodiscard]] int kernel_count() const override {
+    return static_cast<int>(program_.kernels.size());
+  }
 
  private:
   struct Context {
-    Context(const Program& program, PlanCache& plans) : request{program, plans}, frame(program.main, request) {}
+    Context(const Program& program, PlanCache& plans)
+        : request{program, plans}, frame(program.main, request) {}
     RequestState request;
     Frame frame;
   };

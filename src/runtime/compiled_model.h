@@ -9,6 +9,7 @@ namespace tw {
 
 /// Makes a program callable from many threads. Each request in flight has its own frame and arena;
 /// all share the code, the weights and the plans.
-[[nodiscard]] std::unique_ptr<Executable> load_program(Program program, PlanObserver observer = nullptr);
+[[nodiscard]] std::unique_ptr<Executable> load_program(Program program,
+                                                       PlanObserver observer = nullptr);
 
 }  // namespace tw

@@ -23,7 +23,9 @@ namespace {
 
 bool is_true(const Tensor& flag, const Step& step) {
   if (flag.size() != 1) {
-    throw UserError(cat(step.name, ": the condition has shape ", flag.dims(), " and not one element"), "check the shapes of the inputs");
+    throw UserError(
+        cat(step.name, ": the condition has shape ", flag.dims(), " and not one element"),
+        "check the shapes of the inputs");
   }
   return flag.int_at(0) != 0;
 }
@@ -31,13 +33,18 @@ bool is_true(const Tensor& flag, const Step& step) {
 }  // namespace
 
 Frame::Frame(const Routine& routine, RequestState& request)
-    : routine_(routine), request_(request), slots_(routine.slots.size()), states_(routine.steps.size()),
+    : routine_(routine),
+      request_(request),
+      slots_(routine.slots.size()),
+      states_(routine.steps.size()),
       bases_(Place::kFirstSlot + routine.slots.size()) {
   for (size_t slot = 0; slot < slots_.size(); ++slot) {
     if (const auto& constant = routine.slots[slot].constant) slots_[slot] = *constant;
   }
   for (size_t i = 0; i < states_.size(); ++i) {
-    const auto add_body = [&](const Routine& body) { states_[i].bodies.push_back(std::make_unique<Frame>(body, request)); };
+    const auto add_body = [&](const Routine& body) {
+      states_[i].bodies.push_back(std::make_unique<Frame>(body, request));
+    };
     if (const auto* loop = std::get_if<LoopStep>(&routine.steps[i].action)) add_body(*loop->body);
     if (const auto* branch = std::get_if<BranchStep>(&routine.steps[i].action)) {
       add_body(*branch->if_true);
@@ -75,8 +82,9 @@ void Frame::learn_sizes(std::span<const int> slots) {
     const Dims& dims = slots_[index].dims();
     for (size_t axis = 0; axis < dims.size(); ++axis) {
       if (dims[axis] == request_.sizes(slot.shape[axis])) continue;
-      throw SizeError(cat(slot.name, " has shape ", dims, " where ", request_.sizes(slot.shape), " is needed"),
-                      "check the shapes of the inputs");
+      throw SizeError(
+          cat(slot.name, " has shape ", dims, " where ", request_.sizes(slot.shape), " is needed"),
+          "check the shapes of the inputs");
     }
   }
 }
@@ -100,7 +108,8 @@ void Frame::perform(const SegmentStep& action, const Step& step, StepState& stat
   const int64_t bytes = launch.memory_bytes();
   if (bytes > request_.memory.size()) request_.memory.reset(DType::U8, {&bytes, 1});
   for (const auto* slots : {&step.inputs, &step.outputs}) {
-    for (const int slot : *slots) bases_[Place::kFirstSlot + slot] = reinterpret_cast<uintptr_t>(slots_[slot].data());
+    for (const int slot : *slots)
+      bases_[Place::kFirstSlot + slot] = reinterpret_cast<uintptr_t>(slots_[slot].data());
   }
   request_.stats.arena_bytes = std::max(request_.stats.arena_bytes, bytes);
   request_.stats.launches += launch.plan()->launches;
@@ -108,7 +117,8 @@ void Frame::perform(const SegmentStep& action, const Step& step, StepState& stat
     const KernelUse& use = action.segment.uses[launch.plan()->calls[failure->call].use];
     const Expr check = request_.program.kernels[use.kernel].checks[failure->check];
     const Fault& fault = failure->fault;
-    throw check_failure(check.op(), check.name(), fault.value, fault.lowest, fault.extent, fault.position);
+    throw check_failure(check.op(), check.name(), fault.value, fault.lowest, fault.extent,
+                        fault.position);
   }
 }
 
@@ -119,7 +129,9 @@ void Frame::perform(const RequireStep& action, const Step& step, StepState& /*st
 
 void Frame::perform(const ReadSizeStep& action, const Step& step, StepState& /*state*/) {
   const int64_t size = slots_[step.inputs[0]].int_at(0);
-  if (size < 0) throw SizeError(cat(step.name, ": a size is ", size), "check the inputs that it is computed from");
+  if (size < 0)
+    throw SizeError(cat(step.name, ": a size is ", size),
+                    "check the inputs that it is computed from");
   request_.sizes.set(action.symbol, size);
 }
 
@@ -139,7 +151,8 @@ void Frame::perform(const LibraryStep& action, const Step& step, StepState& stat
   } catch (const UserError& error) {
     throw UserError(cat(step.name, ": ", error.cause()), error.fix());
   }
-  for (size_t i = 0; i < step.outputs.size(); ++i) std::swap(slots_[step.outputs[i]], state.results[i]);
+  for (size_t i = 0; i < step.outputs.size(); ++i)
+    std::swap(slots_[step.outputs[i]], state.results[i]);
   learn_sizes(step.outputs);
 }
 
@@ -164,7 +177,8 @@ void Frame::perform(const LoopStep& action, const Step& step, StepState& state) 
       const Tensor& slice = body.result(1 + carried + i);
       if (iterations == 0) state.slice_dims[i] = slice.dims();
       if (slice.dims() != state.slice_dims[i]) {
-        throw UserError(cat(step.name, ": a stacked result changes shape from ", state.slice_dims[i], " to ", slice.dims()),
+        throw UserError(cat(step.name, ": a stacked result changes shape from ",
+                            state.slice_dims[i], " to ", slice.dims()),
                         "check the shapes of the inputs");
       }
       state.stacks[i].insert(state.stacks[i].end(), slice.data(), slice.data() + slice.bytes());
@@ -180,14 +194,16 @@ void Frame::perform(const LoopStep& action, const Step& step, StepState& state) 
   learn_sizes(step.outputs);
 }
 
-void Frame::finish_stacks(const LoopStep& loop, const Step& step, StepState& state, int64_t iterations) {
+void Frame::finish_stacks(const LoopStep& loop, const Step& step, StepState& state,
+                          int64_t iterations) {
   for (size_t i = 0; i < state.stacks.size(); ++i) {
     const int index = step.outputs[loop.carried + i];
     const Slot& slot = routine_.slots[index];
     dims_.assign(1, iterations);
     for (size_t axis = 1; axis < slot.shape.size(); ++axis) {
       if (iterations == 0 && slot.defines[axis]) request_.sizes.set(slot.shape[axis], 0);
-      dims_.push_back(iterations > 0 ? state.slice_dims[i][axis - 1] : request_.sizes(slot.shape[axis]));
+      dims_.push_back(iterations > 0 ? state.slice_dims[i][axis - 1]
+                                     : request_.sizes(slot.shape[axis]));
     }
     slots_[index].reset(slot.dtype, dims_);
     std::ranges::copy(state.stacks[i], slots_[index].data());
@@ -198,7 +214,8 @@ void Frame::perform(const BranchStep& /*action*/, const Step& step, StepState& s
   Frame& body = *state.bodies[is_true(slots_[step.inputs[0]], step) ? 0 : 1];
   for (size_t i = 1; i < step.inputs.size(); ++i) body.feed(i - 1, slots_[step.inputs[i]]);
   body.run();
-  for (size_t i = 0; i < step.outputs.size(); ++i) std::swap(slots_[step.outputs[i]], body.result(i));
+  for (size_t i = 0; i < step.outputs.size(); ++i)
+    std::swap(slots_[step.outputs[i]], body.result(i));
   learn_sizes(step.outputs);
 }
 

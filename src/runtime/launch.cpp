@@ -8,7 +8,10 @@ namespace tw {
 class Launch::Worker {
  public:
   Worker(Launch& launch, int number)
-      : launch_(launch), plan_(*launch.plan_), number_(number), claimed_(2 * launch.request_.load(std::memory_order_acquire)) {}
+      : launch_(launch),
+        plan_(*launch.plan_),
+        number_(number),
+        claimed_(2 * launch.request_.load(std::memory_order_acquire)) {}
 
   void run() {
     for (const int task : plan_.queues[number_]) {
@@ -19,10 +22,13 @@ class Launch::Worker {
   }
 
  private:
-  uint64_t state(int task) const { return launch_.states_[task].value.load(std::memory_order_acquire); }
+  uint64_t state(int task) const {
+    return launch_.states_[task].value.load(std::memory_order_acquire);
+  }
   bool is_done(int task) const { return state(task) > claimed_; }
   bool is_ready(int task) const {
-    return std::ranges::all_of(plan_.waits_of(plan_.tasks[task]), [&](int earlier) { return is_done(earlier); });
+    return std::ranges::all_of(plan_.waits_of(plan_.tasks[task]),
+                               [&](int earlier) { return is_done(earlier); });
   }
 
   bool try_to_run(int task) {
@@ -68,7 +74,8 @@ Launch::~Launch() { worker_pool::wait_until_left(*this); }
 
 void Launch::set_plan(std::shared_ptr<const Plan> plan) {
   worker_pool::wait_until_left(*this);
-  if (plan->workers() > 1 && plan->tasks.size() > states_.size()) states_ = std::vector<TaskState>(plan->tasks.size());
+  if (plan->workers() > 1 && plan->tasks.size() > states_.size())
+    states_ = std::vector<TaskState>(plan->tasks.size());
   plan_ = std::move(plan);
 }
 
@@ -78,7 +85,9 @@ int64_t Launch::worker_bytes() const {
   return plan_->scratch_bytes + (arguments + kLine - 1) / kLine * kLine;
 }
 
-int64_t Launch::memory_bytes() const { return plan_->arena_bytes + plan_->workers() * worker_bytes(); }
+int64_t Launch::memory_bytes() const {
+  return plan_->arena_bytes + plan_->workers() * worker_bytes();
+}
 
 std::optional<KernelFailure> Launch::run(std::span<uintptr_t> bases, std::byte* memory) {
   bases[Place::kAbsolute] = 0;
@@ -110,12 +119,15 @@ void Launch::execute(std::span<const Call> calls, int worker) {
     for (int i = 0; i < call.place_count; ++i) {
       const Place& place = plan_->places[call.first_place + i];
       // An address may lie outside its allocation until the kernel adds its subscripts.
-      const uintptr_t base = place.base == Place::kScratch ? reinterpret_cast<uintptr_t>(scratch) : bases_[place.base];
+      const uintptr_t base =
+          place.base == Place::kScratch ? reinterpret_cast<uintptr_t>(scratch) : bases_[place.base];
       arguments[i] = base + static_cast<uintptr_t>(place.offset);
     }
     Fault fault;
-    const int check = call.function(reinterpret_cast<void* const*>(arguments), plan_->scalars.data() + call.first_scalar, &fault);
-    if (check != 0 && !failed_.exchange(true)) failure_ = {static_cast<int>(&call - plan_->calls.data()), check - 1, fault};
+    const int check = call.function(reinterpret_cast<void* const*>(arguments),
+                                    plan_->scalars.data() + call.first_scalar, &fault);
+    if (check != 0 && !failed_.exchange(true))
+      failure_ = {static_cast<int>(&call - plan_->calls.data()), check - 1, fault};
   }
 }
 

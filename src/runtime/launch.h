@@ -36,7 +36,8 @@ class Launch final : private Job {
   [[nodiscard]] int64_t memory_bytes() const;
 
   /// Runs every task, allocating nothing. `bases` has an address for each Place::base; those of the
-  /// arena and of absolute addresses are filled in here. After a failed check the remaining tasks are skipped.
+  /// arena and of absolute addresses are filled in here. After a failed check the remaining tasks
+  /// are skipped.
   std::optional<KernelFailure> run(std::span<uintptr_t> bases, std::byte* memory);
 
  private:

@@ -7,7 +7,8 @@ namespace tw {
 PlanCache::PlanCache(const Program& program, PlanObserver observer)
     : program_(program), observer_(std::move(observer)), recent_(program.segment_count) {}
 
-std::shared_ptr<const Plan> PlanCache::plan_for(const SegmentStep& step, const Dims& key, const Sizes& sizes) {
+std::shared_ptr<const Plan> PlanCache::plan_for(const SegmentStep& step, const Dims& key,
+                                                const Sizes& sizes) {
   constexpr size_t kPlansKept = 256;
   std::list<Entry>& entries = recent_[step.number];
   {
@@ -18,7 +19,8 @@ std::shared_ptr<const Plan> PlanCache::plan_for(const SegmentStep& step, const D
     }
   }
   // Planning happens outside the lock, so that it holds up no request of a known size.
-  auto plan = std::make_shared<const Plan>(make_plan(step.segment, program_.kernels, sizes, program_.plan_options));
+  auto plan = std::make_shared<const Plan>(
+      make_plan(step.segment, program_.kernels, sizes, program_.plan_options));
   if (observer_) observer_(*plan, step, program_, sizes);
   const std::lock_guard lock(mutex_);
   entries.push_front({key, plan});

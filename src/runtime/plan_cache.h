@@ -11,7 +11,8 @@
 namespace tw {
 
 /// Called with each new plan, before it first runs.
-using PlanObserver = std::function<void(const Plan&, const SegmentStep&, const Program&, const Sizes&)>;
+using PlanObserver =
+    std::function<void(const Plan&, const SegmentStep&, const Program&, const Sizes&)>;
 
 /// The plans of a program's segments, for the sizes met most recently. Safe to share among threads.
 class PlanCache {
@@ -19,7 +20,8 @@ class PlanCache {
   PlanCache(const Program& program, PlanObserver observer);
 
   /// `key` is the values of the step's symbols.
-  [[nodiscard]] std::shared_ptr<const Plan> plan_for(const SegmentStep& step, const Dims& key, const Sizes& sizes);
+  [[nodiscard]] std::shared_ptr<const Plan> plan_for(const SegmentStep& step, const Dims& key,
+                                                     const Sizes& sizes);
 
  private:
   struct Entry {

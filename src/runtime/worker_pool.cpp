@@ -96,7 +96,8 @@ bool worker_pool::offer(Job& job, int workers) {
   pool.wanted.store(workers, std::memory_order_relaxed);
   pool.job.store(&job, std::memory_order_release);
   ++pool.offers;
-  if (pool.sleepers > 0) syscall(SYS_futex, &pool.offers, FUTEX_WAKE_PRIVATE, INT32_MAX, nullptr, nullptr, 0);
+  if (pool.sleepers > 0)
+    syscall(SYS_futex, &pool.offers, FUTEX_WAKE_PRIVATE, INT32_MAX, nullptr, nullptr, 0);
   return true;
 }
 

@@ -17,8 +17,8 @@ class Job {
 /// waking a sleeper takes longer than a small request, and then sleep.
 namespace worker_pool {
 
-/// Offers `job` to workers 1 to `workers - 1`, and returns at once. Returns false if another job has
-/// the pool; the caller then works alone.
+/// Offers `job` to workers 1 to `workers - 1`, and returns at once. Returns false if another job
+/// has the pool; the caller then works alone.
 [[nodiscard]] bool offer(Job& job, int workers);
 
 /// Ends a successful offer. Does not wait: a descheduled worker must not hold up the caller.

@@ -31,7 +31,8 @@ constexpr auto kArchitectures = std::to_array<Architecture>({
     {"cpu:x86-64-v4", "x86-64-v4", "avx512vl", 64, 32, true},
 });
 #elif defined(__aarch64__)
-constexpr auto kArchitectures = std::to_array<Architecture>({{"cpu:aarch64", "generic", "", 16, 32, true}});
+constexpr auto kArchitectures =
+    std::to_array<Architecture>({{"cpu:aarch64", "generic", "", 16, 32, true}});
 #else
 #error "Tilewright runs on x86-64 and AArch64"
 #endif
@@ -42,23 +43,28 @@ bool runs_here(const Architecture& architecture) {
 }
 
 Target describe_architecture(const Architecture& architecture) {
-  Target target{.name = std::string(architecture.name), .cpu = std::string(architecture.cpu),
-                .vector_bytes = architecture.vector_bytes, .vector_registers = architecture.vector_registers,
+  Target target{.name = std::string(architecture.name),
+                .cpu = std::string(architecture.cpu),
+                .vector_bytes = architecture.vector_bytes,
+                .vector_registers = architecture.vector_registers,
                 .has_fma = architecture.has_fma};
-  if (const int64_t l2_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); l2_bytes > 0) target.private_bytes = l2_bytes;
+  if (const int64_t l2_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); l2_bytes > 0)
+    target.private_bytes = l2_bytes;
   return target;
 }
 
 }  // namespace
 
 Target cpu_target(const std::string& name) {
-  const Architecture& newest = *std::find_if(kArchitectures.rbegin(), kArchitectures.rend(), runs_here);
+  const Architecture& newest =
+      *std::find_if(kArchitectures.rbegin(), kArchitectures.rend(), runs_here);
   if (name.empty() || name == "cpu") return describe_architecture(newest);
 
   const auto* found = std::ranges::find(kArchitectures, name, &Architecture::name);
   if (found == kArchitectures.end()) {
     std::string known;
-    for (const Architecture& architecture : kArchitectures) known += cat(known.empty() ? "" : ", ", architecture.name);
+    for (const Architecture& architecture : kArchitectures)
+      known += cat(known.empty() ? "" : ", ", architecture.name);
     throw UserError(cat("there is no target ", quote(name)), cat("use one of ", known));
   }
   if (!runs_here(*found)) {

@@ -42,12 +42,15 @@ class Emitter {
         continue;
       }
       const auto size = static_cast<unsigned>(buffer.size.as_int().value());
-      llvm::AllocaInst* local = buffer.scope == Scope::Register ? ir_.CreateAlloca(register_type(buffer))
-                                                                : ir_.CreateAlloca(llvm::ArrayType::get(stored_type(buffer.dtype), size));
+      llvm::AllocaInst* local =
+          buffer.scope == Scope::Register
+              ? ir_.CreateAlloca(register_type(buffer))
+              : ir_.CreateAlloca(llvm::ArrayType::get(stored_type(buffer.dtype), size));
       if (buffer.scope == Scope::Stack) local->setAlignment(llvm::Align(64));
       buffers_.push_back(local);
     }
-    for (size_t i = 0; i < nest_.scalars.size(); ++i) symbols_[nest_.scalars[i]] = argument(1, ir_.getInt64Ty(), i);
+    for (size_t i = 0; i < nest_.scalars.size(); ++i)
+      symbols_[nest_.scalars[i]] = argument(1, ir_.getInt64Ty(), i);
     emit(nest_.body);
     ir_.CreateRet(ir_.getInt32(0));
     return std::move(checks_);
@@ -73,12 +76,14 @@ class Emitter {
   }
 
   void operator()(const If& branch) {
-    if (const auto known = branch.condition.as_int()) return emit(*known != 0 ? branch.if_true : branch.if_false);
+    if (const auto known = branch.condition.as_int())
+      return emit(*known != 0 ? branch.if_true : branch.if_false);
     llvm::BasicBlock* yes = new_block();
     llvm::BasicBlock* no = new_block();
     llvm::BasicBlock* after = new_block();
     ir_.CreateCondBr(scalar(branch.condition), yes, no);
-    for (const auto& [start, block] : {std::pair(yes, &branch.if_true), std::pair(no, &branch.if_false)}) {
+    for (const auto& [start, block] :
+         {std::pair(yes, &branch.if_true), std::pair(no, &branch.if_false)}) {
       ir_.SetInsertPoint(start);
       emit(*block);
       ir_.CreateBr(after);
@@ -101,9 +106,12 @@ class Emitter {
       from_registers_.clear();
       return;
     }
-    TW_ASSERT(lanes.count == 1 || stride_of(store.offset, kLaneVar) == Expr(1), "scattered store at ", store.offset);
-    if (buffer.dtype == DType::Bool) result = ir_.CreateZExt(result, result->getType()->getWithNewBitWidth(8));
-    store_lanes(ir_, result, address(store.buffer, at_lane(store.offset, 0), nullptr), active_lanes(nullptr, buffer.scope == Scope::Stack));
+    TW_ASSERT(lanes.count == 1 || stride_of(store.offset, kLaneVar) == Expr(1),
+              "scattered store at ", store.offset);
+    if (buffer.dtype == DType::Bool)
+      result = ir_.CreateZExt(result, result->getType()->getWithNewBitWidth(8));
+    store_lanes(ir_, result, address(store.buffer, at_lane(store.offset, 0), nullptr),
+                active_lanes(nullptr, buffer.scope == Scope::Stack));
   }
 
   void operator()(const FoldLanes& fold) {
@@ -119,20 +127,26 @@ class Emitter {
   void operator()(const Prefetch& prefetch) {
     // Read, into the second-level cache, as data.
     ir_.CreateIntrinsic(llvm::Intrinsic::prefetch, {ir_.getPtrTy()},
-                        {address(prefetch.buffer, prefetch.offset, nullptr), ir_.getInt32(0), ir_.getInt32(2), ir_.getInt32(1)});
+                        {address(prefetch.buffer, prefetch.offset, nullptr), ir_.getInt32(0),
+                         ir_.getInt32(2), ir_.getInt32(1)});
   }
 
  private:
   /// The condition under which a guard's arm counts, as one bit or one a lane. Null is "always".
   using Predicate = llvm::Value*;
 
-  llvm::BasicBlock* new_block() { return llvm::BasicBlock::Create(ir_.getContext(), "", &function_); }
-
-  llvm::Value* argument(int array, llvm::Type* type, size_t position) {
-    return load_whole(ir_, type, ir_.CreateConstGEP1_64(type, function_.getArg(array), position), true);
+  llvm::BasicBlock* new_block() {
+    return llvm::BasicBlock::Create(ir_.getContext(), "", &function_);
   }
 
-  llvm::Type* stored_type(DType dtype) { return dtype == DType::Bool ? ir_.getInt8Ty() : llvm_type(ir_.getContext(), dtype); }
+  llvm::Value* argument(int array, llvm::Type* type, size_t position) {
+    return load_whole(ir_, type, ir_.CreateConstGEP1_64(type, function_.getArg(array), position),
+                      true);
+  }
+
+  llvm::Type* stored_type(DType dtype) {
+    return dtype == DType::Bool ? ir_.getInt8Ty() : llvm_type(ir_.getContext(), dtype);
+  }
 
   llvm::Type* register_type(const Buffer& buffer) {
     llvm::Type* element = llvm_type(ir_.getContext(), buffer.dtype);
@@ -157,7 +171,8 @@ class Emitter {
   }
 
   void match_widths(llvm::MutableArrayRef<llvm::Value*> values) {
-    if (std::ranges::none_of(values, [](llvm::Value* one) { return one->getType()->isVectorTy(); })) return;
+    if (std::ranges::none_of(values, [](llvm::Value* one) { return one->getType()->isVectorTy(); }))
+      return;
     for (llvm::Value*& one : values) one = broadcast(one);
   }
 
@@ -168,18 +183,22 @@ class Emitter {
     return ir_.CreateAnd(operands[0], operands[1]);
   }
 
-  llvm::Value* active_mask() { return value(lt(var(kLaneVar, lanes_.count), lanes_.active), nullptr); }
+  llvm::Value* active_mask() {
+    return value(lt(var(kLaneVar, lanes_.count), lanes_.active), nullptr);
+  }
 
   ActiveLanes active_lanes(Predicate predicate, bool padded) {
     if (predicate == nullptr && padded) return {lanes_.count, lanes_.count};
-    if (predicate == nullptr && lanes_.active.is_const()) return {lanes_.count, static_cast<int>(*lanes_.active.as_int())};
+    if (predicate == nullptr && lanes_.active.is_const())
+      return {lanes_.count, static_cast<int>(*lanes_.active.as_int())};
     return {lanes_.count, lanes_.count, broadcast(both(predicate, active_mask()))};
   }
 
   /// A scalar if the expression is the same in every lane, and otherwise a vector.
   llvm::Value* value(Expr expr, Predicate predicate) {
     if (!expr.has_load() && !expr.has_check()) predicate = nullptr;
-    if (const auto found = values_.find({expr, predicate}); found != values_.end()) return found->second;
+    if (const auto found = values_.find({expr, predicate}); found != values_.end())
+      return found->second;
     llvm::Value* result = compute(expr, predicate);
     values_[{expr, predicate}] = result;
     if (reads_register(expr)) from_registers_.push_back(expr);
@@ -189,8 +208,10 @@ class Emitter {
   bool reads_register(Expr expr) {
     if (!expr.has_load()) return false;
     if (expr.op() == Op::Load && nest_.buffers[expr.id()].scope == Scope::Register) return true;
-    if (const auto found = reads_register_.find(expr); found != reads_register_.end()) return found->second;
-    const bool reads = std::ranges::any_of(expr.args(), [&](Expr arg) { return reads_register(arg); });
+    if (const auto found = reads_register_.find(expr); found != reads_register_.end())
+      return found->second;
+    const bool reads =
+        std::ranges::any_of(expr.args(), [&](Expr arg) { return reads_register(arg); });
     return reads_register_[expr] = reads;
   }
 
@@ -226,14 +247,16 @@ class Emitter {
     llvm::Value* condition = value(expr.arg(0), predicate);
     const auto arm = [&](int position) {
       const Expr chosen = expr.arg(position);
-      if (expr.op() != Op::Guard || (!chosen.has_load() && !chosen.has_check())) return value(chosen, predicate);
+      if (expr.op() != Op::Guard || (!chosen.has_load() && !chosen.has_check()))
+        return value(chosen, predicate);
       return value(chosen, both(predicate, position == 1 ? condition : ir_.CreateNot(condition)));
     };
     std::array<llvm::Value*, 2> arms{arm(1), arm(2)};
     // A load that is turned off gives zeros already.
     const Expr taken = expr.arg(1);
-    if (expr.op() == Op::Guard && taken.op() == Op::Load && nest_.buffers[taken.id()].is_parameter() &&
-        expr.arg(2) == Expr(expr.dtype(), {}) && (arms[0]->getType()->isVectorTy() || !condition->getType()->isVectorTy())) {
+    if (expr.op() == Op::Guard && taken.op() == Op::Load &&
+        nest_.buffers[taken.id()].is_parameter() && expr.arg(2) == Expr(expr.dtype(), {}) &&
+        (arms[0]->getType()->isVectorTy() || !condition->getType()->isVectorTy())) {
       return arms[0];
     }
     if (condition->getType()->isVectorTy()) arms[0] = broadcast(arms[0]);
@@ -245,11 +268,13 @@ class Emitter {
   llvm::Value* address(int buffer, Expr offset, Predicate predicate) {
     std::array<Polynomial, kMaxVars + 2> by_depth;
     const Polynomial sum(offset);
-    for (const Term& term : sum.terms()) by_depth[term.atoms.empty() ? kMaxVars + 1 : std::bit_width(term.vars())].add(term);
+    for (const Term& term : sum.terms())
+      by_depth[term.atoms.empty() ? kMaxVars + 1 : std::bit_width(term.vars())].add(term);
     llvm::Value* pointer = buffers_[buffer];
     for (const Polynomial& part : by_depth) {
       if (part.terms().empty()) continue;
-      pointer = ir_.CreateGEP(stored_type(nest_.buffers[buffer].dtype), pointer, value(part.to_expr(), predicate));
+      pointer = ir_.CreateGEP(stored_type(nest_.buffers[buffer].dtype), pointer,
+                              value(part.to_expr(), predicate));
     }
     return pointer;
   }
@@ -258,7 +283,8 @@ class Emitter {
     llvm::Module& module = *function_.getParent();
     auto* type = llvm::ArrayType::get(ir_.getInt8Ty(), kZeroBytes);
     return module.getOrInsertGlobal("zeros", type, [&] {
-      auto* global = new llvm::GlobalVariable(module, type, true, llvm::GlobalValue::PrivateLinkage, llvm::Constant::getNullValue(type), "zeros");
+      auto* global = new llvm::GlobalVariable(module, type, true, llvm::GlobalValue::PrivateLinkage,
+                                              llvm::Constant::getNullValue(type), "zeros");
       global->setAlignment(llvm::Align(64));
       return global;
     });
@@ -266,7 +292,8 @@ class Emitter {
 
   llvm::Value* read(Expr load, Predicate predicate) {
     const Buffer& buffer = nest_.buffers[load.id()];
-    if (buffer.scope == Scope::Register) return ir_.CreateLoad(register_type(buffer), buffers_[load.id()]);
+    if (buffer.scope == Scope::Register)
+      return ir_.CreateLoad(register_type(buffer), buffers_[load.id()]);
     llvm::Value* stored = read_memory(load.id(), load.arg(0), predicate);
     if (buffer.dtype != DType::Bool) return stored;
     return ir_.CreateICmpNE(stored, llvm::Constant::getNullValue(stored->getType()));
@@ -281,22 +308,30 @@ class Emitter {
       llvm::Value* pointer = address(index, position, predicate);
       return predicate == nullptr ? pointer : ir_.CreateSelect(predicate, pointer, zeros());
     };
-    if (!varies && !offset.uses_var(kLaneVar)) return load_whole(ir_, element, safe_address(offset), invariant);
+    if (!varies && !offset.uses_var(kLaneVar))
+      return load_whole(ir_, element, safe_address(offset), invariant);
 
-    const bool consecutive = stride_of(offset, kLaneVar) == Expr(1) && !(varies && (offset.has_load() || offset.has_check()));
+    const bool consecutive = stride_of(offset, kLaneVar) == Expr(1) &&
+                             !(varies && (offset.has_load() || offset.has_check()));
     if (consecutive && varies) {
-      return load_lanes(ir_, element, address(index, at_lane(offset, 0), nullptr), active_lanes(predicate, false), false);
+      return load_lanes(ir_, element, address(index, at_lane(offset, 0), nullptr),
+                        active_lanes(predicate, false), false);
     }
-    if (consecutive) return load_lanes(ir_, element, safe_address(at_lane(offset, 0)), active_lanes(nullptr, buffer.padded), invariant);
+    if (consecutive)
+      return load_lanes(ir_, element, safe_address(at_lane(offset, 0)),
+                        active_lanes(nullptr, buffer.padded), invariant);
 
     auto* type = llvm::FixedVectorType::get(element, lanes_.count);
     llvm::Value* gathered = llvm::Constant::getNullValue(type);
     if (varies || !lanes_.active.is_const() || offset.has_check()) {
-      llvm::Value* addresses = ir_.CreateGEP(element, buffers_[index], broadcast(value(offset, predicate)));
-      return ir_.CreateMaskedGather(type, addresses, llvm::Align(1), broadcast(both(predicate, active_mask())), gathered);
+      llvm::Value* addresses =
+          ir_.CreateGEP(element, buffers_[index], broadcast(value(offset, predicate)));
+      return ir_.CreateMaskedGather(type, addresses, llvm::Align(1),
+                                    broadcast(both(predicate, active_mask())), gathered);
     }
     for (int lane = 0; lane < *lanes_.active.as_int(); ++lane) {
-      gathered = ir_.CreateInsertElement(gathered, load_whole(ir_, element, safe_address(at_lane(offset, lane)), invariant), lane);
+      gathered = ir_.CreateInsertElement(
+          gathered, load_whole(ir_, element, safe_address(at_lane(offset, lane)), invariant), lane);
     }
     return gathered;
   }
@@ -304,22 +339,28 @@ class Emitter {
   llvm::Value* checked(Expr check, Predicate predicate) {
     const bool is_index = check.op() == Op::CheckedIndex;
     const Expr operand = check.arg(0);
-    const Expr fails = is_index ? lt(operand, check.arg(1)) | ge(operand, check.arg(2)) : eq(operand, 0);
+    const Expr fails =
+        is_index ? lt(operand, check.arg(1)) | ge(operand, check.arg(2)) : eq(operand, 0);
     llvm::Value* result = value(operand, predicate);
     llvm::Value* failed = both(predicate, value(fails, predicate));
     const bool varies = failed->getType()->isVectorTy();
-    if (varies) failed = ir_.CreateBitCast(both(failed, active_mask()), ir_.getIntNTy(lanes_.count));
+    if (varies)
+      failed = ir_.CreateBitCast(both(failed, active_mask()), ir_.getIntNTy(lanes_.count));
     llvm::BasicBlock* report = new_block();
     llvm::BasicBlock* go_on = new_block();
-    ir_.CreateCondBr(ir_.CreateIsNotNull(failed), report, go_on, llvm::MDBuilder(ir_.getContext()).createUnlikelyBranchWeights());
+    ir_.CreateCondBr(ir_.CreateIsNotNull(failed), report, go_on,
+                     llvm::MDBuilder(ir_.getContext()).createUnlikelyBranchWeights());
 
     ir_.SetInsertPoint(report);
     const auto before_report = values_;
-    const std::array<Expr, 4> fault = {cast(DType::Index, operand), is_index ? check.arg(1) : 0, is_index ? check.arg(2) : 0, check.args().back()};
+    const std::array<Expr, 4> fault = {cast(DType::Index, operand), is_index ? check.arg(1) : 0,
+                                       is_index ? check.arg(2) : 0, check.args().back()};
     for (size_t field = 0; field < fault.size(); ++field) {
       llvm::Value* detail = value(fault[field], predicate);
       if (detail->getType()->isVectorTy()) {
-        llvm::Value* lane = varies ? ir_.CreateBinaryIntrinsic(llvm::Intrinsic::cttz, failed, ir_.getTrue()) : ir_.getInt32(0);
+        llvm::Value* lane =
+            varies ? ir_.CreateBinaryIntrinsic(llvm::Intrinsic::cttz, failed, ir_.getTrue())
+                   : ir_.getInt32(0);
         detail = ir_.CreateExtractElement(detail, lane);
       }
       ir_.CreateStore(detail, ir_.CreateConstGEP1_64(ir_.getInt64Ty(), function_.getArg(2), field));
@@ -333,7 +374,9 @@ class Emitter {
 
   using Key = std::pair<Expr, Predicate>;
   struct KeyHash {
-    size_t operator()(const Key& key) const { return key.first.hash() ^ std::hash<Predicate>()(key.second); }
+    size_t operator()(const Key& key) const {
+      return key.first.hash() ^ std::hash<Predicate>()(key.second);
+    }
   };
 
   const LoopNest& nest_;
@@ -353,9 +396,11 @@ class Emitter {
 
 }  // namespace
 
-std::vector<Expr> emit_kernel(const LoopNest& nest, const Target& target, const std::string& name, llvm::Module& module) {
+std::vector<Expr> emit_kernel(const LoopNest& nest, const Target& target, const std::string& name,
+                              llvm::Module& module) {
   llvm::Type* pointer = llvm::PointerType::get(module.getContext(), 0);
-  auto* type = llvm::FunctionType::get(llvm::Type::getInt32Ty(module.getContext()), {pointer, pointer, pointer}, false);
+  auto* type = llvm::FunctionType::get(llvm::Type::getInt32Ty(module.getContext()),
+                                       {pointer, pointer, pointer}, false);
   auto* function = llvm::Function::Create(type, llvm::GlobalValue::ExternalLinkage, name, module);
   function->setDoesNotThrow();
   function->addFnAttr("prefer-vector-width", cat(8 * target.vector_bytes));

@@ -14,6 +14,7 @@ namespace tw {
 
 /// Adds a KernelFunction called `name` to `module`, and returns its checks in the order in which it
 /// numbers them. Vectors are explicit, so LLVM is left to select instructions and assign registers.
-[[nodiscard]] std::vector<Expr> emit_kernel(const LoopNest& nest, const Target& target, const std::string& name, llvm::Module& module);
+[[nodiscard]] std::vector<Expr> emit_kernel(const LoopNest& nest, const Target& target,
+                                            const std::string& name, llvm::Module& module);
 
 }  // namespace tw

@@ -3,6 +3,7 @@
 #include <llvm/ExecutionEngine/Orc/LLJIT.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Verifier.h>
+#include <llvm/Pass.h>
 #include <llvm/Support/SmallVectorMemoryBuffer.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Transforms/Scalar.h>
@@ -26,16 +27,20 @@ T succeed(llvm::Expected<T> result) {
 }
 
 llvm::orc::JITTargetMachineBuilder machine_for(const Target& target) {
-  [[maybe_unused]] static const bool initialized = !llvm::InitializeNativeTarget() && !llvm::InitializeNativeTargetAsmPrinter();
+  [[maybe_unused]] static const bool initialized =
+      !llvm::InitializeNativeTarget() && !llvm::InitializeNativeTargetAsmPrinter();
   llvm::orc::JITTargetMachineBuilder machine{llvm::Triple(LLVM_HOST_TRIPLE)};
-  machine.setCPU(target.cpu).setRelocationModel(llvm::Reloc::PIC_).setCodeModel(llvm::CodeModel::Small);
+  machine.setCPU(target.cpu)
+      .setRelocationModel(llvm::Reloc::PIC_)
+      .setCodeModel(llvm::CodeModel::Small);
   return machine;
 }
 
 std::string kernel_symbol(int index) { return cat("kernel_", index); }
 
 /// Puts accumulators in registers and hoists what a loop does not change, then generates code.
-llvm::SmallVector<char, 0> generate(llvm::Module& module, llvm::TargetMachine& machine, llvm::CodeGenFileType type) {
+llvm::SmallVector<char, 0> generate(llvm::Module& module, llvm::TargetMachine& machine,
+                                    llvm::CodeGenFileType type) {
   llvm::legacy::PassManager passes;
   passes.add(llvm::createPromoteMemoryToRegisterPass());
   passes.add(llvm::createEarlyCSEPass());
@@ -54,7 +59,8 @@ struct KernelModule {
   llvm::Module module{"kernel", context};
   std::vector<Expr> checks;
 
-  KernelModule(const LoopNest& nest, int index, const Target& target, const llvm::TargetMachine& machine) {
+  KernelModule(const LoopNest& nest, int index, const Target& target,
+               const llvm::TargetMachine& machine) {
     context.setDiscardValueNames(true);
     module.setDataLayout(machine.createDataLayout());
     checks = emit_kernel(nest, target, kernel_symbol(index), module);
@@ -73,7 +79,8 @@ std::string listing_of(KernelModule&& kernel, llvm::TargetMachine& machine) {
 
 }  // namespace
 
-NativeCode compile_native(int count, FunctionRef<LoopNest(int)> nest_of, const Target& target, int threads, bool with_listings) {
+NativeCode compile_native(int count, FunctionRef<LoopNest(int)> nest_of, const Target& target,
+                          int threads, bool with_listings) {
   NativeCode code{std::vector<NativeKernel>(count)};
   if (count == 0) return code;
   std::vector<llvm::SmallVector<char, 0>> objects(count);
@@ -82,18 +89,23 @@ NativeCode compile_native(int count, FunctionRef<LoopNest(int)> nest_of, const T
   parallel_for(count, threads, [&](int index, int thread) {
     llvm::TargetMachine& machine = *machines[thread];
     const LoopNest nest = nest_of(index);
-    if (with_listings) code.kernels[index].listing = listing_of({nest, index, target, machine}, machine);
+    if (with_listings)
+      code.kernels[index].listing = listing_of({nest, index, target, machine}, machine);
     KernelModule kernel(nest, index, target, machine);
     objects[index] = generate(kernel.module, machine, llvm::CodeGenFileType::ObjectFile);
     code.kernels[index].checks = std::move(kernel.checks);
   });
 
-  const std::shared_ptr<llvm::orc::LLJIT> jit = succeed(llvm::orc::LLJITBuilder().setJITTargetMachineBuilder(machine_for(target)).create());
+  const std::shared_ptr<llvm::orc::LLJIT> jit =
+      succeed(llvm::orc::LLJITBuilder().setJITTargetMachineBuilder(machine_for(target)).create());
   // A host that loaded us privately, as Python does, need not have the math library in its scope.
-  jit->getMainJITDylib().addGenerator(succeed(llvm::orc::DynamicLibrarySearchGenerator::Load("libm.so.6", '\0')));
+  jit->getMainJITDylib().addGenerator(
+      succeed(llvm::orc::DynamicLibrarySearchGenerator::Load("libm.so.6", '\0')));
   for (int index = 0; index < count; ++index) {
-    succeed(jit->addObjectFile(std::make_unique<llvm::SmallVectorMemoryBuffer>(std::move(objects[index]), false)));
-    code.kernels[index].function = succeed(jit->lookup(kernel_symbol(index))).toPtr<KernelFunction>();
+    succeed(jit->addObjectFile(
+        std::make_unique<llvm::SmallVectorMemoryBuffer>(std::move(objects[index]), false)));
+    code.kernels[index].function =
+        succeed(jit->lookup(kernel_symbol(index))).toPtr<KernelFunction>();
   }
   code.owner = jit;
   return code;

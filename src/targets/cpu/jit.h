@@ -24,7 +24,7 @@ struct NativeCode {
 
 /// Compiles `count` kernels on `threads` threads, and loads them into this process.
 /// `nest_of` is called once for each, on any of those threads.
-[[nodiscard]] NativeCode compile_native(int count, FunctionRef<LoopNest(int)> nest_of, const Target& target,
-                                        int threads, bool with_listings);
+[[nodiscard]] NativeCode compile_native(int count, FunctionRef<LoopNest(int)> nest_of,
+                                        const Target& target, int threads, bool with_listings);
 
 }  // namespace tw

@@ -13,13 +13,17 @@ int lane_count(llvm::Value* vector) {
 }
 
 /// The widest power of two that is left of `total` lanes after `done`.
-int next_piece(int done, int total) { return static_cast<int>(std::bit_floor(static_cast<unsigned>(total - done))); }
+int next_piece(int done, int total) {
+  return static_cast<int>(std::bit_floor(static_cast<unsigned>(total - done)));
+}
 
 }  // namespace
 
-llvm::Value* load_whole(llvm::IRBuilder<>& ir, llvm::Type* type, llvm::Value* address, bool invariant) {
+llvm::Value* load_whole(llvm::IRBuilder<>& ir, llvm::Type* type, llvm::Value* address,
+                        bool invariant) {
   llvm::LoadInst* read = ir.CreateAlignedLoad(type, address, kAnyAlignment);
-  if (invariant) read->setMetadata(llvm::LLVMContext::MD_invariant_load, llvm::MDNode::get(ir.getContext(), {}));
+  if (invariant)
+    read->setMetadata(llvm::LLVMContext::MD_invariant_load, llvm::MDNode::get(ir.getContext(), {}));
   return read;
 }
 
@@ -27,30 +31,36 @@ llvm::Value* take_lanes(llvm::IRBuilder<>& ir, llvm::Value* vector, int first, i
   const int have = lane_count(vector);
   if (first == 0 && count == have) return vector;
   llvm::SmallVector<int> picks;
-  for (int lane = first; lane < first + count; ++lane) picks.push_back(lane >= 0 && lane < have ? lane : have);
+  for (int lane = first; lane < first + count; ++lane)
+    picks.push_back(lane >= 0 && lane < have ? lane : have);
   return ir.CreateShuffleVector(vector, llvm::Constant::getNullValue(vector->getType()), picks);
 }
 
-llvm::Value* load_lanes(llvm::IRBuilder<>& ir, llvm::Type* element, llvm::Value* address, ActiveLanes lanes, bool invariant) {
+llvm::Value* load_lanes(llvm::IRBuilder<>& ir, llvm::Type* element, llvm::Value* address,
+                        ActiveLanes lanes, bool invariant) {
   auto* type = llvm::FixedVectorType::get(element, lanes.count);
   if (lanes.mask != nullptr) {
-    return ir.CreateMaskedLoad(type, address, kAnyAlignment, lanes.mask, llvm::Constant::getNullValue(type));
+    return ir.CreateMaskedLoad(type, address, kAnyAlignment, lanes.mask,
+                               llvm::Constant::getNullValue(type));
   }
   // A length known in advance is a few plain accesses, which are quicker than a masked one.
   llvm::Value* result = nullptr;
   for (int done = 0; done < lanes.first;) {
     const int width = next_piece(done, lanes.first);
-    llvm::Value* piece = load_whole(ir, llvm::FixedVectorType::get(element, width), ir.CreateConstGEP1_32(element, address, done), invariant);
+    llvm::Value* piece = load_whole(ir, llvm::FixedVectorType::get(element, width),
+                                    ir.CreateConstGEP1_32(element, address, done), invariant);
     piece = take_lanes(ir, piece, -done, lanes.count);
     llvm::SmallVector<int> picks;
-    for (int lane = 0; lane < lanes.count; ++lane) picks.push_back(lane < done ? lane : lanes.count + lane);
+    for (int lane = 0; lane < lanes.count; ++lane)
+      picks.push_back(lane < done ? lane : lanes.count + lane);
     result = done == 0 ? piece : ir.CreateShuffleVector(result, piece, picks);
     done += width;
   }
   return result;
 }
 
-void store_lanes(llvm::IRBuilder<>& ir, llvm::Value* value, llvm::Value* address, ActiveLanes lanes) {
+void store_lanes(llvm::IRBuilder<>& ir, llvm::Value* value, llvm::Value* address,
+                 ActiveLanes lanes) {
   if (!value->getType()->isVectorTy()) {
     ir.CreateAlignedStore(value, address, kAnyAlignment);
     return;
@@ -61,7 +71,9 @@ void store_lanes(llvm::IRBuilder<>& ir, llvm::Value* value, llvm::Value* address
   }
   for (int done = 0; done < lanes.first;) {
     const int width = next_piece(done, lanes.first);
-    ir.CreateAlignedStore(take_lanes(ir, value, done, width), ir.CreateConstGEP1_32(value->getType()->getScalarType(), address, done), kAnyAlignment);
+    ir.CreateAlignedStore(take_lanes(ir, value, done, width),
+                          ir.CreateConstGEP1_32(value->getType()->getScalarType(), address, done),
+                          kAnyAlignment);
     done += width;
   }
 }

@@ -2,6 +2,8 @@
 
 #include <llvm/IR/Module.h>
 
+#include <cmath>
+
 #include "base/error.h"
 #include "expr/index.h"
 
@@ -14,7 +16,8 @@ using llvm::ConstantInt;
 namespace intrinsic = llvm::Intrinsic;
 
 /// Calls a scalar function on each lane.
-llvm::Value* call_on_lanes(Ir& ir, llvm::FunctionCallee function, llvm::ArrayRef<llvm::Value*> operands) {
+llvm::Value* call_on_lanes(Ir& ir, llvm::FunctionCallee function,
+                           llvm::ArrayRef<llvm::Value*> operands) {
   auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(operands[0]->getType());
   if (vector == nullptr) return ir.CreateCall(function, operands);
   llvm::Value* result = llvm::PoisonValue::get(vector);
@@ -28,20 +31,24 @@ llvm::Value* call_on_lanes(Ir& ir, llvm::FunctionCallee function, llvm::ArrayRef
 
 llvm::Value* call_c_library(Ir& ir, std::string_view name, llvm::ArrayRef<llvm::Value*> operands) {
   llvm::Type* scalar = operands[0]->getType()->getScalarType();
-  auto* type = llvm::FunctionType::get(scalar, llvm::SmallVector<llvm::Type*, 2>(operands.size(), scalar), false);
+  auto* type = llvm::FunctionType::get(
+      scalar, llvm::SmallVector<llvm::Type*, 2>(operands.size(), scalar), false);
   llvm::Module& module = *ir.GetInsertBlock()->getModule();
-  return call_on_lanes(ir, module.getOrInsertFunction(cat(name, scalar->isFloatTy() ? "f" : ""), type), operands);
+  return call_on_lanes(
+      ir, module.getOrInsertFunction(cat(name, scalar->isFloatTy() ? "f" : ""), type), operands);
 }
 
 llvm::Value* float_extreme(Ir& ir, Op op, llvm::Value* a, llvm::Value* b) {
   const auto is_number = [](llvm::Value* value) {
     const auto* known = llvm::dyn_cast<llvm::Constant>(value);
-    const auto* scalar = known != nullptr && known->getType()->isVectorTy() ? known->getSplatValue() : known;
+    const auto* scalar =
+        known != nullptr && known->getType()->isVectorTy() ? known->getSplatValue() : known;
     return scalar != nullptr && !scalar->isNaN();
   };
   // This comparison and selection is one instruction, and passes on a NaN in `a`.
   if (is_number(a)) std::swap(a, b);
-  llvm::Value* extreme = ir.CreateSelect(op == Op::Min ? ir.CreateFCmpOLT(b, a) : ir.CreateFCmpOGT(b, a), b, a);
+  llvm::Value* extreme =
+      ir.CreateSelect(op == Op::Min ? ir.CreateFCmpOLT(b, a) : ir.CreateFCmpOGT(b, a), b, a);
   return is_number(b) ? extreme : ir.CreateSelect(ir.CreateFCmpUNO(b, b), b, extreme);
 }
 
@@ -62,7 +69,8 @@ llvm::Value* float_binary(Ir& ir, Op op, llvm::Value* a, llvm::Value* b) {
 }
 
 /// Division that never traps, since lanes that do not count may hold anything.
-llvm::Value* integer_division(Ir& ir, Op op, DType dtype, bool is_signed, llvm::Value* a, llvm::Value* b) {
+llvm::Value* integer_division(Ir& ir, Op op, DType dtype, bool is_signed, llvm::Value* a,
+                              llvm::Value* b) {
   llvm::Type* type = a->getType();
   llvm::Value* zero = llvm::Constant::getNullValue(type);
   llvm::Value* one = ConstantInt::get(type, 1);
@@ -70,14 +78,17 @@ llvm::Value* integer_division(Ir& ir, Op op, DType dtype, bool is_signed, llvm::
   llvm::Value* negates = is_signed ? ir.CreateICmpEQ(b, llvm::Constant::getAllOnesValue(type))
                                    : llvm::Constant::getNullValue(by_zero->getType());
   llvm::Value* safe = is_signed ? ir.CreateSelect(ir.CreateOr(by_zero, negates), one, b)
-                                : (llvm::isa<llvm::Constant>(b) ? ir.CreateSelect(by_zero, one, b) : ir.CreateBinaryIntrinsic(intrinsic::umax, b, one));
+                                : (llvm::isa<llvm::Constant>(b)
+                                       ? ir.CreateSelect(by_zero, one, b)
+                                       : ir.CreateBinaryIntrinsic(intrinsic::umax, b, one));
   const auto unless = [&](llvm::Value* special, llvm::Value* then, llvm::Value* usual) {
     const auto* known = llvm::dyn_cast<llvm::Constant>(special);
     return known != nullptr && known->isNullValue() ? usual : ir.CreateSelect(special, then, usual);
   };
   llvm::Value* quotient = is_signed ? ir.CreateSDiv(a, safe) : ir.CreateUDiv(a, safe);
   if (is_signed && dtype == DType::Index) {
-    quotient = ir.CreateAdd(quotient, ir.CreateSExt(ir.CreateICmpSLT(ir.CreateSRem(a, safe), zero), type));
+    quotient =
+        ir.CreateAdd(quotient, ir.CreateSExt(ir.CreateICmpSLT(ir.CreateSRem(a, safe), zero), type));
   }
   if (op == Op::Mod) return ir.CreateSub(a, ir.CreateMul(quotient, safe));
   return unless(by_zero, zero, unless(negates, ir.CreateNeg(a), quotient));
@@ -104,7 +115,8 @@ llvm::Value* integer_power(Ir& ir, bool is_signed, llvm::Value* base, llvm::Valu
     square = ir.CreateMul(square, square);
   }
   if (!is_signed) return result;
-  llvm::Value* is_unit = ir.CreateICmpEQ(ir.CreateBinaryIntrinsic(intrinsic::abs, base, ir.getFalse()), one);
+  llvm::Value* is_unit =
+      ir.CreateICmpEQ(ir.CreateBinaryIntrinsic(intrinsic::abs, base, ir.getFalse()), one);
   return ir.CreateSelect(ir.CreateOr(ir.CreateICmpSGE(exponent, zero), is_unit), result, zero);
 }
 
@@ -116,8 +128,10 @@ llvm::Value* integer_binary(Ir& ir, Op op, DType dtype, llvm::Value* a, llvm::Va
     case Op::Mul: return ir.CreateMul(a, b);
     case Op::Div:
     case Op::Mod: return integer_division(ir, op, dtype, is_signed, a, b);
-    case Op::Min: return ir.CreateBinaryIntrinsic(is_signed ? intrinsic::smin : intrinsic::umin, a, b);
-    case Op::Max: return ir.CreateBinaryIntrinsic(is_signed ? intrinsic::smax : intrinsic::umax, a, b);
+    case Op::Min:
+      return ir.CreateBinaryIntrinsic(is_signed ? intrinsic::smin : intrinsic::umin, a, b);
+    case Op::Max:
+      return ir.CreateBinaryIntrinsic(is_signed ? intrinsic::smax : intrinsic::umax, a, b);
     case Op::And: return ir.CreateAnd(a, b);
     case Op::Or: return ir.CreateOr(a, b);
     case Op::Xor: return ir.CreateXor(a, b);
@@ -151,19 +165,26 @@ llvm::Value* emit_unary(Ir& ir, Op op, DType dtype, llvm::Value* a) {
 llvm::Value* float_to_integer(Ir& ir, llvm::Value* a, DType to, llvm::Type* result) {
   const int bits = byte_size(to) == 8 || to == DType::U32 ? 64 : 32;
   llvm::Type* through = result->getWithNewBitWidth(bits);
-  const auto bound = [&](int power) { return ConstantFP::get(a->getType(), std::ldexp(1.0, power)); };
-  llvm::Value* fits = ir.CreateFCmpOLT(ir.CreateUnaryIntrinsic(intrinsic::fabs, a), bound(bits - 1));
-  llvm::Value* whole = ir.CreateSelect(fits, ir.CreateFPToSI(a, through),
-                                       ConstantInt::get(through, llvm::APInt::getSignedMinValue(bits)));
+  const auto bound = [&](int power) {
+    return ConstantFP::get(a->getType(), std::ldexp(1.0, power));
+  };
+  llvm::Value* fits =
+      ir.CreateFCmpOLT(ir.CreateUnaryIntrinsic(intrinsic::fabs, a), bound(bits - 1));
+  llvm::Value* whole =
+      ir.CreateSelect(fits, ir.CreateFPToSI(a, through),
+                      ConstantInt::get(through, llvm::APInt::getSignedMinValue(bits)));
   if (to != DType::U64) return ir.CreateTrunc(whole, result);
-  llvm::Value* upper_half = ir.CreateAnd(ir.CreateFCmpOGE(a, bound(63)), ir.CreateFCmpOLT(a, bound(64)));
+  llvm::Value* upper_half =
+      ir.CreateAnd(ir.CreateFCmpOGE(a, bound(63)), ir.CreateFCmpOLT(a, bound(64)));
   return ir.CreateSelect(upper_half, ir.CreateFPToUI(a, result), whole);
 }
 
 llvm::Value* emit_cast(Ir& ir, llvm::Value* a, DType from, DType to, llvm::Type* result) {
   llvm::Value* zero = llvm::Constant::getNullValue(a->getType());
-  if (to == DType::Bool) return is_float(from) ? ir.CreateFCmpUNE(a, zero) : ir.CreateICmpNE(a, zero);
-  if (is_float(from)) return is_float(to) ? ir.CreateFPCast(a, result) : float_to_integer(ir, a, to, result);
+  if (to == DType::Bool)
+    return is_float(from) ? ir.CreateFCmpUNE(a, zero) : ir.CreateICmpNE(a, zero);
+  if (is_float(from))
+    return is_float(to) ? ir.CreateFPCast(a, result) : float_to_integer(ir, a, to, result);
   if (!is_float(to)) return ir.CreateIntCast(a, result, !is_unsigned(from));
   return is_unsigned(from) ? ir.CreateUIToFP(a, result) : ir.CreateSIToFP(a, result);
 }

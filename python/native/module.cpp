@@ -124,7 +124,9 @@ class PythonModel {
       const nb::gil_scoped_release unlocked;
       summary = model_.summarize(fed);
       for (const std::string& name : fed) {
-        if (find_declared(summary.inputs, name) == nullptr) summary.inputs.push_back({name});
+        if (find_declared(summary.inputs, name) != nullptr) continue;
+        throw UserError(cat("the model has no tensor ", quote(name), " to feed"),
+                        "check the names in `inputs`");
       }
       model_.entry_point(names_in(summary.inputs))->prepare();
     }

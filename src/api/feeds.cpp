@@ -177,18 +177,20 @@ Tensor convert_input(const std::string& name, const Tensor& tensor, DType to) {
   if (from == DType::F64 && to == DType::F32 && narrow_doubles(tensor, result.as<float>())) {
     return result;
   }
-  for (int64_t i = 0; i < tensor.size(); ++i) {
+  constexpr size_t kMostExamples = 3;
+  std::vector<std::string> examples;
+  bool fractions = is_float(from);
+  for (int64_t i = 0; i < tensor.size() && examples.size() < kMostExamples; ++i) {
     const Scalar value = tensor.at(i);
-    if (!converts_faithfully(value, from, to)) {
-      const bool fraction = is_float(from) && std::fabs(std::remainder(value.as_float(), 1)) > 0;
-      throw UserError(
-          cat(mismatch, ", but it holds ", fraction ? "fractions" : "values", " such as ",
-              format_element(tensor, i), " (element ", i, ") that would change"),
-          cat("check that it is the right tensor, and convert it to ", to, " yourself"));
-    }
     result.set(i, convert(value, from, to));
+    if (converts_faithfully(value, from, to)) continue;
+    examples.push_back(cat(format_element(tensor, i), " (element ", i, ")"));
+    fractions = fractions && std::fabs(std::remainder(value.as_float(), 1)) > 0;
   }
-  return result;
+  if (examples.empty()) return result;
+  throw UserError(cat(mismatch, ", but it holds ", fractions ? "fractions" : "values", " such as ",
+                      listing(examples), " that would change"),
+                  cat("check that it is the right tensor, and convert it to ", to, " yourself"));
 }
 
 }  // namespace tw

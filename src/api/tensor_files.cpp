@@ -24,6 +24,15 @@ bool looks_like_json(std::string_view text) {
   return trimmed(text.substr(1)).find_first_of("[]{\"-0123456789tfnNI") == 0;
 }
 
+/// Text copied from Markdown comes between lines of backticks. Line numbers stay as they are.
+std::string_view without_code_fence(std::string_view text) {
+  constexpr std::string_view kFence = "```";
+  const size_t start = text.find('\n');
+  const size_t end = text.rfind(kFence);
+  const bool fenced = text.starts_with(kFence) && trimmed(text).ends_with(kFence) && start < end;
+  return fenced ? text.substr(start, end - start) : text;
+}
+
 std::vector<NamedTensor> read_any_format(const MappedFile& file,
                                          std::span<const DeclaredTensor> inputs,
                                          const NoticeSink& notice) {
@@ -34,13 +43,16 @@ std::vector<NamedTensor> read_any_format(const MappedFile& file,
     std::vector<TensorHint> hints;
     for (const DeclaredTensor& input : inputs)
       hints.push_back({input.name, input.dtype, input.dims});
-    const std::string text = decode_text(file.bytes);
+    const std::string decoded = decode_text(file.bytes);
+    const std::string_view text = without_code_fence(decoded);
     return looks_like_json(text) ? read_json(text, file.path, hints)
                                  : read_csv(text, file.path, hints, notice);
   }
   // A TensorProto starts with its sizes, plain or packed, or with its type.
   if (file.bytes.find_first_of("\x08\x0a\x10") != 0) {
-    throw UserError(cat(quote(file.path), " is not .npz, .npy, JSON, CSV or an ONNX TensorProto"),
+    throw UserError(cat(quote(file.path),
+                        " is not .npz, .npy or an ONNX TensorProto, and has control characters "
+                        "that JSON and CSV do not"),
                     "save the inputs in one of these, as with numpy.savez");
   }
   auto [name, tensor] = onnx::read_tensor_file(file);

@@ -239,7 +239,7 @@ class CsvReader {
     }
   }
 
-  /// For a table of bare numbers: the separator is the first under which a line is all numbers.
+  /// For a table of bare numbers: the separator is the first under which a line is mostly numbers.
   void assign_all_columns() {
     const auto is_number = [](std::string cell) {
       std::ranges::replace(cell, ',', '.');
@@ -255,8 +255,9 @@ class CsvReader {
           if (is_number(cells[0])) break;
           continue;
         }
-        if (std::ranges::none_of(cells, is_number)) continue;
-        if (!std::ranges::all_of(cells, is_number)) break;
+        const int64_t numbers = std::ranges::count_if(cells, is_number);
+        if (numbers == 0) continue;
+        if (2 * numbers < std::ssize(cells)) break;
         take_all_columns(cells);
         if (line > 0)
           notice_(cat("reading every column as ", quote(hints_[0].name), " from line ",

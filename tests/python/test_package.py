@@ -68,7 +68,7 @@ def test_conversion_warns_once(load):
         ({"ids": [[1], [2, 3]]}, "not an array"),
         ({"ids": np.zeros(5, "datetime64[s]")}, "datetime64"),
         ({"ids": np.ma.masked_equal([0, 1, 2, 3, 4], 2)}, "masked"),
-        ({"ids:0": [0, 1, 2, 3, 4]}, "twice"),
+        ({"ids:0": [0, 1, 2, 3, 4]}, "'ids:0'"),
         ({"label": [1]}, "'label' is not an input"),
         ({3: [1]}, "key 3"),
     ],

@@ -42,6 +42,7 @@ ROWS = [{"x": x, "id": i} for x, i in zip(X, IDS, strict=True)]
 SPELLINGS = {
     "csv": CSV,
     "bom and crlf": "\ufeff" + CSV.replace("\n", "\r\n"),
+    "code fence": f"```csv\n{CSV}```\n",
     "cr": CSV.replace("\n", "\r"),
     "utf-16 with tabs": CSV.replace(",", "\t").encode("utf-16"),
     "pipes": CSV.replace(",", " | "),
@@ -112,6 +113,10 @@ def test_only_input_needs_no_name(echo, tmp_path, content):
 
 def test_first_line_that_may_be_a_header_is_refused(echo, tmp_path):
     assert "header or data" in echo("0,1\n5,6\n", identity_file(tmp_path), status=2)
+
+
+def test_first_row_with_a_bad_cell_is_not_taken_for_a_header(echo, tmp_path):
+    assert "'n/a' is not a number" in echo("n/a,1\n5,6\n", identity_file(tmp_path), status=2)
 
 
 def test_tensor_proto(echo, tmp_path):

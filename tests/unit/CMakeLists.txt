@@ -18,3 +18,5 @@ foreach(layer ${folders})
     add_test(NAME ${layer} COMMAND ${layer}_test)
   endif()
 endforeach()
+
+target_compile_definitions(api_test PRIVATE TILEWRIGHT_ROOT="${PROJECT_SOURCE_DIR}")

@@ -163,6 +163,10 @@ class RoutineBuilder {
 
     KernelInstance instance = build_kernel(graph_, group, escapes);
     KernelUse use{parts_.kernels.add(std::move(instance.kernel)), {}, describe(anchor.origins)};
+    for (const int member : members) {
+      const Origins& origins = graph_.nodes()[member].origins;
+      use.nodes.insert(use.nodes.end(), origins.begin(), origins.end());
+    }
     const TiledKernel& tiled = parts_.kernels.tiled(use.kernel);
     if (noted_kernels_.insert(use.kernel).second) {
       for (const Expr symbol : tiled.kernel.symbols()) note_symbols(symbol);

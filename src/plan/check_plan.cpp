@@ -76,12 +76,7 @@ class MemoryChecker {
 
   void replay(const Call& call) {
     const KernelInfo& kernel = sized_.kernel(call.use);
-    std::vector<Interval> box;
-    for (size_t axis = 0; axis < kernel.grid.size(); ++axis) {
-      box.push_back({plan_.scalars[call.first_scalar + 2 * axis],
-                     plan_.scalars[call.first_scalar + 2 * axis + 1]});
-    }
-    const std::vector<Touch> touches = sized_.touches(call.use, box);
+    const std::vector<Touch> touches = sized_.touches(call.use, plan_.box_of(call, kernel));
     for (const bool writing : {false, true}) {
       for (int i = 0; i < call.place_count; ++i) {
         const KernelInfo::Parameter& parameter = kernel.parameters[i];

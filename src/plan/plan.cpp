@@ -172,6 +172,15 @@ class PlanWriter {
 
 }  // namespace
 
+std::vector<Interval> Plan::box_of(const Call& call, const KernelInfo& kernel) const {
+  std::vector<Interval> box;
+  for (size_t axis = 0; axis < kernel.grid.size(); ++axis) {
+    box.push_back(
+        {scalars[call.first_scalar + 2 * axis], scalars[call.first_scalar + 2 * axis + 1]});
+  }
+  return box;
+}
+
 Plan make_plan(const Segment& segment, std::span<const KernelInfo> kernels, const Sizes& sizes,
                const PlanOptions& options) {
   const SizedSegment sized(segment, kernels, sizes);
@@ -193,10 +202,8 @@ std::string print_plan(const Plan& plan, const Segment& segment,
     for (const Call& call : plan.calls_of(task)) {
       const KernelUse& use = segment.uses[call.use];
       out += cat("  kernel ", use.kernel);
-      for (size_t axis = 0; axis < kernels[use.kernel].grid.size(); ++axis) {
-        out += cat(' ', plan.scalars[call.first_scalar + 2 * axis], ':',
-                   plan.scalars[call.first_scalar + 2 * axis + 1]);
-      }
+      for (const Interval& range : plan.box_of(call, kernels[use.kernel]))
+        out += cat(' ', range.begin, ':', range.end);
       out += cat("  ", use.name, '\n');
     }
   }

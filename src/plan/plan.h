@@ -59,6 +59,7 @@ struct Plan {
   [[nodiscard]] std::span<const int> waits_of(const Task& task) const {
     return std::span(waits).subspan(task.first_wait, task.wait_count);
   }
+  [[nodiscard]] std::vector<Interval> box_of(const Call& call, const KernelInfo& kernel) const;
   [[nodiscard]] std::span<const Call> calls_of(const Task& task) const {
     return std::span(calls).subspan(task.first_call, task.call_count);
   }

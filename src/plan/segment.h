@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/tensor.h"
+#include "base/trace.h"
 #include "expr/expr.h"
 #include "plan/kernel_abi.h"
 
@@ -56,7 +57,8 @@ struct KernelUse {
   };
   int kernel = 0;
   std::vector<Operand> operands;  ///< One a parameter.
-  std::string name;               ///< The model's nodes that it computes.
+  std::string name;               ///< Of the first of `nodes`.
+  std::vector<std::shared_ptr<const Origin>> nodes;
 };
 
 struct Segment {

@@ -83,6 +83,12 @@ double SizedSegment::work(const Tile& tile) const {
          static_cast<double>(whole.rows * whole.columns);
 }
 
+double SizedSegment::work(int use, std::span<const Interval> box) const {
+  int64_t cells = 1;
+  for (const Interval& range : box) cells *= range.size();
+  return work({use, {0, cells}, {0, 1}});
+}
+
 Interval SizedSegment::rows_holding(int tensor, Interval span) const {
   if (span.empty()) return {};
   const int64_t row_bytes = bytes(tensor) / rows(writer(tensor));

@@ -43,6 +43,7 @@ class SizedSegment {
   [[nodiscard]] Tile whole(int use) const { return rows_of(use, {0, rows(use)}); }
   /// The tile's share of KernelInfo::work.
   [[nodiscard]] double work(const Tile& tile) const;
+  [[nodiscard]] double work(int use, std::span<const Interval> box) const;
 
   /// The uses that have anything to write, in order.
   [[nodiscard]] const std::vector<int>& uses() const { return uses_; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "runtime/plan_tracer.h"
 
 namespace tw {
 
@@ -10,6 +11,7 @@ struct Frame::StepState {
   // For a segment.
   Launch launch;
   Dims planned_for;
+  PlanTracer tracer;
   // For a loop or a branch.
   std::vector<std::unique_ptr<Frame>> bodies;
   std::vector<std::vector<std::byte>> stacks;
@@ -103,6 +105,7 @@ void Frame::perform(const SegmentStep& action, const Step& step, StepState& stat
   if (launch.plan() == nullptr || dims_ != state.planned_for) {
     launch.set_plan(request_.plans.plan_for(action, dims_, sizes));
     state.planned_for = dims_;
+    state.tracer = {};
   }
 
   const int64_t bytes = launch.memory_bytes();
@@ -113,7 +116,12 @@ void Frame::perform(const SegmentStep& action, const Step& step, StepState& stat
   }
   request_.stats.arena_bytes = std::max(request_.stats.arena_bytes, bytes);
   request_.stats.launches += launch.plan()->launches;
-  if (const auto failure = launch.run(bases_, request_.memory.data())) {
+  Trace* const trace = Trace::current();
+  Trace::Call* const timings = trace != nullptr
+                                   ? state.tracer.add_calls(*trace, *launch.plan(), action.segment,
+                                                            request_.program.kernels, sizes)
+                                   : nullptr;
+  if (const auto failure = launch.run(bases_, request_.memory.data(), timings)) {
     const KernelUse& use = action.segment.uses[launch.plan()->calls[failure->call].use];
     const Expr check = request_.program.kernels[use.kernel].checks[failure->check];
     const Fault& fault = failure->fault;

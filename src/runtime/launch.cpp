@@ -89,11 +89,13 @@ int64_t Launch::memory_bytes() const {
   return plan_->arena_bytes + plan_->workers() * worker_bytes();
 }
 
-std::optional<KernelFailure> Launch::run(std::span<uintptr_t> bases, std::byte* memory) {
+std::optional<KernelFailure> Launch::run(std::span<uintptr_t> bases, std::byte* memory,
+                                         Trace::Call* timings) {
   bases[Place::kAbsolute] = 0;
   bases[Place::kArena] = reinterpret_cast<uintptr_t>(memory);
   bases_ = bases.data();
   memory_ = memory;
+  timings_ = timings;
   failed_.store(false, std::memory_order_relaxed);
   if (plan_->workers() == 1) {
     execute(plan_->calls, 0);
@@ -123,11 +125,17 @@ void Launch::execute(std::span<const Call> calls, int worker) {
           place.base == Place::kScratch ? reinterpret_cast<uintptr_t>(scratch) : bases_[place.base];
       arguments[i] = base + static_cast<uintptr_t>(place.offset);
     }
+    const auto number = static_cast<int>(&call - plan_->calls.data());
+    const int64_t start_ns = timings_ != nullptr ? Trace::now_ns() : 0;
     Fault fault;
     const int check = call.function(reinterpret_cast<void* const*>(arguments),
                                     plan_->scalars.data() + call.first_scalar, &fault);
-    if (check != 0 && !failed_.exchange(true))
-      failure_ = {static_cast<int>(&call - plan_->calls.data()), check - 1, fault};
+    if (timings_ != nullptr) {
+      timings_[number].end_ns = Trace::now_ns();
+      timings_[number].start_ns = start_ns;
+      timings_[number].worker = worker;
+    }
+    if (check != 0 && !failed_.exchange(true)) failure_ = {number, check - 1, fault};
   }
 }
 

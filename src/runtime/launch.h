@@ -38,7 +38,9 @@ class Launch final : private Job {
   /// Runs every task, allocating nothing. `bases` has an address for each Place::base; those of the
   /// arena and of absolute addresses are filled in here. After a failed check the remaining tasks
   /// are skipped.
-  std::optional<KernelFailure> run(std::span<uintptr_t> bases, std::byte* memory);
+  /// `timings`, if not null, has an entry for each call, which gets its worker and its times.
+  std::optional<KernelFailure> run(std::span<uintptr_t> bases, std::byte* memory,
+                                   Trace::Call* timings = nullptr);
 
  private:
   /// Twice the number of the request once the task is claimed, and one more once it is done. So
@@ -57,6 +59,7 @@ class Launch final : private Job {
   std::atomic<uint64_t> request_ = 0;
   const uintptr_t* bases_ = nullptr;
   std::byte* memory_ = nullptr;
+  Trace::Call* timings_ = nullptr;
   std::atomic<bool> failed_ = false;
   KernelFailure failure_;
 };

@@ -180,6 +180,11 @@ class StageLowering {
     });
     std::vector<ScheduledLoop> rolled = tile_loops_;
     std::ranges::find(rolled, row_axis, &ScheduledLoop::axis)->kind = LoopKind::Serial;
+    // A row as one wide vector interleaves the long dependent chains of its registers.
+    const auto columns = std::ranges::find(rolled, column_axis, &ScheduledLoop::axis);
+    const int64_t width =
+        (tile.ranges[column_axis].end - tile.ranges[column_axis].begin).as_int().value_or(0);
+    if (columns->kind == LoopKind::Unrolled && width > columns->step) columns->step = width;
     for_tile(rolled, tile, block, [&](const LoopPoint& point, Block& body) {
       store_results(point, load(stack, stage_.term.dtype(), Indices{place(point)}), body);
     });

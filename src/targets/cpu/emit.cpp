@@ -8,6 +8,7 @@
 #include <array>
 #include <bit>
 #include <unordered_map>
+#include <utility>
 
 #include "base/error.h"
 #include "expr/index.h"
@@ -68,7 +69,9 @@ class Emitter {
     llvm::PHINode* counter = ir_.CreatePHI(ir_.getInt64Ty(), 2);
     counter->addIncoming(begin, before);
     vars_[loop.var] = counter;
+    open_loops_.emplace_back(loop.var, before);
     emit(loop.body);
+    open_loops_.pop_back();
     llvm::Value* next = ir_.CreateNSWAdd(counter, ir_.getInt64(loop.step));
     counter->addIncoming(next, ir_.GetInsertBlock());
     ir_.CreateCondBr(ir_.CreateICmpSLT(next, end), body, after);
@@ -231,10 +234,32 @@ class Emitter {
       case Op::CheckedDivisor: return checked(expr, predicate);
       default: break;
     }
+    if (llvm::BasicBlock* earlier = place_to_hoist(expr)) return value_at_end_of(earlier, expr);
     llvm::SmallVector<llvm::Value*, 3> operands;
     for (const Expr arg : expr.args()) operands.push_back(value(arg, predicate));
     match_widths(operands);
     return emit_operation(ir_, expr, operands);
+  }
+
+  /// LLVM moves all arithmetic out of loops but a division by a variable, which it fears may trap.
+  llvm::BasicBlock* place_to_hoist(Expr expr) const {
+    const bool divides = (expr.op() == Op::Div || expr.op() == Op::Mod) && !expr.arg(1).is_const();
+    if (!divides || expr.has_load() || expr.has_check()) return nullptr;
+    for (const auto& [variable, before] : open_loops_) {
+      if ((expr.vars() >> variable) == 0) return before;
+    }
+    return nullptr;
+  }
+
+  llvm::Value* value_at_end_of(llvm::BasicBlock* block, Expr expr) {
+    const llvm::IRBuilderBase::InsertPointGuard resume(ir_);
+    ir_.SetInsertPoint(block->getTerminator());
+    auto loops = std::exchange(open_loops_, {});
+    auto values = std::exchange(values_, {});
+    llvm::Value* result = scalar(expr);
+    open_loops_ = std::move(loops);
+    values_ = std::move(values);
+    return result;
   }
 
   llvm::Value* lane_numbers() {
@@ -385,6 +410,9 @@ class Emitter {
   std::vector<llvm::Value*> buffers_;
   std::unordered_map<Expr, llvm::Value*> symbols_;
   std::array<llvm::Value*, kMaxVars> vars_{};
+  /// Each enclosing loop's variable, and the block that enters it. Inner variables have higher
+  /// numbers.
+  std::vector<std::pair<int, llvm::BasicBlock*>> open_loops_;
   std::vector<Expr> checks_;
   Lanes lanes_;
   /// What the current run of statements has computed. Memory is written once before it is read, so

@@ -4,6 +4,7 @@
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/Pass.h>
+#include <llvm/Support/CommandLine.h>
 #include <llvm/Support/SmallVectorMemoryBuffer.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Transforms/Scalar.h>
@@ -26,9 +27,16 @@ T succeed(llvm::Expected<T> result) {
   return std::move(*result);
 }
 
+void initialize_llvm() {
+  llvm::InitializeNativeTarget();
+  llvm::InitializeNativeTargetAsmPrinter();
+  // The emitter orders address arithmetic by loop already. Strength reduction takes a third of the
+  // compile time to give each row of a tile its own counter, and moves divisions back into loops.
+  llvm::cl::getRegisteredOptions().lookup("disable-lsr")->addOccurrence(0, "", "true");
+}
+
 llvm::orc::JITTargetMachineBuilder machine_for(const Target& target) {
-  [[maybe_unused]] static const bool initialized =
-      !llvm::InitializeNativeTarget() && !llvm::InitializeNativeTargetAsmPrinter();
+  [[maybe_unused]] static const bool initialized = (initialize_llvm(), true);
   llvm::orc::JITTargetMachineBuilder machine{llvm::Triple(LLVM_HOST_TRIPLE)};
   machine.setCPU(target.cpu)
       .setRelocationModel(llvm::Reloc::PIC_)

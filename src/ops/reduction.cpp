@@ -107,8 +107,15 @@ Value softmax(Value x, const Axes& axes) {
 
 Value log_softmax(Value x, const Axes& axes) {
   const Value shifted = below_maximum(x, axes);
-  const Value sum = reduce(Reducer::Sum, unary(Op::Exp, shifted), axes, true);
-  return cast(x.dtype(), subtract(shifted, unary(Op::Log, sum)));
+  // The maxima's terms of 1 are counted apart, or they would swallow a tiny rest.
+  const auto sum = [&](FunctionRef<Expr(Expr)> term) {
+    return reduce(Reducer::Sum, map(shifted, term), axes, true);
+  };
+  const Value maxima = sum([](Expr v) { return cast(v.dtype(), eq(v, 0)); });
+  const Value rest = sum([](Expr v) { return select(eq(v, 0), constant(v.dtype(), 0), exp(v)); });
+  const Value log_sum =
+      map(maxima, rest, [](Expr ones, Expr small) { return unary(Op::Log1p, ones - 1 + small); });
+  return cast(x.dtype(), subtract(shifted, log_sum));
 }
 
 Value cumulative(Reducer reducer, Value x, int64_t axis, bool exclusive, bool reverse) {

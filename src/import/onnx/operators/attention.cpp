@@ -5,9 +5,11 @@
 
 #include "expr/index.h"
 #include "import/onnx/operators/common.h"
+#include "import/onnx/scope.h"
 #include "ops/control_flow.h"
 #include "ops/gather.h"
 #include "ops/matmul.h"
+#include "ops/reduction.h"
 
 namespace tw::onnx {
 namespace {
@@ -56,6 +58,10 @@ class ScoreBias {
 
 Value with_past(Value past, Value current) {
   return past.defined() ? ops::concat({past, current}, 2) : current;
+}
+
+std::optional<double> given_scale(Call& call) {
+  return call.has("scale") ? std::optional(call.real("scale")) : std::nullopt;
 }
 
 /// The scale attribute, where ONNX Runtime's operators write 0 for the default.
@@ -118,7 +124,7 @@ Values attention(Call& call) {
   const bool in_double = call.dtype("softmax_precision", DType::F32) == DType::F64;
   const ops::Attention result =
       ops::attend(in_double ? ops::cast(DType::F64, query) : query, key, value,
-                  {.scale = call.has("scale") ? std::optional(call.real("scale")) : std::nullopt,
+                  {.scale = given_scale(call),
                    .softcap = call.real("softcap", 0),
                    .bias = bias.total(),
                    .zero_masked_rows = true});
@@ -243,6 +249,97 @@ Values multi_head_attention(Call& call) {
   return {attend_with_masks(call, query, key, value, key.dim(2) - new_key.dim(2), 4), key, value};
 }
 
+/// Causal attention over a cache that each sample has filled to a length of its own.
+Values group_query_attention(Call& call) {
+  Builder& builder = call.builder();
+  if (!call.flag("causal", true) || call.integer("smooth_softmax", 0) == 1)
+    call.unsupported("a softmax that is smooth or not causal");
+  const int64_t heads = call.integer("num_heads");
+  const int64_t cached_heads = call.integer("kv_num_heads");
+  Values parts;
+  if (call.has_input(1)) {
+    parts = {ops::split_heads(call.floats(0), heads), ops::split_heads(call.input(1), cached_heads),
+             ops::split_heads(call.input(2), cached_heads)};
+  } else {
+    parts = ops::split(ops::split_heads(call.floats(0), Expr(cached_heads) * 2 + heads), 1,
+                       {heads, cached_heads, cached_heads});
+  }
+  const Expr batch = parts[0].dim(0);
+  const Expr steps = parts[0].dim(2);
+  const Expr total = call.size(6);
+  const Value last_keys = ops::reshape(ops::cast(DType::I64, call.integers(5)), {batch});
+  const Value past_lengths = builder.compute({batch}, [&](const Indices& i) {
+    const Expr known = cast(DType::Index, last_keys(i));
+    const Expr last = checked_index(known, 0, total, i[0], builder.origin());
+    return cast(DType::I64, max(last + 1 - steps, 0));
+  });
+
+  const bool interleaved = call.flag("rotary_interleaved");
+  for (const int position : {7, 8, 9}) (void)call.optional_input(position);
+  if (call.flag("do_rotary")) {
+    const Value positions =
+        call.has_input(9) ? call.input(9) : builder.compute({batch, steps}, [&](const Indices& i) {
+          return past_lengths(i[0]) + cast(DType::I64, i[1]);
+        });
+    const auto angles = [&](int table) {
+      return ops::gather(call.floats(table), positions, 0, ops::NegativeIndices::Refuse);
+    };
+    for (const int k : {0, 1})
+      parts[k] = ops::rotate_pairs(parts[k], angles(7), angles(8), interleaved);
+  }
+
+  const auto cache = [&](int position, Value current) {
+    if (call.has_input(position)) ops::expect_rank(call.input(position), 4, "the cache");
+    const Expr held = call.has_input(position) ? call.input(position).dim(2) : Expr(0);
+    const Value past =
+        input_or_zeros(call, position, current.dtype(), ops::replaced(current.shape(), 2, held));
+    builder.require(le(total, held + steps), "the cache is shorter than the total length says");
+    return builder.compute(
+        ops::replaced(current.shape(), 2, max(total, held)), [&](const Indices& i) {
+          const Expr step = i[2] - cast(DType::Index, past_lengths(i[0]));
+          const Expr old =
+              guard(lt(step, 0) & lt(i[2], held), past(i), ops::zero_of(current.dtype()));
+          return guard(le(0, step) & lt(step, steps), current(ops::replaced(i, 2, step)), old);
+        });
+  };
+  const Value key = cache(3, parts[1]);
+  const Value value = cache(4, parts[2]);
+
+  ScoreBias bias(parts[0], key);
+  bias.add(call.optional_input(10));
+  const int64_t window = call.integer("local_window_size", -1);
+  bias.add_rule(kMinusInfinity, [&](Expr sample, Expr q, Expr k) {
+    const Expr behind = past_lengths(sample) + q - k;
+    return le(0, behind) & le(k, last_keys(sample)) &
+           (window < 0 ? boolean(true) : lt(behind, window));
+  });
+  const ops::Attention result = ops::attend(parts[0], key, value,
+                                            {.scale = scale_unless_zero(call),
+                                             .softcap = call.real("softcap", 0),
+                                             .bias = bias.total(),
+                                             .zero_masked_rows = true});
+  return {ops::merge_heads(ops::cast(key.dtype(), result.output)), key, value};
+}
+
+/// Attention whose scores and weights each pass through a subgraph.
+Value flex_attention(Call& call) {
+  const Value query = call.floats(0);
+  const DType precision = call.dtype("softmax_precision", ops::working_type(query.dtype()));
+  const auto modified = [&](std::string_view name, Value x) {
+    if (!call.has(name)) return x;
+    const Values results = call.scope().evaluate_subgraph(call.graph(name), call.builder(), {x});
+    if (results.size() != 1) call.reject(cat(name, " must have one output"));
+    ops::same_shape(call.builder(), results[0].shape(), x.shape());
+    return results[0];
+  };
+  const Value scores =
+      ops::attend(query, call.input(1), call.input(2), {.scale = given_scale(call)}).scaled;
+  const Value weights =
+      modified("prob_mod", ops::softmax(modified("score_mod", ops::cast(precision, scores)), {3}));
+  const Value values = ops::repeat_heads(ops::cast(precision, call.input(2)), query.dim(1));
+  return ops::cast(query.dtype(), ops::matmul(weights, values));
+}
+
 /// One step of linear attention on `state` [batch, heads, key width, value width].
 /// The other tensors are that step's, and `decay` and `rate` may be undefined.
 Value updated_state(Value state, Value key, Value value, Value decay, Value rate) {
@@ -273,9 +370,9 @@ Values linear_attention(Call& call) {
   const Value rate =
       delta ? by_head(5, call.input(5).rank() == 3 ? call.input(5).dim(2) : Expr(1)) : Value();
   const Expr steps = query.dim(2);
-  const std::optional<double> given_scale = scale_unless_zero(call);
+  const std::optional<double> factor = scale_unless_zero(call);
   const Expr scale =
-      given_scale ? constant(DType::F32, *given_scale) : 1.0 / sqrt(cast(DType::F32, key.dim(3)));
+      factor ? constant(DType::F32, *factor) : 1.0 / sqrt(cast(DType::F32, key.dim(3)));
 
   const auto advance = [&](Builder& inner, Value step, const Values& carried) {
     const auto now = [&](Value all) {
@@ -310,7 +407,9 @@ OperatorTable attention_operators() {
       {"LinearAttention", linear_attention},
       {"RotaryEmbedding",
        [](Call& c) { return rotate(c, c.optional_input(3), 1, c.integer("num_heads", 0)); }},
+      {"ai.onnx.preview.FlexAttention", flex_attention},
       {"com.microsoft.Attention", runtime_attention},
+      {"com.microsoft.GroupQueryAttention", group_query_attention},
       {"com.microsoft.MultiHeadAttention", multi_head_attention},
       {"com.microsoft.RotaryEmbedding", runtime_rotary_embedding},
   };

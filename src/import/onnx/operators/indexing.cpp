@@ -28,14 +28,35 @@ Value gather_nd(Call& call) {
   return ops::gather_nd(call.input(0), call.input(1), kFromEnd, call.integer("batch_dims", 0));
 }
 
+/// Calls `scatter(target, updates, reducer)`. A mean also counts the target's own element.
+Value scatter_with_reduction(Call& call, FunctionRef<Value(Value, Value, Reducer)> scatter) {
+  const Value target = call.input(0);
+  const Value updates = call.input(2);
+  if (call.text("reduction", "") != "mean") return scatter(target, updates, scatter_reducer(call));
+  ops::expect_same_dtype(call.numbers(0), updates);
+  DType wide = is_unsigned(target.dtype()) ? DType::U64 : DType::I64;
+  if (is_float(target.dtype())) wide = DType::F64;
+  const auto ones = [&](Value x) {
+    return ops::fill(call.builder(), x.shape(), constant(wide, 1));
+  };
+  const Value sums = scatter(ops::cast(wide, target), ops::cast(wide, updates), Reducer::Sum);
+  return ops::map(
+      sums, scatter(ones(target), ones(updates), Reducer::Sum), [&](Expr sum, Expr count) {
+        return cast(target.dtype(), is_float(wide) ? sum / count : ops::floor_div(sum, count));
+      });
+}
+
 Value scatter_elements(Call& call) {
-  return ops::scatter_elements(call.input(0), call.input(1), call.input(2), call.integer("axis", 0),
-                               scatter_reducer(call), kFromEnd);
+  return scatter_with_reduction(call, [&](Value target, Value updates, Reducer reducer) {
+    return ops::scatter_elements(target, call.input(1), updates, call.integer("axis", 0), reducer,
+                                 kFromEnd);
+  });
 }
 
 Value scatter_nd(Call& call) {
-  return ops::scatter_nd(call.input(0), call.input(1), call.input(2), scatter_reducer(call),
-                         kFromEnd);
+  return scatter_with_reduction(call, [&](Value target, Value updates, Reducer reducer) {
+    return ops::scatter_nd(target, call.input(1), updates, reducer, kFromEnd);
+  });
 }
 
 /// Writes each sample's update into its cache, at that sample's own position.

@@ -1,6 +1,8 @@
 #include "import/onnx/operators/common.h"
+#include "ops/control_flow.h"
 #include "ops/gather.h"
 #include "ops/matmul.h"
+#include "ops/reduction.h"
 
 namespace tw::onnx {
 namespace {
@@ -16,7 +18,7 @@ Value gemm(Call& call) {
     ops::expect_same_dtype(call.input(0), call.input(position));
     return ops::in_working_type(call.numbers(position));
   };
-  ops::expect_rank(call.input(0), 2, "A");
+  if (call.opset() < 29) ops::expect_rank(call.input(0), 2, "A");
   ops::expect_rank(call.input(1), 2, "B");
   call.ignore({"broadcast"});
   Value y = ops::matmul(operand(0), operand(1), call.flag("transA"), call.flag("transB"));
@@ -74,10 +76,47 @@ Value grouped_matmul(Call& call) {
   return ops::cast(call.input(0).dtype(), y);
 }
 
+/// Gaussian elimination with partial pivoting, one column an iteration.
+Value determinant(Call& call) {
+  const Value x = ops::in_working_type(call.floats(0));
+  ops::expect_min_rank(x, 2, "the input");
+  const Expr size = call.builder().same_size(x.dim(-2), x.dim(-1), "the matrices are not square");
+  const Shape batch = ops::sublist(x.shape(), 0, x.rank() - 2);
+  const auto eliminate = [&](Builder& inner, Value step, const Values& carried) {
+    const Expr column = ops::step_subscript(step, size);
+    const auto at = [&](const Indices& i, Expr r, Expr c) {
+      return carried[0](ops::joined(ops::sublist(i, 0, batch.size()), {r, c}));
+    };
+    const Value sizes = inner.compute(ops::joined(batch, {size}), [&](const Indices& i) {
+      return select(lt(i.back(), column), constant(x.dtype(), -1), abs(at(i, i.back(), column)));
+    });
+    const Value best = ops::arg_extreme(Reducer::Max, sizes, -1, {});
+    const auto pivot_row = [&](const Indices& i) {
+      return clamp(cast(DType::Index, best(ops::sublist(i, 0, batch.size()))), 0, size - 1);
+    };
+    // Only the rows after this one are read again. The pivot's takes over this one's elements.
+    const Value reduced = inner.compute(x.shape(), [&](const Indices& i) {
+      const Expr row = select(eq(i.end()[-2], pivot_row(i)), column, i.end()[-2]);
+      const Expr pivot = at(i, pivot_row(i), column);
+      const Expr ratio = select(eq(pivot, 0), pivot, at(i, row, column) / pivot);
+      return at(i, row, i.back()) - ratio * at(i, pivot_row(i), i.back());
+    });
+    const Value product = inner.compute(batch, [&](const Indices& i) {
+      const Expr pivot = at(i, pivot_row(i), column);
+      return carried[1](i) * select(eq(pivot_row(i), column), pivot, -pivot);
+    });
+    return ops::Iteration{{reduced, product}};
+  };
+  const Value ones = ops::fill(call.builder(), batch, constant(x.dtype(), 1));
+  return ops::cast(call.input(0).dtype(),
+                   ops::repeat(call.builder(), size, {x, ones}, eliminate)[1]);
+}
+
 }  // namespace
 
 OperatorTable linear_operators() {
   return {
+      {"Det", determinant},
       {"Einsum", einsum},
       {"Gemm", gemm},
       {"GroupedMatMul", grouped_matmul},

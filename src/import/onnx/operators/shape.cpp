@@ -215,7 +215,14 @@ Value pad(Call& call) {
     before[axes[k]] = pads[k];
     after[axes[k]] = pads[k + axes.size()];
   }
-  return ops::pad(x, before, after, mode, filler);
+  if (mode == PadMode::Constant) return ops::pad(x, before, after, mode, filler);
+  // What negative pads remove is gone before the rest is mirrored or wrapped.
+  const auto limited = [](std::vector<Expr> amounts, Op bound) {
+    for (Expr& amount : amounts) amount = binary(bound, amount, 0);
+    return amounts;
+  };
+  const Value cropped = ops::pad(x, limited(before, Op::Min), limited(after, Op::Min));
+  return ops::pad(cropped, limited(before, Op::Max), limited(after, Op::Max), mode);
 }
 
 Value center_crop_pad(Call& call) {

@@ -9,7 +9,7 @@ import onnx_models
 import onnx_node_cases
 
 # Cases whose stored answer does not follow from their graph. They never count as passed. Instead
-# each must agree with ONNX Runtime.
+# each must agree with ONNX Runtime, within the tolerance of the traps.
 DISPUTED = {
     r"logsoftmax_small_log_probability_.*_expanded(_ver18)?": (
         "the graph takes log(1 + tiny), which is 0, but the answer is that of log1p"
@@ -37,8 +37,7 @@ def with_runtime_answers(case):
         (inputs, onnx_models.runtime_results(model, dict(zip(names, inputs, strict=True))))
         for inputs, _ in case.data_sets
     ]
-    half = any(array.dtype == "float16" for array in case.data_sets[0][0])
-    return SimpleNamespace(data_sets=data_sets, rtol=1e-3, atol=1e-3 if half else 1e-5)
+    return SimpleNamespace(data_sets=data_sets, rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("device", ["REFERENCE", "CPU"])

@@ -37,19 +37,31 @@ struct Splitter {
       for (size_t k = 0; k < text.size(); ++k) parts.push_back(text.substr(k, 1));
       return;
     }
+    if (separator.empty()) {
+      split_at_space(text, parts);
+      return;
+    }
     if (by_any_byte && text.empty()) return;
-    const bool by_space = separator.empty();
-    const bool by_set = by_space || by_any_byte;
-    const std::string_view marks = by_space ? kAsciiSpace : separator;
     for (int64_t splits = 0;; ++splits) {
-      if (by_space) text.remove_prefix(std::min(text.find_first_not_of(marks), text.size()));
-      size_t end = by_set ? text.find_first_of(marks) : text.find(marks);
+      size_t end = by_any_byte ? text.find_first_of(separator) : text.find(separator);
       if (splits == most_splits) end = std::string_view::npos;
       const std::string_view part = text.substr(0, end);
-      if (!part.empty() || !(drops_empty || by_space)) parts.push_back(part);
+      if (!part.empty() || !drops_empty) parts.push_back(part);
       if (end == std::string_view::npos) return;
-      text.remove_prefix(end + (by_set ? 1 : marks.size()));
+      text.remove_prefix(end + (by_any_byte ? 1 : separator.size()));
     }
+  }
+
+  /// After the last split allowed, the rest is a part even if it is empty, as in TensorFlow.
+  void split_at_space(std::string_view text, std::vector<std::string_view>& parts) const {
+    for (int64_t splits = 0;; ++splits) {
+      text.remove_prefix(std::min(text.find_first_not_of(kAsciiSpace), text.size()));
+      if (splits == most_splits) break;
+      if (text.empty()) return;
+      parts.push_back(text.substr(0, text.find_first_of(kAsciiSpace)));
+      text.remove_prefix(parts.back().size());
+    }
+    parts.push_back(text);
   }
 };
 

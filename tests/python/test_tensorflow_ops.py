@@ -20,11 +20,12 @@ from tensorflow_operators import (
     networks,
     reductions,
     signals,
+    strings,
 )
 from tensorflow_operators.cases import Cases
 
 SEED = int(os.environ.get("TILEWRIGHT_SEED", "0"))
-MODULES = (elementwise, arrays, reductions, indexing, networks, signals)
+MODULES = (elementwise, arrays, reductions, indexing, networks, signals, strings)
 FAMILIES = [family for module in MODULES for family in module.FAMILIES]
 TOLERANCES = {"float16": 4e-3, "float64": 1e-6, "complex128": 1e-6}
 
@@ -38,6 +39,8 @@ def cases_of(family):
 
 
 def difference(got, expected):
+    if expected.dtype.kind in "OS":
+        return None if got.tolist() == expected.tolist() else f"{got}, expected {expected}"
     if (got.shape, got.dtype) != (expected.shape, expected.dtype):
         return f"{got.dtype}{got.shape}, expected {expected.dtype}{expected.shape}"
     if expected.dtype.kind in "fc":

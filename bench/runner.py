@@ -107,6 +107,7 @@ def _serve(pipe: Connection, engine: str, threads: int) -> None:
             command, *arguments = pipe.recv()
         except EOFError:
             return
+        reply: tuple[str | None, Any]
         try:
             reply = (None, getattr(worker, command)(*arguments))
         except Exception as error:  # Each library raises its own types.

@@ -3,8 +3,10 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS native/arrays.cpp native/module.cpp)
+nanobind_add_module(_core NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS native/arrays.cpp native/module.cpp)
 target_compile_options(_core PRIVATE $<$<CONFIG:Release>:-O2>)
+# Otherwise nanobind checks for the GIL at every change of a reference count.
+target_compile_definitions(nanobind-static PUBLIC $<$<CONFIG:Release>:NDEBUG>)
 target_compile_definitions(_core PRIVATE TILEWRIGHT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE tw_api Python::NumPy)
 # Our LLVM must not meet the one inside TensorFlow, or any other in the same process.

@@ -18,6 +18,7 @@ import os
 import zlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -99,7 +100,7 @@ def write_workload(
     with reference_session(graph) as session:
         for batch in batches:
             feeds = sample_feeds(builder, np.random.default_rng([seed, batch]), batch)
-            inputs = {tensor.op.name: value for tensor, value in feeds.items()}
+            inputs: dict[str, Any] = {tensor.op.name: value for tensor, value in feeds.items()}
             np.savez(folder / f"inputs_b{batch}.npz", **inputs)
             np.savez(folder / f"expected_b{batch}.npz", **session.run(outputs, feeds))
         flops = count_flops(session, sample_feeds(builder, builder.rng, 1))

@@ -90,9 +90,12 @@ void Tensor::reset(DType dtype, std::span<const int64_t> dims) {
 }
 
 void Tensor::rebind(DType dtype, std::span<const int64_t> dims, const void* data) {
-  size_ = element_count(dims);
+  // Warm requests rebind hundreds of inputs to the shapes that they already have.
+  if (dims.empty() || dims.data() == dims_.data() || !std::ranges::equal(dims, dims_)) {
+    size_ = element_count(dims);
+    if (dims.data() != dims_.data()) dims_.assign(dims.begin(), dims.end());
+  }
   dtype_ = dtype;
-  if (dims.data() != dims_.data()) dims_.assign(dims.begin(), dims.end());
   data_ = static_cast<std::byte*>(const_cast<void*>(data));
   capacity_ = -1;
   owner_.reset();

@@ -8,9 +8,11 @@
 namespace tw {
 namespace {
 
-bool has_repeats(std::vector<ValueId> values) {
-  std::ranges::sort(values);
-  return std::ranges::adjacent_find(values) != values.end();
+bool has_repeats(const std::vector<ValueId>& values) {
+  if (values.size() <= 2) return values.size() == 2 && values[0] == values[1];
+  std::vector<ValueId> sorted = values;
+  std::ranges::sort(sorted);
+  return std::ranges::adjacent_find(sorted) != sorted.end();
 }
 
 /// Makes a Compute's inputs distinct again, and numbered in order of first use.

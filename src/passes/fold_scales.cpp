@@ -128,7 +128,8 @@ class ScaleFolder {
     for (int index = 0; index < std::ssize(absorbed_); ++index) {
       if (!absorbed_[index] && !fold_into(index)) rewriter_.copy(graph_.nodes()[index]);
     }
-    return rewriter_.finish();
+    const bool folded = std::find(absorbed_.begin(), absorbed_.end(), true) != absorbed_.end();
+    return folded ? dead_code(rewriter_.finish()) : rewriter_.finish();
   }
 
  private:
@@ -194,6 +195,6 @@ class ScaleFolder {
 
 }  // namespace
 
-Graph fold_scales(const Graph& graph) { return dead_code(ScaleFolder(graph).run()); }
+Graph fold_scales(const Graph& graph) { return ScaleFolder(graph).run(); }
 
 }  // namespace tw

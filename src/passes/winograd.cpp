@@ -196,7 +196,7 @@ class WinogradRewriter {
     for (const Node& node : graph_.nodes()) {
       if (!rewrite_convolution(node) && !move_before_crop(node)) rewriter_.copy(node);
     }
-    return rewriter_.finish();
+    return tiled_.empty() ? rewriter_.finish() : dead_code(rewriter_.finish());
   }
 
  private:
@@ -319,6 +319,6 @@ class WinogradRewriter {
 
 }  // namespace
 
-Graph winograd(const Graph& graph) { return dead_code(WinogradRewriter(graph).run()); }
+Graph winograd(const Graph& graph) { return WinogradRewriter(graph).run(); }
 
 }  // namespace tw

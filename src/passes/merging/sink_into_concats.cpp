@@ -64,7 +64,8 @@ struct Function {
 
 class ConcatSinker {
  public:
-  explicit ConcatSinker(const Graph& graph) : graph_(graph), uses_(graph), rewriter_(graph) {}
+  ConcatSinker(const Graph& graph, Rewriter::Pass subgraph_pass)
+      : graph_(graph), uses_(graph), rewriter_(graph, std::move(subgraph_pass)) {}
 
   Graph run() {
     for (int index = 0; index < std::ssize(graph_.nodes()); ++index) {
@@ -164,6 +165,8 @@ class ConcatSinker {
 
 }  // namespace
 
-Graph sink_into_concats(const Graph& graph) { return ConcatSinker(graph).run(); }
+Graph sink_into_concats(const Graph& graph, Rewriter::Pass subgraph_pass) {
+  return ConcatSinker(graph, std::move(subgraph_pass)).run();
+}
 
 }  // namespace tw

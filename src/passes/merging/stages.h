@@ -1,10 +1,10 @@
 #pragma once
 
-#include "graph/graph.h"
+#include "graph/rewriter.h"
 
 namespace tw {
 
-// The stages of `merge_operators`. They leave subgraphs alone, and may leave dead nodes.
+// The stages of `merge_operators`. They may leave dead nodes, and do not enter subgraphs.
 
 /// Merges independent products that have the same weights. Their activations are read in place if
 /// they are evenly spaced slices of one tensor, and are stacked otherwise. Nodes are reordered as
@@ -21,7 +21,8 @@ namespace tw {
 [[nodiscard]] Graph batch_siblings(const Graph& graph);
 
 /// Applies once, after a concatenation, the element-wise function that all of its parts apply
-/// before it. A concatenation of evenly spaced slices of one tensor becomes a view.
-[[nodiscard]] Graph sink_into_concats(const Graph& graph);
+/// before it. A concatenation of evenly spaced slices of one tensor becomes a view. As the last
+/// stage, it also hands the subgraphs to `subgraph_pass`.
+[[nodiscard]] Graph sink_into_concats(const Graph& graph, Rewriter::Pass subgraph_pass);
 
 }  // namespace tw

@@ -9,8 +9,12 @@
 #include "passes/fold_constants.h"
 #include "passes/fold_scales.h"
 #include "passes/fold_shape_arithmetic.h"
+#include "passes/inline_elementwise.h"
+#include "passes/inline_views.h"
 #include "passes/merge_operators.h"
 #include "passes/order_for_memory.h"
+#include "passes/own_outputs.h"
+#include "passes/prepare_contractions.h"
 #include "passes/unify_symbols.h"
 #include "passes/winograd.h"
 #include "support/compare.h"
@@ -29,6 +33,7 @@ struct NamedPass {
 const NamedPass kPasses[] = {
     {"unify_symbols", unify_symbols},
     {"fold_shape_arithmetic", fold_shape_arithmetic},
+    {"choose_layouts", choose_layouts},
     {"dead_code", dead_code},
     {"fold_constants", fold_constants},
     {"common_subexpressions", common_subexpressions},
@@ -36,7 +41,11 @@ const NamedPass kPasses[] = {
     {"fold_scales", fold_scales},
     {"merge_operators", merge_operators},
     {"winograd", winograd},
+    {"inline_views", inline_views},
+    {"inline_elementwise", inline_elementwise},
     {"order_for_memory", order_for_memory},
+    {"prepare_contractions", prepare_contractions},
+    {"own_outputs", own_outputs},
 };
 
 /// Applies `passes` one after another, and compares the results after each.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <type_traits>
 
 #include "library/elements.h"
@@ -17,6 +18,10 @@ T combined(T a, T b) {
   if constexpr (kHow == Combine::Sum) return static_cast<T>(x + y);
   if constexpr (kHow == Combine::Product) return static_cast<T>(x * y);
   if (std::isnan(b)) return b;
+  if constexpr (kHow == Combine::LogSum && std::is_floating_point_v<T>) {
+    const T larger = std::max(a, b);
+    return std::isinf(larger) ? larger : larger + std::log1p(std::exp(-std::abs(a - b)));
+  }
   return kHow == Combine::Min ? std::min(a, b) : std::max(a, b);
 }
 
@@ -78,7 +83,8 @@ void cumulative(const LibraryCall& call, std::span<const Tensor> inputs,
   with_number_type(x.dtype(), [&]<typename T>(T) {
     const std::span<T> out = outputs[0].as<T>();
     const Elements<T> in(x);
-    const T identity = kHow == Combine::Sum ? 0 : 1;
+    T identity = kHow == Combine::Sum ? 0 : 1;
+    if (kHow == Combine::LogSum) identity = static_cast<T>(-std::numeric_limits<T>::infinity());
     for (int64_t o = 0; o < view.outer; ++o) {
       int64_t row = (o * view.length + (reverse ? view.length - 1 : 0)) * view.inner;
       for (int64_t k = row; k < row + view.inner; ++k) out[k] = exclusive ? identity : in[k];
@@ -100,5 +106,6 @@ template void scatter<Combine::Min>(const LibraryCall&, Inputs, std::span<Tensor
 template void scatter<Combine::Max>(const LibraryCall&, Inputs, std::span<Tensor>);
 template void cumulative<Combine::Sum>(const LibraryCall&, Inputs, std::span<Tensor>);
 template void cumulative<Combine::Product>(const LibraryCall&, Inputs, std::span<Tensor>);
+template void cumulative<Combine::LogSum>(const LibraryCall&, Inputs, std::span<Tensor>);
 
 }  // namespace tw::library

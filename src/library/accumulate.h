@@ -5,14 +5,15 @@
 namespace tw::library {
 
 /// How a new value meets the one in place. Integers wrap; Min and Max propagate NaN.
-enum class Combine : uint8_t { Replace, Sum, Product, Min, Max };
+/// LogSum is log(exp(a) + exp(b)).
+enum class Combine : uint8_t { Replace, Sum, Product, Min, Max, LogSum };
 
 /// (target, rows, updates) -> the target with row `rows[k]` combined with row `k` of the updates,
 /// for each k in order. A negative row is dropped.
 template <Combine kHow>
 void scatter(const LibraryCall& call, std::span<const Tensor> inputs, std::span<Tensor> outputs);
 
-/// (x) -> its running sums or products. ints: axis, exclusive, reverse.
+/// (x) -> its running totals. ints: axis, exclusive, reverse.
 template <Combine kHow>
 void cumulative(const LibraryCall& call, std::span<const Tensor> inputs, std::span<Tensor> outputs);
 

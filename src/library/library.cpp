@@ -6,7 +6,9 @@
 #include "library/examples.h"
 #include "library/fourier.h"
 #include "library/hashing.h"
+#include "library/linear_algebra.h"
 #include "library/ordering.h"
+#include "library/special_functions.h"
 #include "library/suppression.h"
 #include "library/text.h"
 
@@ -16,8 +18,10 @@ LibraryFunction find_library_function(std::string_view name) {
   using library::Combine;
   static const std::map<std::string_view, LibraryFunction> functions = {
       {"change_case", library::change_case},
+      {"cholesky", library::cholesky},
       {"complex_parts", library::complex_parts},
       {"cross", library::cross},
+      {"cumulative_log_sum", library::cumulative<Combine::LogSum>},
       {"cumulative_product", library::cumulative<Combine::Product>},
       {"cumulative_sum", library::cumulative<Combine::Sum>},
       {"find_keys", library::find_keys},
@@ -26,6 +30,7 @@ LibraryFunction find_library_function(std::string_view name) {
       {"fourier", library::fourier},
       {"join_strings", library::join_strings},
       {"murmur_hash", library::murmur_hash},
+      {"log_determinant", library::log_determinant},
       {"nonzero", library::nonzero},
       {"parse_examples", library::parse_examples},
       {"parse_numbers", library::parse_numbers},
@@ -39,6 +44,8 @@ LibraryFunction find_library_function(std::string_view name) {
       {"string_lengths", library::string_lengths},
       {"strings_equal", library::strings_equal},
       {"strip_strings", library::strip_strings},
+      {"solve", library::solve},
+      {"special_function", library::special_function},
       {"suppress_non_maxima", library::suppress_non_maxima},
       {"top_k", library::top_k},
       {"unique", library::unique},

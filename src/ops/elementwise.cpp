@@ -182,6 +182,18 @@ Value map_division(Value a, Value b, FunctionRef<Expr(Expr, Expr)> function) {
   });
 }
 
+Value special_function(const std::string& name, const std::vector<Value>& operands) {
+  expect_float(operands[0], "the input");
+  std::vector<Value> inputs;
+  for (size_t k = 0; k < operands.size(); ++k) {
+    expect_same_dtype(operands[0], operands[k]);
+    inputs.push_back(
+        map(operands, [k](std::span<const Expr> x) { return cast(DType::F64, x[k]); }));
+  }
+  const LibraryCall call = {.function = "special_function", .strings = {name}};
+  return cast(operands[0].dtype(), inputs[0].builder().add(call, inputs, {inputs[0].type()})[0]);
+}
+
 Value cast(DType to, Value x) {
   if (to == x.dtype()) return x;
   if (to > DType::F64 || x.dtype() > DType::F64) {

@@ -51,6 +51,9 @@ namespace tw::ops {
 /// zero there fails the request.
 [[nodiscard]] Value map_division(Value a, Value b, FunctionRef<Expr(Expr, Expr)> function);
 
+/// One of the functions that library/special_functions.h lists, with broadcasting.
+[[nodiscard]] Value special_function(const std::string& name, const std::vector<Value>& operands);
+
 /// Between numbers and Bool.
 [[nodiscard]] Value cast(DType to, Value x);
 /// Casts 16-bit floats to F32, and leaves other types alone.

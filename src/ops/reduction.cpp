@@ -45,6 +45,13 @@ Value below_maximum(Value x, const Axes& axes) {
   return subtract(wide, reduce(Reducer::Max, wide, axes, true));
 }
 
+Value running_totals(const char* function, Value x, int64_t axis, bool exclusive, bool reverse) {
+  const Value terms = widen_half(x);
+  const LibraryCall call = {.function = function,
+                            .ints = {axis_of(x, axis), exclusive ? 1 : 0, reverse ? 1 : 0}};
+  return cast(x.dtype(), x.builder().add(call, {terms}, {terms.type()})[0]);
+}
+
 }  // namespace
 
 Value reduce(Reducer reducer, Value x, const Axes& axes, bool keep_dims) {
@@ -121,11 +128,13 @@ Value log_softmax(Value x, const Axes& axes) {
 Value cumulative(Reducer reducer, Value x, int64_t axis, bool exclusive, bool reverse) {
   TW_ASSERT(reducer == Reducer::Sum || reducer == Reducer::Product);
   expect_number(x, "the input");
-  const Value terms = widen_half(x);
-  const LibraryCall call = {
-      .function = reducer == Reducer::Sum ? "cumulative_sum" : "cumulative_product",
-      .ints = {axis_of(x, axis), exclusive ? 1 : 0, reverse ? 1 : 0}};
-  return cast(x.dtype(), x.builder().add(call, {terms}, {terms.type()})[0]);
+  const char* function = reducer == Reducer::Sum ? "cumulative_sum" : "cumulative_product";
+  return running_totals(function, x, axis, exclusive, reverse);
+}
+
+Value cumulative_log_sum_exp(Value x, int64_t axis, bool exclusive, bool reverse) {
+  expect_float(x, "the input");
+  return running_totals("cumulative_log_sum", x, axis, exclusive, reverse);
 }
 
 }  // namespace tw::ops

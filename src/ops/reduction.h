@@ -29,5 +29,6 @@ struct ArgOptions {
 /// Running sums or products. With `exclusive`, an element is not part of its own result.
 [[nodiscard]] Value cumulative(Reducer reducer, Value x, int64_t axis, bool exclusive,
                                bool reverse);
+[[nodiscard]] Value cumulative_log_sum_exp(Value x, int64_t axis, bool exclusive, bool reverse);
 
 }  // namespace tw::ops

@@ -17,6 +17,7 @@ from tensorflow_operators import (
     arrays,
     elementwise,
     indexing,
+    layers,
     networks,
     reductions,
     signals,
@@ -25,7 +26,7 @@ from tensorflow_operators import (
 from tensorflow_operators.cases import Cases
 
 SEED = int(os.environ.get("TILEWRIGHT_SEED", "0"))
-MODULES = (elementwise, arrays, reductions, indexing, networks, signals, strings)
+MODULES = (elementwise, arrays, reductions, indexing, networks, signals, strings, layers)
 FAMILIES = [family for module in MODULES for family in module.FAMILIES]
 TOLERANCES = {"float16": 4e-3, "float64": 1e-6, "complex128": 1e-6}
 
@@ -81,9 +82,9 @@ def test_every_operator_has_a_case():
     registered = set()
     for source in tables.glob("*_operators.cpp"):
         text = source.read_text()
-        registered.update(re.findall(r'^ +\{"(\w+)",', text, re.MULTILINE))
+        registered.update(re.findall(r'^ +\{"([A-Z_]\w+)",', text, re.MULTILINE))
         for call in re.findall(r"registry\.add\(([^;]*);", text):
             registered.update(re.findall(r'"(\w+)"', call))
     tested = {node.op for family in FAMILIES for node in cases_of(family)[1].node}
     assert {"Abs", "Unpack", "TopKV2"} <= registered
-    assert not registered - tested
+    assert sorted(registered - tested) == []

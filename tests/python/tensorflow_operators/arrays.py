@@ -1,7 +1,8 @@
 import numpy as np
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
 
-from .cases import BATCH, concrete
+from .cases import BATCH, call, concrete
 
 
 def any_tensor(c, *shape):
@@ -20,6 +21,7 @@ def sizes(c):
     c.Fill([rows * 2, 3], c.feed(np.float32(1.5)))
     c.Fill(c.feed([2, 0, 3], dtype="int64"), True)
     c.ZerosLike(x)
+    c.Empty([rows, 2], dtype="int32", init=True)
     c.OnesLike(any_tensor(c, None, 2))
     c.Range(0, rows, 1)
     c.Range(rows * 3, -2, -4)
@@ -80,6 +82,11 @@ def slices(c):
         c.check(x[:, c.feed(np.int32(begin)) : c.feed(np.int32(end)) : step])
     c.check(x[c.feed(np.int32(-2))])
     c.Slice(x, [1, 2], [-1, 3])
+    c.TensorStridedSliceUpdate(x, [1, 7], [4, 0], [1, -2], c.fed(3, 4))
+    c.TensorStridedSliceUpdate(x, [2], [3], [1], c.fed(9), shrink_axis_mask=1)
+    patch = c.fed(2, 3)
+    oracle = call("TensorStridedSliceUpdate", x, [1, 6], [3, 9], [1, 1], patch)
+    c.check(xla.dynamic_update_slice(x, patch, c.feed([1, 8], dtype="int32")), oracle)
     c.Slice(x, c.feed([1, 2], dtype="int64"), c.feed([2, -1], dtype="int64"))
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import tensorflow as tf
 
-from .cases import FLOATS, INTEGERS
+from .cases import FLOATS, INTEGERS, call
 
 SPECIAL = [0.0, -0.0, 0.5, -0.5, 1, -1, 1.5, 2.5, -2.5, 7, 1e-6, 300, -300, np.inf, -np.inf, np.nan]
 FLOAT_FUNCTIONS = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Elu Erfc Exp Expm1 Floor
@@ -87,14 +87,6 @@ def conversions(c):
     for target in ("int32", "uint8", "int16"):
         c.Bitcast(c.fed(None, 2), type=target)
     c.Bitcast(c.fed(None, 4, dtype="int16"), type="int64")
-    for bits, narrow in ((8, False), (4, True)):
-        options = {"num_bits": bits, "narrow_range": narrow}
-        c.FakeQuantWithMinMaxArgs(c.fed(None, 9), min=-1.3, max=2.1, **options)
-        c.FakeQuantWithMinMaxVars(c.fed(None, 9), c.either(0.4, "float32"), 2.0, **options)
-        c.FakeQuantWithMinMaxVarsPerChannel(
-            c.fed(None, 3), [-1.0, 0.0, -2.5], [2.0, 0.0, -0.5], **options
-        )
-    c.FakeQuantWithMinMaxArgs(c.fed(9))
 
 
 def many_operands(c):
@@ -111,4 +103,43 @@ def many_operands(c):
         c.SelectV2(c.fed(*condition, dtype="bool"), c.fed(None, 1, 3), c.fed(3, 1))
 
 
-FAMILIES = [unary, binary, conversions, many_operands]
+def quantization(c):
+    for bits, narrow in ((8, False), (4, True)):
+        options = {"num_bits": bits, "narrow_range": narrow}
+        c.FakeQuantWithMinMaxArgs(c.fed(None, 9), min=-1.3, max=2.1, **options)
+        c.FakeQuantWithMinMaxVars(c.fed(None, 9), c.either(0.4, "float32"), 2.0, **options)
+        c.FakeQuantWithMinMaxVarsPerChannel(c.fed(None, 3), [-1.0, 0.0, -2.5], [2.0, 0.0, -0.5], **options)
+        c.QuantizeAndDequantizeV2(c.fed(None, 9), 0.0, 0.0, **options)
+        c.QuantizeAndDequantizeV2(c.fed(2, 9), [0.0, 0.0], [0.0, 0.0], axis=0, **options)
+        c.QuantizeAndDequantizeV3(c.fed(2, 9), [-1.0, -3.0], [2.0, 1.0], bits, axis=0)
+        c.QuantizeAndDequantizeV4(c.fed(None, 9), 0.0, 2.0, range_given=True, signed_input=False, round_mode="HALF_UP", **options)
+    c.FakeQuantWithMinMaxArgs(c.fed(9))
+    for stored, dtype in (("uint8", tf.quint8), ("int8", tf.qint8), ("int16", tf.qint16)):
+        codes = tf.bitcast(c.fed(2, 9, dtype=stored, low=-128, high=127), dtype)
+        for mode in ("MIN_COMBINED", "MIN_FIRST", "SCALED"):
+            c.Dequantize(codes, -1.3, c.either(2.1, "float32"), mode=mode)
+        c.Dequantize(codes, [-3.0, -1.0], [1.0, 2.0], mode="SCALED", axis=0, narrow_range=True)
+
+
+def special_functions(c):
+    for dtype in FLOATS:
+        wide = c.feed([0, *c.values(9), *c.values(9, low=-60, high=60)], dtype=dtype)
+        for name in ("BesselI0", "BesselI0e", "BesselI1", "BesselI1e"):
+            c.add(name, wide)
+        chances = c.feed([0, 1, 1e-20, 1e-3, 0.5, *c.values(9, low=0, high=1)], dtype=dtype)
+        c.Ndtri(chances)
+        c.Erfinv(chances * -1)
+        a, x = (c.fed(*shape, dtype=dtype, low=0.1, high=12) for shape in ([None, 1], [14]))
+        c.Digamma(c.feed([0, -2, -2.3, -0.5, 1e-3, 1, 7.5, 300], dtype=dtype))
+        c.Igamma(a, x)
+        c.Igammac(a, x)
+        c.Betainc(x, x[::-1], chances)
+        c.Polygamma(c.feed([[0], [1], [4]], dtype=dtype), x)
+        c.Zeta(a + 1, x)
+        edges = c.feed(SPECIAL[2:], dtype=dtype)
+        neighbours = call("NextAfter", edges[:-1, None], edges[:-1])
+        c.check(tf.bitcast(neighbours, tf.uint8))
+        c.NextAfter(edges, edges[::-1])
+
+
+FAMILIES = [unary, binary, conversions, many_operands, quantization, special_functions]

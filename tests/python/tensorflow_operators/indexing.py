@@ -24,6 +24,7 @@ def gathers(c):
     c.ReverseSequence(c.fed(None, 6, 2), indices(c, None, below=7), seq_dim=1)
     c.ReverseSequence(c.fed(4, 2, 3), indices(c, 3, below=5), seq_dim=0, batch_dim=2)
     c.InvertPermutation(c.feed(c.random.permutation(9)))
+    c.UnravelIndex(c.fed(None, dtype="int32", low=0, high=24), c.either([2, 3, 4]))
 
 
 def scatters(c):
@@ -36,6 +37,8 @@ def scatters(c):
         for name in ("Add", "Sub", "Min", "Max"):
             c.add("TensorScatter" + name, target, at, updates)
     c.TensorScatterUpdate(c.fed(None, 3), c.feed([[4], [1]]), c.fed(2, 3))
+    for name in ("InplaceUpdate", "InplaceAdd", "InplaceSub"):
+        c.add(name, c.fed(None, 3) * 2, c.either([4, 1]), c.fed(2, 3))
     c.DynamicPartition(c.fed(None, 3, 2), c.fed(None, 3, dtype="int32", low=0), num_partitions=4)
     positions = [c.feed([[4, 0]], dtype="int32"), c.feed([2, 1, 5], dtype="int32"), 3]
     for name in ("DynamicStitch", "ParallelDynamicStitch"):
@@ -92,6 +95,33 @@ def sparse(c):
     c.SparseFillEmptyRows(c.fed(0, 2, dtype="int64"), c.fed(0), shape, 9.0)
     c.SparseTensorDenseMatMul(at, values, shape, c.fed(4, 3))
     c.SparseTensorDenseMatMul(at, values, shape, c.fed(BATCH, 6), adjoint_a=True, adjoint_b=True)
+    c.SparseConcat([at, at[1:]], [values, values[1:]], [shape, shape + [0, 2]], concat_dim=-1)
+    c.SparseSlice(at, values, shape, c.either([1, 1], "int64"), np.array([9, 1]))
+    for name in ("Add", "Mul", "Div"):
+        c.add("SparseDenseCwise" + name, at, values, shape, c.fed(6, 1))
+    c.SparseTensorDenseAdd(at, values, shape, c.fed(6, 4))
+    for axes in ([0], [-1], [0, 1]):
+        c.SparseReduceSum(at, values, shape, axes, keep_dims=c.flag())
+    c.SparseBincount(at, c.fed(None, dtype="int32", low=0, high=5), shape, 4, values)
 
 
-FAMILIES = [gathers, scatters, diagonals, segments, sparse]
+def ragged(c):
+    outer, inner = c.feed([0, 2, 2, 5]), c.feed([0, 1, 4, 4, 6, 9])
+    values = c.fed(9)
+    by_rows = [np.int64(4), c.feed([0, 0, 2, 2, 2])]
+    for partitions, forms, shape in (
+        ([inner], ["ROW_SPLITS"], -1),
+        ([inner], ["ROW_SPLITS"], [7, 2]),
+        ([outer, inner], ["ROW_SPLITS"] * 2, [2, -1, 4]),
+        ([*by_rows, c.feed([0, 1, 1, 1, 3, 3, 4, 4, 4])], ["FIRST_DIM_SIZE", *["VALUE_ROWIDS"] * 2], -1),
+    ):
+        c.RaggedTensorToTensor(np.int64(shape), values, -1.0, partitions, row_partition_types=forms)
+    c.RaggedTensorToTensor(np.int64(-1), c.fed(9, 2), [7.0, 8.0], [inner], row_partition_types=["ROW_SPLITS"])
+    c.RaggedTensorToSparse([outer, inner], values)
+    c.RaggedGather([outer, inner], values, c.feed([2, 1, 0, 2]), OUTPUT_RAGGED_RANK=2)
+    c.RaggedRange(c.fed(None, dtype="int32"), 9, c.feed([1, 2, -1, 3, 20], [None], "int32"))
+    c.RaggedRange(0.0, c.feed([1.1, 0, 2], dtype="float32"), 0.5, Tsplits="int32")
+    c.RaggedBincount(inner, c.fed(9, dtype="int32", low=0, high=5), 4, values)
+
+
+FAMILIES = [gathers, scatters, diagonals, segments, sparse, ragged]

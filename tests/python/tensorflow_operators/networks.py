@@ -5,6 +5,8 @@ import tensorflow as tf
 
 from .cases import call
 
+KERNELS = "box triangle gaussian keyscubic mitchellcubic lanczos1 lanczos3 lanczos5"
+
 
 def products(c):
     for flip_a, flip_b in itertools.product((False, True), repeat=2):
@@ -15,6 +17,7 @@ def products(c):
         c.MatMul(c.fed(*a, dtype=dtype), weights, transpose_a=flip_a, transpose_b=flip_b)
         c.BatchMatMulV2(c.fed(2, 1, *a), c.fed(3, *b), adj_x=flip_a, adj_y=flip_b)
     c.BatchMatMul(c.fed(None, 3, 4), c.fed(None, 4, 2))
+    c.SparseMatMul(c.fed(None, 3), c.fed(4, 3), transpose_b=True, a_is_sparse=True)
     c.BatchMatMulV3(c.fed(None, 3, 4), c.values(4, 2), Tout="float32")
     c.Einsum([c.fed(None, 3, 4), c.values(4, 2, 5)], equation="abc,cde->abde")
     c.Einsum([c.fed(None, 3, 2, 4), c.fed(None, 6, 2, 4)], equation="...qhd,...khd->...hqk")
@@ -74,6 +77,13 @@ def convolutions(c):
         forward = call(f"Conv{axes}D", source, weights, **attributes)
         name = "Conv2DBackpropInput" if axes == 2 else "Conv3DBackpropInputV2"
         c.add(name, tf.shape(source), weights, forward / 9, **attributes)
+    options = {"strides": [1, 2, 2, 1], "padding": "SAME"}
+    c.DepthwiseConv2dNativeBackpropInput([2, 6, 7, 3], c.values(3, 3, 3, 2), c.fed(2, 3, 4, 6), **options)
+    margins, weights = [[0, 0], [1, 2], [2, 0], [0, 0]], c.values(3, 3, 2, 4)
+    # TensorFlow's kernels for these two are wrong after a batch's first image.
+    single = c.fed(1, 9, 8, 2)
+    c.FusedPadConv2D(single, margins, weights, mode="REFLECT", **options)
+    c.FusedResizeAndPadConv2D(single, [6, 13], margins, weights, mode="SYMMETRIC", resize_align_corners=c.flag(), **options)
     c.Conv2DBackpropInput(
         [6, 8], c.values(3, 3, 2, 4), c.fed(None, 3, 4, 4), strides=[1, 2, 2, 1], padding="SAME"
     )
@@ -178,6 +188,11 @@ def images(c):
         for mode in ({}, {"align_corners": True}, {"half_pixel_centers": True}):
             c.add(name, image(c, 2), [c.size(1, 20), c.size(1, 20)], **mode)
         c.add(name, c.fed(None, 4, 5, 1, dtype="uint8", high=255), c.feed([7, 3], dtype="int32"))
+    for aligned in (False, True):
+        c.ResizeArea(image(c, 2), [c.size(1, 6), c.size(5, 20)], align_corners=aligned)
+    for kernel in KERNELS.split():
+        scale, shift = c.either([0.43, 1.7], "float32"), c.either([0.6, -1.3], "float32")
+        c.ScaleAndTranslate(image(c, 2), [6, 15], scale, shift, kernel_type=kernel, antialias=c.flag())
     boxes = c.fed(9, 4, low=-0.2, high=1.2)
     owners = c.fed(9, dtype="int32", low=0, high=5)
     c.CropAndResize(image(c, 2), boxes, owners, [4, 3], extrapolation_value=-5.0)
@@ -186,6 +201,8 @@ def images(c):
     c.RGBToHSV(colours)
     c.HSVToRGB(colours)
     c.AdjustContrastv2(colours, 1.7)
+    c.AdjustHue(colours, -0.3)
+    c.AdjustSaturation(colours, 1.4)
 
     boxes, scores = c.fed(40, 4, low=0, high=1), c.fed(40)
     c.NonMaxSuppression(boxes, scores, 30, iou_threshold=0.2)
@@ -194,6 +211,9 @@ def images(c):
     c.NonMaxSuppressionV4(boxes, scores, 30, 0.1, 0.5, pad_to_max_output_size=True)
     for sigma in (0.0, 0.4):
         c.NonMaxSuppressionV5(boxes, scores, 30, 0.3, 0.5, sigma)
+    for shared, options in ((1, {}), (3, {"pad_per_class": True, "clip_boxes": False})):
+        boxes = c.fed(None, 12, shared, 4, low=-0.2, high=1.2)
+        c.CombinedNonMaxSuppression(boxes, c.fed(None, 12, 3), 3, c.pick(7, 40), 0.2, 1.0, **options)
 
 
 FAMILIES = [products, convolutions, pools, normalizations, fused, images]

@@ -22,6 +22,8 @@ def reductions(c):
             for reverse in (False, True):
                 x = c.fed(None, 4, 3, dtype=c.pick(*numbers))
                 c.add(name, x, c.size(-3, 2), exclusive=exclusive, reverse=reverse)
+    for exclusive in (False, True):
+        c.CumulativeLogsumexp(c.fed(None, 6, high=200), 1, exclusive=exclusive, reverse=c.flag())
 
 
 def probabilities(c):
@@ -61,4 +63,21 @@ def searches(c):
     c.ListDiff(ids, c.fed(4, dtype="int64"))
 
 
-FAMILIES = [reductions, probabilities, searches]
+def linear_algebra(c):
+    for dtype in ("float32", "float64"):
+        size = c.size(2, 6)
+        strong = np.eye(size, dtype=dtype) * 4 * size
+        matrices = c.fed(None, size, size, dtype=dtype)
+        shuffled = matrices + strong[c.random.permutation(size)]
+        right = c.fed(None, size, 2, dtype=dtype)
+        c.MatrixDeterminant(shuffled)
+        c.LogMatrixDeterminant(shuffled)
+        c.Cholesky(matrices + strong)
+        for adjoint in (False, True):
+            c.MatrixInverse(shuffled, adjoint=adjoint)
+            c.MatrixSolve(shuffled, right, adjoint=adjoint)
+            c.MatrixTriangularSolve(matrices + strong, right[0], lower=c.flag(), adjoint=adjoint)
+    c.MatrixDeterminant(c.feed([[1.0, 2.0], [2.0, 4.0]]))
+
+
+FAMILIES = [reductions, probabilities, searches, linear_algebra]

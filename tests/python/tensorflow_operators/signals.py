@@ -1,5 +1,7 @@
 import tensorflow as tf
 
+from .cases import call
+
 TYPES = (("complex64", "float32"), ("complex128", "float64"))
 
 
@@ -39,4 +41,25 @@ def fourier(c):
     c.check(tf.signal.dct(audio[:, :12], norm="ortho"))
 
 
-FAMILIES = [complex_numbers, fourier]
+def speech(c):
+    audio = c.feed(c.values(900, 2, low=-1, high=1), [900, 2])
+    c.AudioSpectrogram(audio, window_size=64, stride=50)
+    power = c.AudioSpectrogram(audio, window_size=400, stride=160, magnitude_squared=True)
+    c.Mfcc(power, c.either(16000))
+    c.Mfcc(power, 8000, lower_frequency_limit=90.0, upper_frequency_limit=3000.0, filterbank_channel_count=12, dct_coefficient_count=5)
+
+    x, cell, hidden = c.fed(6, None, 3), c.fed(None, 4), c.fed(None, 4)
+    weights = [c.values(*shape, low=-1, high=1) for shape in ([7, 16], [4], [4], [4], [16])]
+    c.GRUBlockCell(x[0], hidden, c.values(7, 8), c.values(7, 4), c.values(8), c.values(4))
+    for options in ({}, {"use_peephole": True, "cell_clip": 0.5}):
+        c.LSTMBlockCell(x[0], cell, hidden, *weights, forget_bias=0.3, **options)
+        for name in ("BlockLSTM", "BlockLSTMV2"):
+            c.add(name, c.either(6, "int64"), x, cell, hidden, *weights, **options)
+    c.check(call("BlockLSTM", c.feed(4), x, cell, hidden, *weights).h)
+
+    lengths = c.fed(None, dtype="int32", low=0, high=10)
+    c.CTCGreedyDecoder(c.fed(9, None, 3), lengths)
+    c.CTCGreedyDecoder(c.fed(9, None, 3), lengths, merge_repeated=True, blank_index=0)
+
+
+FAMILIES = [complex_numbers, fourier, speech]

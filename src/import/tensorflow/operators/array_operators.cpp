@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <bit>
 
+#include "expr/index.h"
 #include "import/tensorflow/operators/families.h"
 #include "ops/elementwise.h"
+#include "ops/gather.h"
 #include "ops/shape.h"
 #include "ops/slicing.h"
 #include "ops/window.h"
@@ -34,6 +36,12 @@ Value convert_fill(OpContext& op) {
 Value zeros_like(OpContext& op) {
   const Value x = op.input(0);
   return ops::fill(op.builder(), x.shape(), ops::zero_element(op.builder(), x.dtype()));
+}
+
+Value empty(OpContext& op) {
+  op.ignore_attrs({"init"});
+  return ops::fill(op.builder(), sizes_input(op, 0),
+                   ops::zero_element(op.builder(), op.type_attr("dtype")));
 }
 
 Value ones_like(OpContext& op) {
@@ -154,8 +162,7 @@ SlicePlan plan_strided_slice(OpContext& op, int rank) {
   return plan;
 }
 
-Value convert_strided_slice(OpContext& op) {
-  Value x = op.input(0);
+Value strided_slice_of(OpContext& op, Value x) {
   SlicePlan plan = plan_strided_slice(op, x.rank());
   // Shrinking comes first, so that even unfused no more is copied than the result needs.
   std::ranges::reverse(plan.shrunk);
@@ -164,6 +171,39 @@ Value convert_strided_slice(OpContext& op) {
     plan.slices.erase(plan.slices.begin() + axis);
   }
   return ops::unsqueeze(ops::strided_slice(x, plan.slices), plan.new_axes);
+}
+
+Value strided_slice_update(OpContext& op) {
+  const Value x = op.input(0);
+  const Value positions =
+      strided_slice_of(op, op.builder().compute(x.shape(), [&](const Indices& i) {
+        return cast(DType::I64, linearize(i, x.shape()));
+      }));
+  return ops::scatter_rows(x, positions, ops::broadcast_to(op.input(4), positions.shape()),
+                           Reducer::None);
+}
+
+/// The corner moves as far as it must for the update to fit.
+Value dynamic_update_slice(OpContext& op) {
+  const Value x = op.input(0);
+  const Value update = op.input(1);
+  const Value corner = op.input(2);
+  ops::expect_same_dtype(x, update);
+  ops::expect_rank(update, x.rank(), "the update");
+  ops::expect_integer(corner, "the indices");
+  ops::same_shape(op.builder(), corner.shape(), {x.rank()});
+  for (int k = 0; k < x.rank(); ++k) {
+    op.builder().require(le(update.dim(k), x.dim(k)), "the update is larger than the input");
+  }
+  return op.builder().compute(x.shape(), [&](const Indices& i) {
+    Indices at;
+    Expr inside = boolean(true);
+    for (int k = 0; k < x.rank(); ++k) {
+      at.push_back(i[k] - clamp(cast(DType::Index, corner(k)), 0, x.dim(k) - update.dim(k)));
+      inside = inside & le(0, at[k]) & lt(at[k], update.dim(k));
+    }
+    return guard(inside, update(at), x(i));
+  });
 }
 
 Value concat_v1(OpContext& op) {
@@ -224,14 +264,6 @@ Value convert_pad(OpContext& op) {
   return ops::pad(x, margins.before, margins.after, ops::PadMode::Constant, filler);
 }
 
-Value mirror_pad(OpContext& op) {
-  const Value x = op.input(0);
-  const Margins margins = read_margins(op, 1, 0, x.rank());
-  const bool reflects = op.choice_attr("mode", {"REFLECT", "SYMMETRIC"}) == "REFLECT";
-  return ops::pad(x, margins.before, margins.after,
-                  reflects ? ops::PadMode::Reflect : ops::PadMode::Symmetric);
-}
-
 /// The blocks of SpaceToBatch and BatchToSpace: an input of the ND forms, or an attribute.
 Dims batch_blocks(OpContext& op) {
   if (op.op().ends_with("ND")) return static_ints(op, 1, "the block shape");
@@ -265,6 +297,13 @@ Value move_depth(OpContext& op) {
 
 }  // namespace
 
+Value mirror_padded(OpContext& op, Value x, int position) {
+  const Margins margins = read_margins(op, position, 0, x.rank());
+  const bool reflects = op.choice_attr("mode", {"REFLECT", "SYMMETRIC"}) == "REFLECT";
+  return ops::pad(x, margins.before, margins.after,
+                  reflects ? ops::PadMode::Reflect : ops::PadMode::Symmetric);
+}
+
 void add_array_operators(Registry& registry) {
   static constexpr auto kRows = std::to_array<Simple>({
       {"BatchToSpace", convert_batch_to_space},
@@ -275,10 +314,11 @@ void add_array_operators(Registry& registry) {
       {"Concat", concat_v1},
       {"ConcatV2", concat_v2},
       {"DepthToSpace", move_depth},
+      {"Empty", empty},
       {"ExpandDims", expand_dims},
       {"Fill", convert_fill},
       {"LinSpace", lin_space},
-      {"MirrorPad", mirror_pad},
+      {"MirrorPad", [](OpContext& op) { return mirror_padded(op, op.input(0), 1); }},
       {"OnesLike", ones_like},
       {"Pack", [](OpContext& op) { return ops::stack(input_list(op), op.int_attr("axis", 0)); }},
       {"Pad", convert_pad},
@@ -298,9 +338,11 @@ void add_array_operators(Registry& registry) {
       {"SpaceToBatchND", convert_space_to_batch},
       {"SpaceToDepth", move_depth},
       {"Squeeze", convert_squeeze},
-      {"StridedSlice", convert_strided_slice},
+      {"StridedSlice", [](OpContext& op) { return strided_slice_of(op, op.input(0)); }},
+      {"TensorStridedSliceUpdate", strided_slice_update},
       {"Tile", [](OpContext& op) { return ops::tile(op.input(0), sizes_input(op, 1)); }},
       {"Transpose", convert_transpose},
+      {"XlaDynamicUpdateSlice", dynamic_update_slice},
       {"ZerosLike", zeros_like},
   });
   add_rows(registry, kRows);

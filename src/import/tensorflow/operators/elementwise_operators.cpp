@@ -59,6 +59,17 @@ Expr x_div_y(Expr x, Expr y) { return zero_with(x, x / y); }
 Expr x_log_y(Expr x, Expr y) { return zero_with(x, x * log(y)); }
 Expr x_log1p_y(Expr x, Expr y) { return zero_with(x, x * unary(Op::Log1p, y)); }
 
+/// Neighbouring floats of one sign have neighbouring bit patterns.
+Expr next_after(Expr from, Expr toward) {
+  const int bytes = byte_size(from.dtype());
+  const DType narrow = bytes == 2 ? DType::I16 : DType::I32;
+  const DType bits = bytes == 8 ? DType::I64 : narrow;
+  const Expr grows = eq(gt(toward, from), gt(from, 0)) | eq(from, 0);
+  const Expr start = bitcast(bits, select(eq(from, 0), ops::sign(toward) * 0, from));
+  const Expr next = bitcast(from.dtype(), select(grows, start + 1, start - 1));
+  return select(lt(from, toward) | gt(from, toward), next, max(from, toward));
+}
+
 /// TensorFlow clamps the count.
 template <Op kOp>
 Value shift(OpContext& op) {
@@ -154,35 +165,6 @@ Value cross(OpContext& op) {
   });
 }
 
-/// The nearest of the levels from about `low` to about `high`, moved to make 0 a level.
-Expr fake_quantized(Expr x, Expr low, Expr high, double first_level, double last_level) {
-  const Expr step = (high - low) / (last_level - first_level);
-  const Expr inverse_step = (last_level - first_level) / (high - low);
-  const Expr zero_level = floor(clamp(first_level - low / step, first_level, last_level) + 0.5);
-  const Expr lowest = (first_level - zero_level) * step;
-  const Expr highest = (last_level - zero_level) * step;
-  const Expr level = floor((clamp(x, lowest, highest) - lowest) * inverse_step + 0.5);
-  return select(eq(low, 0) & eq(high, 0), 0, (level + first_level - zero_level) * step);
-}
-
-Value fake_quant(OpContext& op) {
-  const int64_t bits = op.int_attr("num_bits", 8);
-  if (bits < 2 || bits > 16) ops::reject(op.builder(), cat("num_bits is ", bits, ", not 2 to 16"));
-  const double first_level = op.bool_attr("narrow_range", false) ? 1 : 0;
-  const double last_level = (1 << bits) - 1;
-  const Value x = op.input(0);
-  ops::expect_dtype(x, DType::F32, "the input");
-  const auto bound = [&](int input, std::string_view attribute, double fallback) {
-    if (op.op() != "FakeQuantWithMinMaxArgs") return op.input(input);
-    return ops::scalar(op.builder(), DType::F32, op.float_attr(attribute, fallback));
-  };
-  const Value low = bound(1, "min", -6);
-  const Value high = bound(2, "max", 6);
-  return ops::map(x, low, high, [&](Expr element, Expr a, Expr b) {
-    return fake_quantized(element, a, b, first_level, last_level);
-  });
-}
-
 void add_unary_operators(Registry& registry) {
   static constexpr auto kRows = std::to_array<Simple>({
       {"Abs", unary_row<Op::Abs>},
@@ -264,6 +246,7 @@ void add_binary_operators(Registry& registry) {
       {"Mod", binary_row<Op::Mod>},
       {"Mul", binary_row<Op::Mul>},
       {"MulNoNan", [](OpContext& op) { return of_floats(op, &mul_no_nan); }},
+      {"NextAfter", [](OpContext& op) { return of_floats(op, &next_after); }},
       {"NotEqual", [](OpContext& op) { return ops::unary(Op::Not, equal(op)); }},
       {"Pow", binary_row<Op::Pow>},
       {"RealDiv", binary_row<Op::Div>},
@@ -289,9 +272,6 @@ void add_elementwise_operators(Registry& registry) {
       {"AccumulateNV2", add_n},
       {"AddN", add_n},
       {"ClipByValue", clip_by_value},
-      {"FakeQuantWithMinMaxArgs", fake_quant},
-      {"FakeQuantWithMinMaxVars", fake_quant},
-      {"FakeQuantWithMinMaxVarsPerChannel", fake_quant},
       {"Select", select_v1},
       {"SelectV2", [](OpContext& op) { return ops::where(op.input(0), op.input(1), op.input(2)); }},
   });

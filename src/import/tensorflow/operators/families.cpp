@@ -37,6 +37,13 @@ Expr size_input(OpContext& op, int input, bool may_be_negative) {
   return sizes[0];
 }
 
+Shape height_and_width(OpContext& op, int input) {
+  Shape size = sizes_input(op, input);
+  if (size.size() != 2) ops::reject(op.builder(), cat("the size ", size, " must be two numbers"));
+  ops::expect_sizes(op.builder(), size);
+  return size;
+}
+
 std::vector<Value> input_list(OpContext& op, int first, int skip_last) {
   if (op.input_count() <= first + skip_last) ops::reject(op.builder(), "it has too few inputs");
   return op.inputs(first, skip_last);

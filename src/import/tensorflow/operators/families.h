@@ -19,6 +19,10 @@ void add_image_operators(Registry& registry);
 void add_string_operators(Registry& registry);
 void add_sparse_operators(Registry& registry);
 void add_complex_operators(Registry& registry);
+void add_quantization_operators(Registry& registry);
+void add_scientific_operators(Registry& registry);
+void add_speech_operators(Registry& registry);
+void add_ragged_operators(Registry& registry);
 
 /// A row of a table, for an operator with one output.
 struct Simple {
@@ -32,6 +36,13 @@ void add_rows(Registry& registry, std::span<const Simple> rows);
 /// A Cast to or from a complex type.
 [[nodiscard]] Value cast_complex(DType to, Value x);
 
+/// The Bincount operators, whose last two inputs are the number of bins and the weights. `rows`
+/// broadcasts to `values`, and says in which of `row_count` rows of bins each one counts.
+[[nodiscard]] Value count_in_bins(OpContext& op, Value values, Value rows, Expr row_count);
+
+/// `x`, mirrored by the margins in the input at `position`, as `mode` says.
+[[nodiscard]] Value mirror_padded(OpContext& op, Value x, int position);
+
 // Inputs that are settings more than data. `role` names the input in errors.
 
 /// Integers that must be known at compile time, such as axes.
@@ -41,6 +52,7 @@ void add_rows(Registry& registry, std::span<const Simple> rows);
 /// Integers that may depend on sizes, or on data.
 [[nodiscard]] Shape sizes_input(OpContext& op, int input, bool may_be_negative = false);
 [[nodiscard]] Expr size_input(OpContext& op, int input, bool may_be_negative = false);
+[[nodiscard]] Shape height_and_width(OpContext& op, int input);
 
 /// Inputs from `first` on, without the last `skip_last`. There must be at least one.
 [[nodiscard]] std::vector<Value> input_list(OpContext& op, int first = 0, int skip_last = 0);

@@ -2,20 +2,17 @@
 #include "import/tensorflow/operators/families.h"
 #include "ops/detection.h"
 #include "ops/elementwise.h"
+#include "ops/gather.h"
 #include "ops/reduction.h"
+#include "ops/resample.h"
 #include "ops/resize.h"
+#include "ops/search.h"
 #include "ops/shape.h"
 #include "ops/slicing.h"
 #include "ops/window.h"
 
 namespace tw::tf {
 namespace {
-
-Shape height_and_width(OpContext& op, int input) {
-  Shape size = sizes_input(op, input);
-  if (size.size() != 2) ops::reject(op.builder(), cat("the size ", size, " must be two numbers"));
-  return size;
-}
 
 template <ops::Interpolation kHow>
 Value resize_row(OpContext& op) {
@@ -42,6 +39,45 @@ Value resize_row(OpContext& op) {
   }
   return ops::resize(kNearest ? image : ops::cast(DType::F32, image),
                      {{.axis = 1, .size = size[0]}, {.axis = 2, .size = size[1]}}, options);
+}
+
+Value resize_area(OpContext& op) {
+  ops::expect_rank(op.input(0), 4, "the image");
+  const Shape size = height_and_width(op, 1);
+  const bool aligned = op.bool_attr("align_corners", false);
+  const Value rows = ops::resize_by_area(ops::cast(DType::F32, op.input(0)), 1, size[0], aligned);
+  return ops::resize_by_area(rows, 2, size[1], aligned);
+}
+
+ops::Filter read_filter(OpContext& op) {
+  static constexpr auto kFilters = std::to_array<std::pair<std::string_view, ops::Filter>>({
+      {"box", ops::Filter::Box},
+      {"gaussian", ops::Filter::Gaussian},
+      {"keyscubic", ops::Filter::KeysCubic},
+      {"lanczos1", ops::Filter::Lanczos1},
+      {"lanczos3", ops::Filter::Lanczos3},
+      {"lanczos5", ops::Filter::Lanczos5},
+      {"mitchellcubic", ops::Filter::MitchellCubic},
+      {"triangle", ops::Filter::Triangle},
+  });
+  const std::string asked = op.string_attr("kernel_type", "lanczos3");
+  for (const auto& [name, filter] : kFilters) {
+    if (name == asked) return filter;
+  }
+  op.unsupported(cat("kernel_type ", quote(asked)));
+}
+
+Value convert_scale_and_translate(OpContext& op) {
+  ops::expect_rank(op.input(0), 4, "the image");
+  const Shape size = height_and_width(op, 1);
+  const Value scale = ops::cast(DType::F32, ops::reshape(op.input(2), {2}));
+  const Value translation = ops::cast(DType::F32, ops::reshape(op.input(3), {2}));
+  Value image = ops::cast(DType::F32, op.input(0));
+  for (int k = 0; k < 2; ++k) {
+    image = ops::scale_and_translate(image, k + 1, size[k], scale(k), translation(k),
+                                     read_filter(op), op.bool_attr("antialias", true));
+  }
+  return image;
 }
 
 Value convert_crop_and_resize(OpContext& op) {
@@ -73,6 +109,49 @@ void non_max_suppression(OpContext& op) {
   if (op.op().ends_with("V5")) outputs.push_back(finished(kept.scores));
   outputs.push_back(ops::from_size(builder, DType::I32, count));
   op.set_outputs(outputs);
+}
+
+/// Suppresses within each class, then takes each image's best boxes of any class.
+void combined_non_max_suppression(OpContext& op) {
+  Builder& builder = op.builder();
+  ops::expect_rank(op.input(0), 4, "the boxes");
+  ops::expect_rank(op.input(1), 3, "the scores");
+  ops::expect_dtype(op.input(1), DType::F32, "the scores");
+  const Value scores = ops::move_axis(op.input(1), 2, 1);
+  const Expr images = scores.dim(0);
+  const Expr classes = scores.dim(1);
+  const Expr count = scores.dim(2);
+  const Value boxes =
+      ops::broadcast_to(ops::move_axis(op.input(0), 2, 1), {images, classes, count, 4});
+  const ops::KeptBoxes kept = ops::suppress_non_maxima(
+      ops::reshape(boxes, {images * classes, count, 4}),
+      ops::reshape(scores, {images * classes, 1, count}), {op.input(2), op.input(4), op.input(5)});
+
+  const Expr dropped = identity_of(Reducer::Max, DType::F32);
+  const Value survivors =
+      ops::scatter_nd(ops::fill(builder, {images * classes, 1, count}, dropped), kept.rows,
+                      kept.scores, Reducer::None, ops::NegativeIndices::Refuse);
+  Expr slots = size_input(op, 3);
+  if (op.bool_attr("pad_per_class", false)) slots = min(slots, size_input(op, 2) * classes);
+  const Expr taken = min(slots, classes * count);
+  const ops::Ranked best =
+      ops::top_k(ops::reshape(survivors, {images, classes * count}), taken, 1, true);
+  const Value valid = ops::map(best.values, [&](Expr score) { return gt(score, dropped); });
+
+  const bool clips = op.bool_attr("clip_boxes", true);
+  const Value corners = ops::map(ops::gather(ops::reshape(boxes, {images, classes * count, 4}),
+                                             best.positions, 1, ops::NegativeIndices::Refuse, 1),
+                                 [&](Expr x) { return clips ? clamp(x, 0, 1) : x; });
+  const Value labels = ops::map(best.positions, [&](Expr position) {
+    return cast(DType::F32, position / cast(DType::I64, count));
+  });
+  const auto in_slots = [&](Value list) {
+    return builder.compute(ops::replaced(list.shape(), 1, slots), [&](const Indices& i) {
+      return guard(lt(i[1], taken), select(valid(i[0], i[1]), list(i), 0), 0);
+    });
+  };
+  op.set_outputs({in_slots(corners), in_slots(best.values), in_slots(labels),
+                  ops::reduce(Reducer::Sum, ops::cast(DType::I32, valid), {1}, false)});
 }
 
 /// The two spatial entries of an attribute that has one for each axis of an image.
@@ -142,16 +221,25 @@ Colour to_rgb(const Colour& hsv) {
   return {shade(abs(sixths - 3) - 1), shade(2 - abs(sixths - 2)), shade(2 - abs(sixths - 4))};
 }
 
-template <Colour (*kConvert)(const Colour&)>
-Value recolour(OpContext& op) {
+Value recolour(OpContext& op, FunctionRef<Colour(const Colour&)> convert) {
   ops::expect_float(op.input(0), "the images");
   const std::vector<Value> from = ops::unstack(op.input(0), -1, 3);
   std::vector<Value> planes;
   for (int k = 0; k < 3; ++k) {
     planes.push_back(ops::map(from[0], from[1], from[2],
-                              [&](Expr a, Expr b, Expr c) { return kConvert({a, b, c})[k]; }));
+                              [&](Expr a, Expr b, Expr c) { return convert({a, b, c})[k]; }));
   }
   return ops::stack(planes, -1);
+}
+
+Value adjust_colour(OpContext& op) {
+  const Expr amount = ops::only_element(ops::cast(op.input(0).dtype(), op.input(1)), "the amount");
+  return recolour(op, [&](const Colour& rgb) {
+    const auto [hue, saturation, value] = to_hsv(rgb);
+    if (op.op() == "AdjustHue")
+      return to_rgb({hue + amount - floor(hue + amount), saturation, value});
+    return to_rgb({hue, clamp(saturation * amount, 0, 1), value});
+  });
 }
 
 }  // namespace
@@ -159,16 +247,21 @@ Value recolour(OpContext& op) {
 void add_image_operators(Registry& registry) {
   static constexpr auto kRows = std::to_array<Simple>({
       {"AdjustContrastv2", adjust_contrast},
+      {"AdjustHue", adjust_colour},
+      {"AdjustSaturation", adjust_colour},
       {"CropAndResize", convert_crop_and_resize},
       {"Dilation2D", dilation},
       {"ExtractImagePatches", extract_image_patches},
-      {"HSVToRGB", recolour<to_rgb>},
-      {"RGBToHSV", recolour<to_hsv>},
+      {"HSVToRGB", [](OpContext& op) { return recolour(op, &to_rgb); }},
+      {"RGBToHSV", [](OpContext& op) { return recolour(op, &to_hsv); }},
+      {"ResizeArea", resize_area},
       {"ResizeBicubic", resize_row<ops::Interpolation::Cubic>},
       {"ResizeBilinear", resize_row<ops::Interpolation::Linear>},
       {"ResizeNearestNeighbor", resize_row<ops::Interpolation::Nearest>},
+      {"ScaleAndTranslate", convert_scale_and_translate},
   });
   add_rows(registry, kRows);
+  registry.add("CombinedNonMaxSuppression", combined_non_max_suppression);
   registry.add({"NonMaxSuppression", "NonMaxSuppressionV2", "NonMaxSuppressionV3",
                 "NonMaxSuppressionV4", "NonMaxSuppressionV5"},
                non_max_suppression);

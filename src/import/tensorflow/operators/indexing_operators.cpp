@@ -49,6 +49,29 @@ Value tensor_scatter(OpContext& op) {
   return ops::scatter_nd(op.input(0), op.input(1), updates, kReducer, kRefuseNegative);
 }
 
+template <Reducer kReducer>
+Value inplace(OpContext& op) {
+  const Value updates = op.op() == "InplaceSub" ? ops::unary(Op::Neg, op.input(2)) : op.input(2);
+  return ops::scatter_nd(op.input(0), ops::unsqueeze(op.input(1), {-1}), updates, kReducer,
+                         kRefuseNegative);
+}
+
+Value unravel_index(OpContext& op) {
+  const Value positions = op.input(0);
+  const Shape shape = sizes_input(op, 1);
+  ops::expect_integer(positions, "the indices");
+  ops::expect_sizes(op.builder(), shape);
+  if (shape.empty()) ops::reject(op.builder(), "the shape has no axes");
+  std::vector<Value> subscripts;
+  for (size_t k = 0; k < shape.size(); ++k) {
+    subscripts.push_back(op.builder().compute(positions.shape(), [&](const Indices& i) {
+      const Expr position = ops::read_index(positions, i, product(shape), kRefuseNegative);
+      return cast(positions.dtype(), delinearize(position, shape)[k]);
+    }));
+  }
+  return ops::stack(subscripts, 0);
+}
+
 Value convert_one_hot(OpContext& op) {
   return ops::one_hot(op.input(0), size_input(op, 1), op.int_attr("axis", -1),
                       ops::only_element(op.input(2), "on_value"),
@@ -214,6 +237,9 @@ void add_indexing_operators(Registry& registry) {
       {"Gather", gather_v1},
       {"GatherNd", convert_gather_nd},
       {"GatherV2", gather_v2},
+      {"InplaceAdd", inplace<Reducer::Sum>},
+      {"InplaceSub", inplace<Reducer::Sum>},
+      {"InplaceUpdate", inplace<Reducer::None>},
       {"InvertPermutation", [](OpContext& op) { return ops::invert_permutation(op.input(0)); }},
       {"MatrixBandPart", matrix_band_part},
       {"MatrixDiag", matrix_diag},
@@ -234,6 +260,7 @@ void add_indexing_operators(Registry& registry) {
       {"TensorScatterMin", tensor_scatter<Reducer::Min>},
       {"TensorScatterSub", tensor_scatter<Reducer::Sum>},
       {"TensorScatterUpdate", tensor_scatter<Reducer::None>},
+      {"UnravelIndex", unravel_index},
   });
   add_rows(registry, kRows);
   registry.add("DynamicPartition", dynamic_partition);

@@ -7,6 +7,7 @@
 #include "ops/matmul.h"
 #include "ops/normalization.h"
 #include "ops/pooling.h"
+#include "ops/resize.h"
 #include "ops/shape.h"
 
 namespace tw::tf {
@@ -18,6 +19,13 @@ Value mat_mul(OpContext& op) {
   ops::expect_rank(op.input(1), 2, "the right matrix");
   return ops::matmul(op.input(0), op.input(1), op.bool_attr("transpose_a", false),
                      op.bool_attr("transpose_b", false));
+}
+
+Value sparse_mat_mul(OpContext& op) {
+  op.ignore_attrs({"a_is_sparse", "b_is_sparse"});
+  const Value a = ops::widen_half(op.input(0));
+  const Value b = ops::widen_half(op.input(1));
+  return ops::matmul(a, b, op.bool_attr("transpose_a", false), op.bool_attr("transpose_b", false));
 }
 
 Value batch_mat_mul(OpContext& op) {
@@ -117,8 +125,12 @@ Value depthwise_conv(OpContext& op) {
 Value conv_backprop_input(OpContext& op) {
   const Layout layout(op, op.input(2));
   const Value image = layout.enter(op.input(2));
-  const Value filter = op.input(1);
+  Value filter = op.input(1);
   ops::expect_rank(filter, image.rank(), "the filter");
+  if (op.op().starts_with("Depthwise")) {
+    const Shape taps = ops::sublist(filter.shape(), 0, filter.rank() - 2);
+    filter = ops::reshape(filter, ops::joined(taps, {1, filter.dim(-2) * filter.dim(-1)}));
+  }
   Shape sizes = sizes_input(op, 0);
   int64_t groups = 1;
   if (std::ssize(sizes) != image.rank() - 2) {
@@ -131,6 +143,25 @@ Value conv_backprop_input(OpContext& op) {
   }
   return layout.leave(
       ops::transposed_convolution(image, filter, filter_window(op, layout), sizes, groups));
+}
+
+/// What `optimize_for_inference` makes of a mirror padding and a convolution, after a resize or
+/// not.
+Value padded_conv(OpContext& op) {
+  Value image = op.input(0);
+  ops::expect_rank(image, 4, "the image");
+  const bool resizes = op.op() == "FusedResizeAndPadConv2D";
+  if (resizes) {
+    const Shape size = height_and_width(op, 1);
+    const bool aligned = op.bool_attr("resize_align_corners", false);
+    image = ops::resize(
+        image, {{.axis = 1, .size = size[0]}, {.axis = 2, .size = size[1]}},
+        {.interpolation = ops::Interpolation::Linear,
+         .coordinates = aligned ? ops::Coordinates::AlignCorners : ops::Coordinates::Asymmetric,
+         .tensorflow_rounding = true});
+  }
+  image = mirror_padded(op, image, resizes ? 2 : 1);
+  return ops::convolution(image, op.input(resizes ? 3 : 2), filter_window(op, Layout(op, image)));
 }
 
 Value pool(OpContext& op) {
@@ -271,13 +302,17 @@ void add_network_operators(Registry& registry) {
       {"Conv3D", conv},
       {"Conv3DBackpropInputV2", conv_backprop_input},
       {"DepthwiseConv2dNative", depthwise_conv},
+      {"DepthwiseConv2dNativeBackpropInput", conv_backprop_input},
       {"Einsum",
        [](OpContext& op) { return ops::einsum(op.string_attr("equation"), input_list(op)); }},
+      {"FusedPadConv2D", padded_conv},
+      {"FusedResizeAndPadConv2D", padded_conv},
       {"LRN", local_response_norm},
       {"MatMul", mat_mul},
       {"MaxPool", pool},
       {"MaxPool3D", pool},
       {"MaxPoolV2", pool},
+      {"SparseMatMul", sparse_mat_mul},
       {"_FusedConv2D", fused<conv>},
       {"_FusedDepthwiseConv2dNative", fused<depthwise_conv>},
       {"_FusedMatMul", fused<mat_mul>},

@@ -49,6 +49,12 @@ Value cumulative_row(OpContext& op) {
                          op.bool_attr("exclusive", false), op.bool_attr("reverse", false));
 }
 
+Value cumulative_logsumexp(OpContext& op) {
+  return ops::cumulative_log_sum_exp(op.input(0), static_int(op, 1, "the axis"),
+                                     op.bool_attr("exclusive", false),
+                                     op.bool_attr("reverse", false));
+}
+
 /// Sets the loss and its gradient, for `labels` that are probabilities.
 void set_cross_entropy(OpContext& op, Value labels, FunctionRef<Value(Value log_chances)> picked) {
   const Value log_chances = ops::log_softmax(op.input(0), {-1});
@@ -175,6 +181,7 @@ void add_reduction_operators(Registry& registry) {
       {"Bucketize", bucketize},
       {"Cumprod", cumulative_row<Reducer::Product>},
       {"Cumsum", cumulative_row<Reducer::Sum>},
+      {"CumulativeLogsumexp", cumulative_logsumexp},
       {"EuclideanNorm", euclidean_norm},
       {"InTopK", in_top_k},
       {"InTopKV2", in_top_k},

@@ -14,6 +14,10 @@ const Registry& registry() {
     add_image_operators(all);
     add_sparse_operators(all);
     add_complex_operators(all);
+    add_quantization_operators(all);
+    add_scientific_operators(all);
+    add_speech_operators(all);
+    add_ragged_operators(all);
     add_string_operators(all);
     return all;
   }();

@@ -6,6 +6,7 @@
 #include "import/tensorflow/operators/families.h"
 #include "ops/elementwise.h"
 #include "ops/gather.h"
+#include "ops/reduction.h"
 #include "ops/search.h"
 #include "ops/shape.h"
 #include "ops/slicing.h"
@@ -88,29 +89,22 @@ Value sparse_segment(OpContext& op) {
   return sorted_segments(Reducer::Sum, picked, op.input(2), segments, kFinish);
 }
 
-/// Adds each weight, or 1 if there are none, to the bin of its value, in each row if there are
-/// rows.
-Value bincount(OpContext& op) {
-  Builder& builder = op.builder();
-  const bool is_dense = op.op() == "DenseBincount";
+Value in_one_row_of_bins(OpContext& op, Value values) {
+  return ops::squeeze(count_in_bins(op, values, ops::scalar(op.builder(), DType::I64, 0), 1), {0});
+}
+
+Value dense_bincount(OpContext& op) {
   const Value values = op.input(0);
-  const Expr bins = size_input(op, 1);
-  const bool by_row = is_dense && values.rank() == 2;
-  const bool is_binary = op.bool_attr("binary_output", false);
-  Value weights = op.input(2);
-  ops::expect_integer(values, "the values");
-  ops::expect_number(weights, "the weights");
-  if (is_binary || product(weights.shape()) == 0) {
-    weights = ops::fill(builder, values.shape(), constant(weights.dtype(), 1));
-  }
-  ops::same_shape(builder, weights.shape(), values.shape());
-  const Value rows = builder.compute(values.shape(), [&](const Indices& i) {
-    const Expr bin = ops::read_index(values, i, INT64_MAX / 2, kNoNegatives);
-    return cast(DType::I64, select(lt(bin, bins), by_row ? i[0] * bins + bin : bin, -1));
-  });
-  const Shape shape = by_row ? Shape{values.dim(0), bins} : Shape{bins};
-  return ops::scatter_rows(ops::fill(builder, shape, ops::zero_of(weights.dtype())), rows, weights,
-                           is_binary ? Reducer::None : Reducer::Sum);
+  if (values.rank() != 2) return in_one_row_of_bins(op, values);
+  const Value rows = op.builder().compute({values.dim(0), 1},
+                                          [](const Indices& i) { return cast(DType::I64, i[0]); });
+  return count_in_bins(op, values, rows, values.dim(0));
+}
+
+Value sparse_bincount(OpContext& op) {
+  const Shape shape = sizes_input(op, 2);
+  if (shape.size() < 2) return in_one_row_of_bins(op, op.input(1));
+  return count_in_bins(op, op.input(1), ops::take(op.input(0), 1, 0), shape[0]);
 }
 
 /// Checks a sparse tensor's subscripts, [entries, rank], and gives the number of entries.
@@ -122,13 +116,16 @@ Expr entry_count(Value subscripts, const Shape& dense_shape) {
   return subscripts.dim(0);
 }
 
-/// Where an entry lies in the dense tensor.
-Expr dense_position(Value subscripts, Expr entry, const Shape& dense_shape) {
-  Indices at;
-  for (size_t k = 0; k < dense_shape.size(); ++k) {
-    at.push_back(ops::read_index(subscripts, {entry, k}, dense_shape[k], kNoNegatives));
-  }
-  return linearize(at, dense_shape);
+/// Where each entry lies in the dense tensor.
+Value dense_positions(Value subscripts, const Shape& dense_shape) {
+  return subscripts.builder().compute(
+      {entry_count(subscripts, dense_shape)}, [&](const Indices& i) {
+        Indices at;
+        for (size_t k = 0; k < dense_shape.size(); ++k) {
+          at.push_back(ops::read_index(subscripts, {i[0], k}, dense_shape[k], kNoNegatives));
+        }
+        return cast(DType::I64, linearize(at, dense_shape));
+      });
 }
 
 Value sparse_to_dense(OpContext& op) {
@@ -144,13 +141,9 @@ Value sparse_to_dense(OpContext& op) {
 }
 
 void sparse_reshape(OpContext& op) {
-  const Value subscripts = op.input(0);
   const Shape from = sizes_input(op, 1);
   const Shape to = ops::reshaped_sizes(op.builder(), from, sizes_input(op, 2, true));
-  const Expr count = entry_count(subscripts, from);
-  const Value positions = op.builder().compute({count}, [&](const Indices& i) {
-    return cast(DType::I64, dense_position(subscripts, i[0], from));
-  });
+  const Value positions = dense_positions(op.input(0), from);
   std::vector<Value> columns;
   for (size_t k = 0; k < to.size(); ++k) {
     const Expr stride = cast(DType::I64, product(ops::sublist(to, k + 1)));
@@ -171,11 +164,79 @@ Value set_sorted_entries(OpContext& op, Value subscripts, Value values, Value ke
 }
 
 void sparse_reorder(OpContext& op) {
-  const Shape shape = sizes_input(op, 2);
-  const Value keys = op.builder().compute({entry_count(op.input(0), shape)}, [&](const Indices& i) {
-    return cast(DType::I64, dense_position(op.input(0), i[0], shape));
+  set_sorted_entries(op, op.input(0), op.input(1),
+                     dense_positions(op.input(0), sizes_input(op, 2)));
+}
+
+void sparse_concat(OpContext& op) {
+  Builder& builder = op.builder();
+  const int count = op.input_count() / 3;
+  Shape shape = sizes_input(op, 2 * count);
+  const int axis =
+      ops::normalize_axis(builder, op.int_attr("concat_dim"), static_cast<int>(shape.size()));
+  shape[axis] = 0;
+  std::vector<Value> moved;
+  for (int k = 0; k < count; ++k) {
+    const Shape own = sizes_input(op, 2 * count + k);
+    if (own.size() != shape.size()) ops::reject(builder, "the inputs differ in rank");
+    ops::same_shape(builder, ops::erased(own, axis), ops::erased(shape, axis));
+    const Shape offset = ops::replaced(Shape(shape.size(), 0), axis, shape[axis]);
+    moved.push_back(ops::add(op.input(k), ops::from_sizes(builder, DType::I64, offset)));
+    shape[axis] = shape[axis] + own[axis];
+  }
+  const Value subscripts = ops::concat(moved, 0);
+  const Value values = ops::concat(input_list(op, count, op.input_count() - 2 * count), 0);
+  set_sorted_entries(op, subscripts, values, dense_positions(subscripts, shape));
+  op.set_output(2, ops::from_sizes(builder, DType::I64, shape));
+}
+
+void sparse_slice(OpContext& op) {
+  const Value start = op.input(3);
+  ops::expect_dtype(start, DType::I64, "the start");
+  const Value shape =
+      ops::map(op.input(2), start, op.input(4),
+               [](Expr whole, Expr from, Expr size) { return max(min(whole - from, size), 0); });
+  const Value subscripts = ops::subtract(op.input(0), start);
+  const Value within =
+      ops::map(subscripts, shape, [](Expr at, Expr size) { return ge(at, 0) & lt(at, size); });
+  const Value kept = ops::reduce(Reducer::Min, within, {1}, false);
+  op.set_outputs({ops::compress(subscripts, kept, 0), ops::compress(op.input(1), kept, 0), shape});
+}
+
+/// Combines each entry with the element of a dense tensor, broadcast to the sparse one's shape.
+template <Op kOp>
+Value sparse_dense_cwise(OpContext& op) {
+  const Value dense = ops::broadcast_to(op.input(3), sizes_input(op, 2));
+  return ops::binary(kOp, op.input(1), ops::gather_nd(dense, op.input(0), kNoNegatives));
+}
+
+Value sparse_dense_add(OpContext& op) {
+  ops::same_shape(op.builder(), sizes_input(op, 2), op.input(3).shape());
+  return ops::scatter_nd(op.input(3), op.input(0), op.input(1), Reducer::Sum, kNoNegatives);
+}
+
+Value sparse_reduce_sum(OpContext& op) {
+  Builder& builder = op.builder();
+  const Shape from = sizes_input(op, 2);
+  const std::vector<bool> reduced =
+      ops::axis_mask(builder, static_ints(op, 3, "the axes"), static_cast<int>(from.size()));
+  const bool keep_dims = op.bool_attr("keep_dims", false);
+  Shape shape;
+  const Value cells = builder.compute({entry_count(op.input(0), from)}, [&](const Indices& i) {
+    Indices at;
+    for (size_t k = 0; k < from.size(); ++k) {
+      if (reduced[k] && !keep_dims) continue;
+      shape.push_back(reduced[k] ? Expr(1) : from[k]);
+      at.push_back(reduced[k] ? Expr(0)
+                              : ops::read_index(op.input(0), {i[0], k}, from[k], kNoNegatives));
+    }
+    return cast(DType::I64, linearize(at, shape));
   });
-  set_sorted_entries(op, op.input(0), op.input(1), keys);
+  const Value values = op.input(1);
+  ops::expect_number(values, "the values");
+  ops::same_shape(builder, values.shape(), cells.shape());
+  return ops::scatter_rows(ops::fill(builder, shape, ops::zero_of(values.dtype())), cells, values,
+                           Reducer::Sum);
 }
 
 /// Appends an entry for each empty row, then sorts all of them by row.
@@ -221,21 +282,49 @@ Value sparse_dense_mat_mul(OpContext& op) {
 
 }  // namespace
 
+Value count_in_bins(OpContext& op, Value values, Value rows, Expr row_count) {
+  Builder& builder = op.builder();
+  Value weights = op.input(op.input_count() - 1);
+  const Expr bins = size_input(op, op.input_count() - 2);
+  const bool is_binary = op.bool_attr("binary_output", false);
+  ops::expect_integer(values, "the values");
+  ops::expect_integer(rows, "the rows");
+  ops::expect_number(weights, "the weights");
+  if (is_binary || product(weights.shape()) == 0) {
+    weights = ops::fill(builder, values.shape(), constant(weights.dtype(), 1));
+  }
+  ops::same_shape(builder, weights.shape(), values.shape());
+  rows = ops::broadcast_to(rows, values.shape());
+  const Value cells = builder.compute(values.shape(), [&](const Indices& i) {
+    const Expr row = ops::read_index(rows, i, row_count, kNoNegatives);
+    const Expr bin = ops::read_index(values, i, kMaxTensorBytes, kNoNegatives);
+    return cast(DType::I64, select(lt(bin, bins), row * bins + bin, -1));
+  });
+  const Value counts = ops::fill(builder, {row_count, bins}, ops::zero_of(weights.dtype()));
+  return ops::scatter_rows(counts, cells, weights, is_binary ? Reducer::None : Reducer::Sum);
+}
+
 void add_sparse_operators(Registry& registry) {
   static constexpr auto kRows = std::to_array<Simple>({
-      {"Bincount", bincount},
-      {"DenseBincount", bincount},
+      {"Bincount", [](OpContext& op) { return in_one_row_of_bins(op, op.input(0)); }},
+      {"DenseBincount", dense_bincount},
       {"SegmentMax", segment<Reducer::Max, zero_if_empty>},
       {"SegmentMean", segment<Reducer::Sum, over_length>},
       {"SegmentMin", segment<Reducer::Min, zero_if_empty>},
       {"SegmentProd", segment<Reducer::Product, as_it_is>},
       {"SegmentSum", segment<Reducer::Sum, as_it_is>},
+      {"SparseBincount", sparse_bincount},
+      {"SparseDenseCwiseAdd", sparse_dense_cwise<Op::Add>},
+      {"SparseDenseCwiseDiv", sparse_dense_cwise<Op::Div>},
+      {"SparseDenseCwiseMul", sparse_dense_cwise<Op::Mul>},
+      {"SparseReduceSum", sparse_reduce_sum},
       {"SparseSegmentMean", sparse_segment<over_length>},
       {"SparseSegmentMeanWithNumSegments", sparse_segment<over_length>},
       {"SparseSegmentSqrtN", sparse_segment<over_root_of_length>},
       {"SparseSegmentSqrtNWithNumSegments", sparse_segment<over_root_of_length>},
       {"SparseSegmentSum", sparse_segment<as_it_is>},
       {"SparseSegmentSumWithNumSegments", sparse_segment<as_it_is>},
+      {"SparseTensorDenseAdd", sparse_dense_add},
       {"SparseTensorDenseMatMul", sparse_dense_mat_mul},
       {"SparseToDense", sparse_to_dense},
       {"UnsortedSegmentMax", unsorted_segment<Reducer::Max>},
@@ -244,6 +333,8 @@ void add_sparse_operators(Registry& registry) {
       {"UnsortedSegmentSum", unsorted_segment<Reducer::Sum>},
   });
   add_rows(registry, kRows);
+  registry.add("SparseConcat", sparse_concat);
+  registry.add("SparseSlice", sparse_slice);
   registry.add("SparseFillEmptyRows", sparse_fill_empty_rows);
   registry.add("SparseReorder", sparse_reorder);
   registry.add("SparseReshape", sparse_reshape);

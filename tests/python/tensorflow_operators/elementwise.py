@@ -108,11 +108,21 @@ def quantization(c):
         options = {"num_bits": bits, "narrow_range": narrow}
         c.FakeQuantWithMinMaxArgs(c.fed(None, 9), min=-1.3, max=2.1, **options)
         c.FakeQuantWithMinMaxVars(c.fed(None, 9), c.either(0.4, "float32"), 2.0, **options)
-        c.FakeQuantWithMinMaxVarsPerChannel(c.fed(None, 3), [-1.0, 0.0, -2.5], [2.0, 0.0, -0.5], **options)
+        c.FakeQuantWithMinMaxVarsPerChannel(
+            c.fed(None, 3), [-1.0, 0.0, -2.5], [2.0, 0.0, -0.5], **options
+        )
         c.QuantizeAndDequantizeV2(c.fed(None, 9), 0.0, 0.0, **options)
         c.QuantizeAndDequantizeV2(c.fed(2, 9), [0.0, 0.0], [0.0, 0.0], axis=0, **options)
         c.QuantizeAndDequantizeV3(c.fed(2, 9), [-1.0, -3.0], [2.0, 1.0], bits, axis=0)
-        c.QuantizeAndDequantizeV4(c.fed(None, 9), 0.0, 2.0, range_given=True, signed_input=False, round_mode="HALF_UP", **options)
+        c.QuantizeAndDequantizeV4(
+            c.fed(None, 9),
+            0.0,
+            2.0,
+            range_given=True,
+            signed_input=False,
+            round_mode="HALF_UP",
+            **options,
+        )
     c.FakeQuantWithMinMaxArgs(c.fed(9))
     for stored, dtype in (("uint8", tf.quint8), ("int8", tf.qint8), ("int16", tf.qint16)):
         codes = tf.bitcast(c.fed(2, 9, dtype=stored, low=-128, high=127), dtype)

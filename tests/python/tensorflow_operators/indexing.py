@@ -113,10 +113,16 @@ def ragged(c):
         ([inner], ["ROW_SPLITS"], -1),
         ([inner], ["ROW_SPLITS"], [7, 2]),
         ([outer, inner], ["ROW_SPLITS"] * 2, [2, -1, 4]),
-        ([*by_rows, c.feed([0, 1, 1, 1, 3, 3, 4, 4, 4])], ["FIRST_DIM_SIZE", *["VALUE_ROWIDS"] * 2], -1),
+        (
+            [*by_rows, c.feed([0, 1, 1, 1, 3, 3, 4, 4, 4])],
+            ["FIRST_DIM_SIZE", *["VALUE_ROWIDS"] * 2],
+            -1,
+        ),
     ):
         c.RaggedTensorToTensor(np.int64(shape), values, -1.0, partitions, row_partition_types=forms)
-    c.RaggedTensorToTensor(np.int64(-1), c.fed(9, 2), [7.0, 8.0], [inner], row_partition_types=["ROW_SPLITS"])
+    c.RaggedTensorToTensor(
+        np.int64(-1), c.fed(9, 2), [7.0, 8.0], [inner], row_partition_types=["ROW_SPLITS"]
+    )
     c.RaggedTensorToSparse([outer, inner], values)
     c.RaggedGather([outer, inner], values, c.feed([2, 1, 0, 2]), OUTPUT_RAGGED_RANK=2)
     c.RaggedRange(c.fed(None, dtype="int32"), 9, c.feed([1, 2, -1, 3, 20], [None], "int32"))

@@ -28,7 +28,6 @@ def keras_layers(c):
         c.fed(None, 12, 10, 4),
         layers.SeparableConv2D(3, 3, dilation_rate=2),
         layers.Conv2DTranspose(3, 3, 2),
-        layers.Conv2DTranspose(3, 3, dilation_rate=2),
         layers.UpSampling2D(2),
         layers.UpSampling2D(2, interpolation="lanczos3"),
         layers.Resizing(5, 6, crop_to_aspect_ratio=True),

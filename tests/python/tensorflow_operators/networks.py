@@ -78,12 +78,22 @@ def convolutions(c):
         name = "Conv2DBackpropInput" if axes == 2 else "Conv3DBackpropInputV2"
         c.add(name, tf.shape(source), weights, forward / 9, **attributes)
     options = {"strides": [1, 2, 2, 1], "padding": "SAME"}
-    c.DepthwiseConv2dNativeBackpropInput([2, 6, 7, 3], c.values(3, 3, 3, 2), c.fed(2, 3, 4, 6), **options)
+    c.DepthwiseConv2dNativeBackpropInput(
+        [2, 6, 7, 3], c.values(3, 3, 3, 2), c.fed(2, 3, 4, 6), **options
+    )
     margins, weights = [[0, 0], [1, 2], [2, 0], [0, 0]], c.values(3, 3, 2, 4)
     # TensorFlow's kernels for these two are wrong after a batch's first image.
     single = c.fed(1, 9, 8, 2)
     c.FusedPadConv2D(single, margins, weights, mode="REFLECT", **options)
-    c.FusedResizeAndPadConv2D(single, [6, 13], margins, weights, mode="SYMMETRIC", resize_align_corners=c.flag(), **options)
+    c.FusedResizeAndPadConv2D(
+        single,
+        [6, 13],
+        margins,
+        weights,
+        mode="SYMMETRIC",
+        resize_align_corners=c.flag(),
+        **options,
+    )
     c.Conv2DBackpropInput(
         [6, 8], c.values(3, 3, 2, 4), c.fed(None, 3, 4, 4), strides=[1, 2, 2, 1], padding="SAME"
     )
@@ -192,7 +202,9 @@ def images(c):
         c.ResizeArea(image(c, 2), [c.size(1, 6), c.size(5, 20)], align_corners=aligned)
     for kernel in KERNELS.split():
         scale, shift = c.either([0.43, 1.7], "float32"), c.either([0.6, -1.3], "float32")
-        c.ScaleAndTranslate(image(c, 2), [6, 15], scale, shift, kernel_type=kernel, antialias=c.flag())
+        c.ScaleAndTranslate(
+            image(c, 2), [6, 15], scale, shift, kernel_type=kernel, antialias=c.flag()
+        )
     boxes = c.fed(9, 4, low=-0.2, high=1.2)
     owners = c.fed(9, dtype="int32", low=0, high=5)
     c.CropAndResize(image(c, 2), boxes, owners, [4, 3], extrapolation_value=-5.0)
@@ -213,7 +225,9 @@ def images(c):
         c.NonMaxSuppressionV5(boxes, scores, 30, 0.3, 0.5, sigma)
     for shared, options in ((1, {}), (3, {"pad_per_class": True, "clip_boxes": False})):
         boxes = c.fed(None, 12, shared, 4, low=-0.2, high=1.2)
-        c.CombinedNonMaxSuppression(boxes, c.fed(None, 12, 3), 3, c.pick(7, 40), 0.2, 1.0, **options)
+        c.CombinedNonMaxSuppression(
+            boxes, c.fed(None, 12, 3), 3, c.pick(7, 40), 0.2, 1.0, **options
+        )
 
 
 FAMILIES = [products, convolutions, pools, normalizations, fused, images]

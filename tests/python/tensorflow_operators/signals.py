@@ -46,7 +46,14 @@ def speech(c):
     c.AudioSpectrogram(audio, window_size=64, stride=50)
     power = c.AudioSpectrogram(audio, window_size=400, stride=160, magnitude_squared=True)
     c.Mfcc(power, c.either(16000))
-    c.Mfcc(power, 8000, lower_frequency_limit=90.0, upper_frequency_limit=3000.0, filterbank_channel_count=12, dct_coefficient_count=5)
+    c.Mfcc(
+        power,
+        8000,
+        lower_frequency_limit=90.0,
+        upper_frequency_limit=3000.0,
+        filterbank_channel_count=12,
+        dct_coefficient_count=5,
+    )
 
     x, cell, hidden = c.fed(6, None, 3), c.fed(None, 4), c.fed(None, 4)
     weights = [c.values(*shape, low=-1, high=1) for shape in ([7, 16], [4], [4], [4], [16])]

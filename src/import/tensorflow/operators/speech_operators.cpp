@@ -153,7 +153,8 @@ void block_lstm(OpContext& op) {
     const std::vector<Value> results = lstm_step(op, x, state[0], state[1]);
     return ops::Iteration{{results[kCellState], results[kHiddenState]}, results};
   };
-  const std::vector<Value> outputs = ops::repeat(op.builder(), steps, {op.input(2), op.input(3)}, body);
+  const std::vector<Value> outputs =
+      ops::repeat(op.builder(), steps, {op.input(2), op.input(3)}, body);
   for (int k = 2; k < std::ssize(outputs); ++k) {
     const Expr missing = sequence.dim(0) - outputs[k].dim(0);
     op.set_output(k - 2, ops::pad(outputs[k], {0, 0, 0}, {missing, 0, 0}));

@@ -16,11 +16,16 @@ struct Target {
 
   /// The memory that one worker has to itself, which tiles are cut to fit: a CPU's L2.
   int64_t private_bytes = int64_t{512} << 10;
+  /// The memory that neighbouring workers share: a CPU's L3.
+  int64_t cluster_bytes = int64_t{32} << 20;
 
   // Rates of one worker. They rank alternatives, so only their ratios need to be about right.
   double cycles_per_ns = 3;
   double private_bytes_per_ns = 70;
-  double shared_bytes_per_ns = 22;
+  double cluster_bytes_per_ns = 45;
+  double main_bytes_per_ns = 22;
+  /// For bytes that another worker has just written, or still holds a copy of.
+  double crossing_bytes_per_ns = 8;
   double handoff_ns = 250;  ///< From one worker finishing a task to another using its result.
 
   [[nodiscard]] int float_lanes() const { return vector_bytes / 4; }

@@ -10,6 +10,7 @@
 #include "passes/fold_shape_arithmetic.h"
 #include "passes/inline_elementwise.h"
 #include "passes/inline_views.h"
+#include "passes/interleave_slices.h"
 #include "passes/merge_operators.h"
 #include "passes/order_for_memory.h"
 #include "passes/own_outputs.h"
@@ -56,6 +57,7 @@ Graph optimize(const Graph& graph, int level, bool relaxed_math,
       {1, "inline_elementwise", inline_elementwise},
       {1, "apply_rules", rules},
       {1, "dead_code", dead_code},
+      {3, "interleave_slices", interleave_slices},
       {3, "order_for_memory", order_for_memory},
       {0, "prepare_contractions", prepare_contractions},
       {0, "own_outputs", own_outputs},

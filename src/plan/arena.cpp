@@ -3,50 +3,50 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <utility>
 
 namespace tw {
 namespace {
 
 constexpr int64_t kLineBytes = 64;
+constexpr int64_t kSmallBytes = 64 << 10;
 
 int64_t whole_lines(int64_t bytes) { return (bytes + kLineBytes - 1) / kLineBytes * kLineBytes; }
 
 /// A best-fit allocator of offsets.
 class Allocator {
  public:
-  /// Takes no bytes that were freed for a time after `now_ns`.
-  int64_t take(int64_t bytes, double now_ns = INFINITY) {
+  int64_t take(int64_t bytes) {
     bytes = whole_lines(bytes);
     auto best = holes_.end();
     for (auto hole = holes_.begin(); hole != holes_.end(); ++hole) {
-      if (hole->second.free_at_ns > now_ns) continue;
+      const bool first_found = best == holes_.end();
       // A hole at the end can grow, so it always fits, but it is the last resort.
-      const bool at_end = hole->first + hole->second.bytes == end_;
-      if (at_end ? best == holes_.end()
-                 : hole->second.bytes >= bytes &&
-                       (best == holes_.end() || hole->second.bytes < best->second.bytes))
+      const bool at_end = hole->first + hole->second == end_;
+      if (at_end ? first_found
+                 : hole->second >= bytes && (first_found || hole->second < best->second))
         best = hole;
     }
-    const int64_t offset = best == holes_.end() ? end_ : best->first;
-    if (best != holes_.end()) {
-      const Hole hole = best->second;
-      holes_.erase(best);
-      if (hole.bytes > bytes) holes_[offset + bytes] = {hole.bytes - bytes, hole.free_at_ns};
-    }
+    if (best == holes_.end()) return take_fresh(bytes);
+    const auto [offset, room] = *best;
+    holes_.erase(best);
+    if (room > bytes) holes_[offset + bytes] = room - bytes;
     end_ = std::max(end_, offset + bytes);
     return offset;
   }
 
-  void give_back(int64_t offset, int64_t bytes, double free_at_ns = 0) {
+  /// Takes bytes that nothing has used.
+  int64_t take_fresh(int64_t bytes) { return std::exchange(end_, end_ + whole_lines(bytes)); }
+
+  void give_back(int64_t offset, int64_t bytes) {
     if (bytes == 0) return;
     const auto join_with_next = [&](auto hole) {
       const auto next = std::next(hole);
-      if (next == holes_.end() || hole->first + hole->second.bytes != next->first) return;
-      hole->second = {hole->second.bytes + next->second.bytes,
-                      std::max(hole->second.free_at_ns, next->second.free_at_ns)};
+      if (next == holes_.end() || hole->first + hole->second != next->first) return;
+      hole->second += next->second;
       holes_.erase(next);
     };
-    const auto hole = holes_.emplace(offset, Hole{whole_lines(bytes), free_at_ns}).first;
+    const auto hole = holes_.emplace(offset, whole_lines(bytes)).first;
     join_with_next(hole);
     if (hole != holes_.begin()) join_with_next(std::prev(hole));
   }
@@ -54,19 +54,62 @@ class Allocator {
   [[nodiscard]] int64_t high_water() const { return end_; }
 
  private:
-  struct Hole {
-    int64_t bytes;
-    double free_at_ns;
-  };
-  std::map<int64_t, Hole> holes_;
+  std::map<int64_t, int64_t> holes_;  ///< From offset to size.
   int64_t end_ = 0;
+};
+
+/// Slots for small tensors on several workers. One is reused only by a tensor of the same size and
+/// writers, so its cache lines stay where they are, and only after its readers should be done, so
+/// that reuse makes nobody wait.
+class SmallSlots {
+ public:
+  /// The size, and the one worker that writes it or else -1.
+  using Kind = std::pair<int64_t, int>;
+
+  int64_t take(Kind kind, double now_ns) {
+    auto& slots = free_[kind];
+    if (slots.empty() || slots.begin()->first > now_ns) return allocator_.take_fresh(kind.first);
+    return slots.extract(slots.begin()).mapped();
+  }
+  void give_back(Kind kind, int64_t offset, double free_at_ns) {
+    free_[kind].emplace(free_at_ns, offset);
+  }
+  [[nodiscard]] int64_t high_water() const { return allocator_.high_water(); }
+
+ private:
+  Allocator allocator_;
+  std::map<Kind, std::multimap<double, int64_t>> free_;
 };
 
 struct Lifetime {
   size_t last_task = 0;
+  double born_at_ns = INFINITY;
   double dead_at_ns = 0;
-  bool released = false;
+  int writer = -1;  ///< The worker, if there is only one.
 };
+
+std::vector<Lifetime> find_lifetimes(const SizedSegment& sized,
+                                     const std::vector<PlacedTask>& tasks) {
+  std::vector<Lifetime> lives(sized.segment.tensors.size());
+  for (size_t index = 0; index < tasks.size(); ++index) {
+    const PlacedTask& task = tasks[index];
+    for (const Touch& touch : task.touches) {
+      Lifetime& life = lives[touch.tensor];
+      life.last_task = index;
+      life.dead_at_ns = std::max(life.dead_at_ns, task.finish_ns);
+      if (!touch.written) continue;
+      life.writer = std::isinf(life.born_at_ns) || life.writer == task.worker ? task.worker : -1;
+      life.born_at_ns = std::min(life.born_at_ns, task.start_ns);
+    }
+  }
+  return lives;
+}
+
+void for_each_touch(std::span<const PlacedTask> tasks, FunctionRef<void(const Touch&)> body) {
+  for (const PlacedTask& task : tasks) {
+    for (const Touch& touch : task.touches) body(touch);
+  }
+}
 
 /// The dying input whose bytes the output of a unit can take over, if there is one.
 std::optional<int> input_to_overwrite(const SizedSegment& sized, std::span<const PlacedTask> unit,
@@ -90,49 +133,49 @@ std::optional<int> input_to_overwrite(const SizedSegment& sized, std::span<const
 }  // namespace
 
 ArenaPlan plan_arena(const SizedSegment& sized, const std::vector<PlacedTask>& tasks) {
-  constexpr int64_t kSmallBytes = 64 << 10;
-  const auto in_arena = [&](int tensor) {
-    return sized.home(tensor) == SegmentTensor::Home::Arena;
+  const std::vector<Lifetime> lives = find_lifetimes(sized, tasks);
+  const bool parallel =
+      std::ranges::any_of(tasks, [](const PlacedTask& task) { return task.worker > 0; });
+  const auto is_small = [&](int tensor) { return parallel && sized.bytes(tensor) <= kSmallBytes; };
+  const auto kind_of = [&](int tensor) {
+    return SmallSlots::Kind(sized.bytes(tensor), lives[tensor].writer);
   };
-  std::vector<Lifetime> lives(sized.segment.tensors.size());
-  for (size_t task = 0; task < tasks.size(); ++task) {
-    for (const Touch& touch : tasks[task].touches) {
-      Lifetime& life = lives[touch.tensor];
-      life = {task, std::max(life.dead_at_ns, tasks[task].finish_ns)};
-    }
-  }
 
   ArenaPlan arena{std::vector<int64_t>(lives.size(), -1)};
-  Allocator allocator;
+  std::vector<bool> released(lives.size(), false);
+  Allocator large;
+  SmallSlots small;
   for (size_t begin = 0, end = 0; begin < tasks.size(); begin = end) {
-    double start_ns = INFINITY;
-    for (; end < tasks.size() && tasks[end].unit == tasks[begin].unit; ++end)
-      start_ns = std::min(start_ns, tasks[end].start_ns);
+    while (end < tasks.size() && tasks[end].unit == tasks[begin].unit) ++end;
     const auto unit = std::span(tasks).subspan(begin, end - begin);
     const auto dies_here = [&](int tensor) {
-      return arena.offsets[tensor] >= 0 && lives[tensor].last_task < end && !lives[tensor].released;
+      return arena.offsets[tensor] >= 0 && lives[tensor].last_task < end && !released[tensor];
     };
-    for (const PlacedTask& task : unit) {
-      for (const Touch& touch : task.touches) {
-        if (!touch.written || !in_arena(touch.tensor) || arena.offsets[touch.tensor] >= 0) continue;
-        const int64_t bytes = sized.bytes(touch.tensor);
-        const std::optional<int> input = input_to_overwrite(sized, unit, dies_here);
-        if (input) lives[*input].released = true;
-        arena.offsets[touch.tensor] =
-            input ? arena.offsets[*input]
-                  : allocator.take(bytes, bytes <= kSmallBytes ? start_ns : INFINITY);
-      }
-    }
-    for (const PlacedTask& task : unit) {
-      for (const Touch& touch : task.touches) {
-        if (!dies_here(touch.tensor)) continue;
-        lives[touch.tensor].released = true;
-        allocator.give_back(arena.offsets[touch.tensor], sized.bytes(touch.tensor),
-                            lives[touch.tensor].dead_at_ns);
-      }
-    }
+    const auto take = [&](int tensor) {
+      if (is_small(tensor)) return small.take(kind_of(tensor), lives[tensor].born_at_ns);
+      const std::optional<int> input = input_to_overwrite(sized, unit, dies_here);
+      if (!input) return large.take(sized.bytes(tensor));
+      released[*input] = true;
+      return arena.offsets[*input];
+    };
+    for_each_touch(unit, [&](const Touch& touch) {
+      const bool in_arena = sized.home(touch.tensor) == SegmentTensor::Home::Arena;
+      if (touch.written && in_arena && arena.offsets[touch.tensor] < 0)
+        arena.offsets[touch.tensor] = take(touch.tensor);
+    });
+    for_each_touch(unit, [&](const Touch& touch) {
+      const int tensor = touch.tensor;
+      if (!dies_here(tensor)) return;
+      released[tensor] = true;
+      is_small(tensor)
+          ? small.give_back(kind_of(tensor), arena.offsets[tensor], lives[tensor].dead_at_ns)
+          : large.give_back(arena.offsets[tensor], sized.bytes(tensor));
+    });
   }
-  arena.bytes = allocator.high_water();
+  for (int tensor = 0; tensor < std::ssize(lives); ++tensor) {
+    if (arena.offsets[tensor] >= 0 && is_small(tensor)) arena.offsets[tensor] += large.high_water();
+  }
+  arena.bytes = large.high_water() + small.high_water();
   return arena;
 }
 

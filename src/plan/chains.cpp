@@ -10,7 +10,7 @@ namespace {
 
 using Tiles = std::vector<Tile>;
 
-constexpr size_t kLongestRowChain = 5;
+constexpr size_t kLongestRowChain = 8;
 
 std::vector<int> uses_of(std::span<const Tile> tiles) {
   std::vector<int> uses;
@@ -145,7 +145,7 @@ class ChainFinder {
     return demand(chain, shares, {begin, std::min(begin + size, shares)});
   }
 
-  double row_chain_time(const Tiles& task, int64_t tasks_a_worker) const {
+  double row_chain_time(const Tiles& task, int64_t tasks_a_worker, int workers) const {
     const std::vector<int> uses = uses_of(task);
     int64_t weights = 0;
     for (const int use : uses) {
@@ -164,31 +164,44 @@ class ChainFinder {
           return costs_.stays_cached(touch) ? 1 : reused;
         if (!outlives(sized_, touch.tensor, uses) && source_in(task, touch.tensor)) return 1.0;
         const bool small = touch.bytes * tasks_a_worker <= costs_.target().private_bytes / 2;
-        return small && sized_.home(touch.tensor) == SegmentTensor::Home::Arena ? 0.75 : 0;
+        return small && sized_.home(touch.tensor) == SegmentTensor::Home::Arena ? 1.0 : 0.0;
       });
+      for (const Touch& touch : sized_.touches(tile)) {
+        const bool passes =
+            touch.written ? outlives(sized_, touch.tensor, uses) : !source_in(task, touch.tensor);
+        if (passes) ns += costs_.crossing_time(touch, false, workers);
+      }
     }
     return ns;
   }
 
-  /// Whether all but the last kernel of a chain write only tensors that stay within it, and those
-  /// are large enough to matter.
-  bool is_row_chain(std::span<const Tile> chain) const {
+  /// Whether each kernel feeds a later one, and what passes between them is large enough to matter:
+  /// to spill from a cache or, among several workers, to be slow in crossing.
+  bool is_row_chain(std::span<const Tile> chain, int workers) const {
+    constexpr int64_t kSlowToCrossBytes = 4096;
     const std::vector<int> uses = uses_of(chain);
     int64_t largest = 0;
     for (const Tile& tile : chain.first(chain.size() - 1)) {
+      bool feeds_chain = false;
       for (const int tensor : sized_.outputs(tile.use)) {
-        if (outlives(sized_, tensor, uses)) return false;
+        // Inside a task of a batch chain, a tensor's rows last only until they are first read.
+        if (outlives(sized_, tensor, uses) && workers == 1) return false;
+        const auto& readers = sized_.readers(tensor);
+        feeds_chain |= !readers.empty() && readers[0] <= uses.back();
+        if (outlives(sized_, tensor, uses)) continue;
         largest =
             std::max(largest, sized_.bytes(tensor) / sized_.rows(tile.use) * tile.rows.size());
       }
+      if (!feeds_chain) return false;
     }
-    return largest >= costs_.target().private_bytes / 8;
+    return largest >= std::min<int64_t>(costs_.target().private_bytes / 8,
+                                        workers > 1 ? kSlowToCrossBytes : INT64_MAX);
   }
 
   std::optional<Stretch> best_row_chain(const Tiles& run, size_t begin, size_t end,
                                         int workers) const {
     const auto chain = std::span(run).subspan(begin, end - begin);
-    if (!is_row_chain(chain)) return std::nullopt;
+    if (!is_row_chain(chain, workers)) return std::nullopt;
     // Shares end where the rows of all the kernels do. The first may well have a border.
     int64_t shares = 0;
     for (const Tile& tile : chain.subspan(1)) shares = std::gcd(shares, tile.rows.size());
@@ -199,7 +212,7 @@ class ChainFinder {
           tasks > 1 ? typical_task(chain, shares, tasks) : std::nullopt;
       if (!task) continue;
       const Stretch tried{begin, end, shares, tasks,
-                          row_chain_time(*task, (tasks + workers - 1) / workers)};
+                          row_chain_time(*task, (tasks + workers - 1) / workers, workers)};
       if (!best || time_of(tried, workers) < time_of(*best, workers)) best = tried;
       if (time_of(tried, workers) > 1.5 * time_of(*best, workers)) break;
     }
@@ -232,13 +245,17 @@ class ChainFinder {
     return stretches;
   }
 
-  /// The tasks of a stretch. Only its last kernel has results, so no demand can fail.
+  /// The tasks of a stretch, or none if some demand fails. It cannot where only the last kernel has
+  /// results.
   std::vector<Tiles> tasks_of(const Tiles& run, const Stretch& stretch) const {
     const auto chain = std::span(run).subspan(stretch.begin, stretch.end - stretch.begin);
     if (chain.size() == 1) return {{chain[0]}};
     std::vector<Tiles> tasks;
-    for (int64_t task = 0; task < stretch.tasks; ++task)
-      tasks.push_back(task_of(chain, stretch.shares, task, stretch.tasks).value());
+    for (int64_t task = 0; task < stretch.tasks; ++task) {
+      std::optional<Tiles> tiles = task_of(chain, stretch.shares, task, stretch.tasks);
+      if (!tiles) return {};
+      tasks.push_back(std::move(*tiles));
+    }
     return tasks;
   }
 
@@ -304,7 +321,11 @@ class ChainFinder {
                 {},
                 stretch.task_ns};
       if (unit.uses.size() > 1) unit.tasks = tasks_of(run, stretch);
-      units_.push_back(std::move(unit));
+      if (!unit.tasks.empty()) {
+        units_.push_back(std::move(unit));
+        continue;
+      }
+      for (const int use : unit.uses) units_.push_back({{use}});
     }
   }
 

@@ -25,8 +25,8 @@ bool CostModel::stays_cached(const Touch& weights) const {
 double CostModel::time(const Tile& tile, FunctionRef<double(const Touch&)> nearby) const {
   constexpr double kCallNs = 25;
   constexpr double kInstructionsPerCycle = 2;
-  /// The share of the shorter of computing and fetching that the longer does not hide.
-  constexpr double kExposed = 0.5;
+  /// Weights are prefetched: this share of the shorter of computing and fetching them is not hidden.
+  constexpr double kExposed = 0.3;
   if (tile.rows.empty() || tile.columns.empty()) return 0;
 
   double bytes = 0;
@@ -42,25 +42,48 @@ double CostModel::time(const Tile& tile, FunctionRef<double(const Touch&)> nearb
     (constant ? near_weights : near_activations) += size * nearby(touch);
   }
   // Hits fade out as the tile grows from 0.6 of the cache to twice that.
-  const double fill = activations / (0.6 * static_cast<double>(target_.private_bytes));
-  const double far_bytes = bytes - near_weights - near_activations * std::clamp(2 - fill, 0.0, 1.0);
+  const double fill =
+      activations / (0.6 * static_cast<double>(target_.private_bytes));
+  const double far_activations = activations - near_activations * std::clamp(2 - fill, 0.0, 1.0);
+  const double far_weights = bytes - activations - near_weights;
 
   const double rate = target_.float_lanes() * kInstructionsPerCycle * target_.cycles_per_ns;
-  const double computing = std::max(sized_.work(tile) / rate, bytes / target_.private_bytes_per_ns);
-  const double fetching = far_bytes / target_.shared_bytes_per_ns;
-  return kCallNs + std::max(computing, fetching) + kExposed * std::min(computing, fetching);
+  // Rows seldom come to a whole number of register tiles.
+  const double ragged =
+      sized_.kernel(tile.use).rows_per_tile > 1 ? 0.5 / static_cast<double>(tile.rows.size()) : 0;
+  const double computing =
+      std::max(sized_.work(tile) / rate * (1 + ragged), bytes / target_.private_bytes_per_ns);
+  const double weights_rate = weight_bytes_ <= target_.cluster_bytes ? target_.cluster_bytes_per_ns
+                                                                     : target_.main_bytes_per_ns;
+  const double fetching = far_weights / weights_rate;
+  return kCallNs + std::max(computing, fetching) + kExposed * std::min(computing, fetching) + far_activations / target_.cluster_bytes_per_ns;
 }
 
-double CostModel::time_alone(const Tile& tile, int parts) const {
-  // A worker that takes columns reads rows that the others wrote.
-  const bool by_columns = parts > 1 && tile.columns.size() < sized_.columns(tile.use);
+double CostModel::time_alone(const Tile& tile) const {
   return time(tile, [&](const Touch& touch) {
-    switch (sized_.home(touch.tensor)) {
-      case SegmentTensor::Home::Constant: return stays_cached(touch) ? 1.0 : 0.0;
-      case SegmentTensor::Home::Slot: return 0.0;
-      default: return by_columns ? 1.0 / parts : parts > 1 ? 0.75 : 1.0;
-    }
+    const SegmentTensor::Home home = sized_.home(touch.tensor);
+    return home == SegmentTensor::Home::Arena ||
+                   (home == SegmentTensor::Home::Constant && stays_cached(touch))
+               ? 1.0
+               : 0.0;
   });
+}
+
+double CostModel::crossing_time(const Touch& touch, bool by_columns, int parts) const {
+  /// Even where neighbouring kernels are cut alike, borders and stolen tasks cross.
+  constexpr double kAligned = 0.2;
+  if (parts == 1 || touch.tensor < 0 || sized_.writer(touch.tensor) < 0) return 0;
+  // Most readers are cut by rows. But where many kernels read a row each, those are cut by columns.
+  const bool read_by_columns = touch.written && sized_.readers(touch.tensor).size() > 8;
+  return crossing_time(static_cast<double>(touch.bytes) *
+                       (by_columns == read_by_columns ? kAligned : 1 - 1.0 / parts));
+}
+
+double CostModel::time_among(const Tile& tile, int parts) const {
+  double ns = time_alone(tile);
+  for (const Touch& touch : sized_.touches(tile))
+    ns += crossing_time(touch, tile.columns.size() < sized_.columns(tile.use), parts);
+  return ns;
 }
 
 std::vector<Tile> CostModel::split(const Tile& tile, int parts) const {
@@ -75,7 +98,7 @@ std::vector<Tile> CostModel::split(const Tile& tile, int parts) const {
     const int64_t across = std::min(parts / down, tile.columns.size());
     const Tile largest{tile.use, part_of(tile.rows, down - 1, down),
                        part_of(tile.columns, across - 1, across)};
-    const double time = time_alone(largest, static_cast<int>(down * across));
+    const double time = time_among(largest, static_cast<int>(down * across));
     if (time < best_time)
       std::tie(best_time, best_down, best_across) = std::tuple(time, down, across);
   }
@@ -90,11 +113,11 @@ std::vector<Tile> CostModel::split(const Tile& tile, int parts) const {
 }
 
 double CostModel::time_shared(const Tile& tile, int workers) const {
-  const double undivided = time_alone(tile, 1);
+  const double undivided = time_alone(tile);
   if (workers == 1 || undivided < 2 * target_.handoff_ns) return undivided;
   const std::vector<Tile> tiles = split(tile, workers);
   const double divided =
-      time_alone(tiles.back(), static_cast<int>(tiles.size())) * (1 + kImbalance);
+      time_among(tiles.back(), static_cast<int>(tiles.size())) * (1 + kImbalance);
   return std::min(undivided, divided + 2 * target_.handoff_ns);
 }
 

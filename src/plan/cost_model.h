@@ -19,8 +19,15 @@ class CostModel {
   /// cache, were the cache large enough for the tile; the model decides whether it is.
   [[nodiscard]] double time(const Tile& tile, FunctionRef<double(const Touch&)> nearby) const;
 
-  /// The same for a tile that is no part of a chain, and is one of `parts` of its kernel.
-  [[nodiscard]] double time_alone(const Tile& tile, int parts) const;
+  /// The same for a tile that is no part of a chain.
+  [[nodiscard]] double time_alone(const Tile& tile) const;
+
+  /// A guess at what an operand costs in passing between workers, before any is assigned.
+  [[nodiscard]] double crossing_time(const Touch& touch, bool by_columns, int parts) const;
+
+  [[nodiscard]] double crossing_time(double bytes) const {
+    return bytes / target_.crossing_bytes_per_ns;
+  }
 
   /// Whether a constant is likely to be still in the cache of the worker that last used it.
   [[nodiscard]] bool stays_cached(const Touch& weights) const;
@@ -34,6 +41,8 @@ class CostModel {
   [[nodiscard]] const Target& target() const { return target_; }
 
  private:
+  /// `time_alone` for one of `parts`, with its crossings.
+  [[nodiscard]] double time_among(const Tile& tile, int parts) const;
   const SizedSegment& sized_;
   const Target& target_;
   int64_t weight_bytes_ = 0;  ///< That one request reads.

@@ -9,6 +9,9 @@
 namespace tw {
 namespace {
 
+/// The processor's own prefetcher serves longer runs.
+constexpr int64_t kMostFetchedBytes = 24 << 10;
+
 double finish_of(const std::vector<PlacedTask>& tasks) {
   return tasks.empty() ? 0 : std::ranges::max(tasks, {}, &PlacedTask::finish_ns).finish_ns;
 }
@@ -130,6 +133,24 @@ class PlanWriter {
     });
   }
 
+  void add_fetches(const PlacedTask& task) {
+    int64_t room = kMostFetchedBytes;
+    for (const Touch& touch : task.touches) {
+      auto& writes = writes_[touch.tensor];
+      if (touch.written) writes.emplace_back(task.worker, touch.span);
+      if (touch.written || touch.bytes * 2 < touch.span.size()) continue;
+      Interval foreign;
+      for (const auto& [worker, span] : writes) {
+        if (worker != task.worker) foreign = foreign.joined(span.within(touch.span));
+      }
+      if (foreign.empty() || foreign.size() > room) continue;
+      room -= foreign.size();
+      const Place place = place_of(touch.tensor);
+      plan_.fetches.push_back(
+          {{place.base, place.offset + foreign.begin}, static_cast<int>(foreign.size())});
+    }
+  }
+
   void add_task(const PlacedTask& placed, const std::vector<int>& waits) {
     Task task{static_cast<int>(plan_.calls.size()), 0, static_cast<int>(plan_.waits.size()),
               static_cast<int>(waits.size()), placed.worker};
@@ -137,6 +158,9 @@ class PlanWriter {
     plan_.scratch_bytes = std::max(plan_.scratch_bytes, scratch.bytes);
     for (size_t i = 0; i < placed.tiles.size(); ++i) add_calls(placed.tiles[i], scratch.origins[i]);
     task.call_count = static_cast<int>(plan_.calls.size()) - task.first_call;
+    task.first_fetch = static_cast<int>(plan_.fetches.size());
+    add_fetches(placed);
+    task.fetch_count = static_cast<int>(plan_.fetches.size()) - task.first_fetch;
     plan_.waits.insert(plan_.waits.end(), waits.begin(), waits.end());
     if (task.worker >= plan_.workers()) plan_.queues.resize(task.worker + 1);
     plan_.queues[task.worker].push_back(static_cast<int>(plan_.tasks.size()));
@@ -168,6 +192,8 @@ class PlanWriter {
   ArenaPlan arena_;
   Plan plan_;
   std::map<int, RangeMap<History>> histories_;  ///< By base.
+  /// For each tensor: which workers wrote which of its bytes.
+  std::map<int, std::vector<std::pair<int, Interval>>> writes_;
 };
 
 }  // namespace

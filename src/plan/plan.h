@@ -30,6 +30,13 @@ struct Call {
   int first_scalar = 0;
 };
 
+/// Bytes that a task asks for all at once as it starts. They are in another worker's cache, and a
+/// kernel that met them one by one would wait for each.
+struct Fetch {
+  Place place;
+  int bytes = 0;
+};
+
 /// Calls that one worker makes without waiting for anything in between.
 struct Task {
   int first_call = 0;
@@ -37,6 +44,8 @@ struct Task {
   int first_wait = 0;
   int wait_count = 0;
   int worker = 0;  ///< Who should run it. Anyone may.
+  int first_fetch = 0;
+  int fetch_count = 0;
 };
 
 /// A segment bound to sizes: who runs what, after what, on which bytes. Immutable.
@@ -44,6 +53,7 @@ struct Plan {
   std::vector<Place> places;
   std::vector<int64_t> scalars;
   std::vector<Call> calls;
+  std::vector<Fetch> fetches;
   std::vector<int> waits;                ///< Tasks that must have finished.
   std::vector<Task> tasks;               ///< A task waits only for earlier ones.
   std::vector<std::vector<int>> queues;  ///< Each worker's tasks, in order.
@@ -58,6 +68,9 @@ struct Plan {
   [[nodiscard]] int workers() const { return static_cast<int>(queues.size()); }
   [[nodiscard]] std::span<const int> waits_of(const Task& task) const {
     return std::span(waits).subspan(task.first_wait, task.wait_count);
+  }
+  [[nodiscard]] std::span<const Fetch> fetches_of(const Task& task) const {
+    return std::span(fetches).subspan(task.first_fetch, task.fetch_count);
   }
   [[nodiscard]] std::vector<Interval> box_of(const Call& call, const KernelInfo& kernel) const;
   [[nodiscard]] std::span<const Call> calls_of(const Task& task) const {

@@ -1,8 +1,20 @@
 #include "runtime/launch.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace tw {
+
+namespace {
+
+void prefetch(uintptr_t address, int bytes) {
+  constexpr uintptr_t kLine = 64;
+  for (uintptr_t line = address & ~(kLine - 1); line < address + bytes; line += kLine) {
+    __builtin_prefetch(std::bit_cast<const void*>(line));
+  }
+}
+
+}  // namespace
 
 /// One thread's part in one request.
 class Launch::Worker {
@@ -11,32 +23,37 @@ class Launch::Worker {
       : launch_(launch),
         plan_(*launch.plan_),
         number_(number),
-        claimed_(2 * launch.request_.load(std::memory_order_acquire)) {}
+        request_(launch.request_.load(std::memory_order_acquire)) {}
 
   void run() {
     for (const int task : plan_.queues[number_]) {
-      wait_until([&] { return is_ready(task) || state(task) >= claimed_; });
+      wait_until([&] { return is_ready(task) || is_claimed(task); });
       try_to_run(task);
     }
     for (const int task : plan_.last_tasks) wait_until([&] { return is_done(task); });
   }
 
  private:
-  uint64_t state(int task) const {
-    return launch_.states_[task].value.load(std::memory_order_acquire);
+  bool is_claimed(int task) const {
+    return launch_.states_[task].claimed.load(std::memory_order_relaxed) >= request_;
   }
-  bool is_done(int task) const { return state(task) > claimed_; }
+  bool is_done(int task) const {
+    return launch_.states_[task].done.load(std::memory_order_acquire) >= request_;
+  }
   bool is_ready(int task) const {
     return std::ranges::all_of(plan_.waits_of(plan_.tasks[task]),
                                [&](int earlier) { return is_done(earlier); });
   }
 
   bool try_to_run(int task) {
-    std::atomic<uint64_t>& value = launch_.states_[task].value;
-    uint64_t before = value.load(std::memory_order_relaxed);
-    if (before >= claimed_ || !value.compare_exchange_strong(before, claimed_)) return false;
+    TaskState& state = launch_.states_[task];
+    uint64_t before = state.claimed.load(std::memory_order_relaxed);
+    if (before >= request_ || !state.claimed.compare_exchange_strong(before, request_))
+      return false;
+    for (const Fetch& fetch : plan_.fetches_of(plan_.tasks[task]))
+      prefetch(launch_.bases_[fetch.place.base] + fetch.place.offset, fetch.bytes);
     launch_.execute(plan_.calls_of(plan_.tasks[task]), number_);
-    value.store(claimed_ + 1, std::memory_order_release);
+    state.done.store(request_, std::memory_order_release);
     return true;
   }
 
@@ -52,10 +69,10 @@ class Launch::Worker {
 
   bool steal() {
     const int count = static_cast<int>(plan_.tasks.size());
-    while (first_unclaimed_ < count && state(first_unclaimed_) >= claimed_) ++first_unclaimed_;
+    while (first_unclaimed_ < count && is_claimed(first_unclaimed_)) ++first_unclaimed_;
     int looks_left = 16 * plan_.workers();
     for (int task = first_unclaimed_; task < count && looks_left > 0; ++task) {
-      if (state(task) >= claimed_) continue;
+      if (is_claimed(task)) continue;
       if (is_ready(task) && try_to_run(task)) return true;
       --looks_left;
     }
@@ -65,7 +82,7 @@ class Launch::Worker {
   Launch& launch_;
   const Plan& plan_;
   int number_;
-  uint64_t claimed_;
+  uint64_t request_;
   int first_unclaimed_ = 0;
   bool stealing_ = false;
 };

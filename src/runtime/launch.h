@@ -43,10 +43,12 @@ class Launch final : private Job {
                                    Trace::Call* timings = nullptr);
 
  private:
-  /// Twice the number of the request once the task is claimed, and one more once it is done. So
-  /// nothing needs resetting, and to a worker left over from an earlier request all seems done.
-  struct alignas(64) TaskState {
-    std::atomic<uint64_t> value = 0;
+  /// The numbers of the last requests in which the task was claimed and done. So nothing needs
+  /// resetting, and to a worker left over from an earlier request all seems done. They have a cache
+  /// line each, so that those who watch one do not slow the claim of the other.
+  struct TaskState {
+    alignas(64) std::atomic<uint64_t> claimed = 0;
+    alignas(64) std::atomic<uint64_t> done = 0;
   };
   class Worker;
 

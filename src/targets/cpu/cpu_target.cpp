@@ -50,6 +50,8 @@ Target describe_architecture(const Architecture& architecture) {
                 .has_fma = architecture.has_fma};
   if (const int64_t l2_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); l2_bytes > 0)
     target.private_bytes = l2_bytes;
+  if (const int64_t l3_bytes = sysconf(_SC_LEVEL3_CACHE_SIZE); l3_bytes > 0)
+    target.cluster_bytes = l3_bytes;
   return target;
 }
 

@@ -35,8 +35,7 @@ std::unique_ptr<Executable> compile(const Graph& graph, const CompileOptions& op
                                     Target target) {
   constexpr int64_t kLongestDumpedConstant = 64;
   if (options.tile_bytes > 0) target.private_bytes = options.tile_bytes;
-  
-  
+
   Dump dump(options.dump_directory);
   const auto dump_graph = [&](std::string_view stage, const Graph& result) {
     if (dump.enabled()) dump.stage(stage, print_graph(result, {kLongestDumpedConstant}));

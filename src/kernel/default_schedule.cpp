@@ -53,7 +53,7 @@ LoopNames vectorize_columns(Schedule& schedule, int axis, int64_t width, int lan
 /// Blocks of rows stay in the private cache while each panel of the right factor passes over them.
 Schedule schedule_contraction(const Kernel& kernel, const Target& target) {
   constexpr int kLongEpilogue = 6;
-constexpr int64_t kUnrolledTerms = 4;
+  constexpr int64_t kUnrolledTerms = 4;
   constexpr int64_t kGuessedDepth = 256;
   const Stage& stage = kernel.stages[0];
   const auto [m, rows, columns] = kernel.tile;
@@ -67,8 +67,8 @@ constexpr int64_t kUnrolledTerms = 4;
   // A right factor that fits the nearest cache can pass whole under each tile of rows instead.
   const bool rows_outside = m == n - 1 && panels * columns * row_bytes <= target.private_bytes / 16;
   if (!rows_outside) {
-    const int64_t tiles = std::clamp<int64_t>(target.private_bytes / 2 / (rows * row_bytes),
-                                              22, 44);
+    const int64_t tiles =
+        std::clamp<int64_t>(target.private_bytes / 2 / (rows * row_bytes), 22, 44);
     schedule.split(m, rows * tiles);
   }
   schedule.split(m, rows).unroll(m);
@@ -76,11 +76,11 @@ constexpr int64_t kUnrolledTerms = 4;
   if (!rows_outside) schedule.reorder({{m, rows}});
   schedule.reorder(reduction_loops(stage)).reorder({{m, 1}}).reorder(vectors);
   const int k = stage.axes() - 1;
-if (k > n && size_or(stage.extents[k], 0) >= 2 * kUnrolledTerms) schedule.split(k, kUnrolledTerms).unroll(k);
+  if (k > n && size_or(stage.extents[k], 0) >= 2 * kUnrolledTerms)
+    schedule.split(k, kUnrolledTerms).unroll(k);
   if (epilogue_cost(stage) > kLongEpilogue) schedule.stage_accumulators(m);
   const int right = stage.term.arg(1).id();
-  if (!rows_outside && kernel.buffers[right].padded)
-    schedule.prefetch(right, depth * columns, m);
+  if (!rows_outside && kernel.buffers[right].padded) schedule.prefetch(right, depth * columns, m);
   return schedule;
 }
 
@@ -131,9 +131,7 @@ Schedule schedule_across_outputs(const Stage& stage, int first_unrollable, const
   schedule.reorder(reduction_loops(stage));
   if (slides) {
     // Neighbouring windows share most of their loads.
-    schedule.split(n - 1, 4)
-        .unroll(n - 1)
-        .reorder({{n - 1, 1}});
+    schedule.split(n - 1, 4).unroll(n - 1).reorder({{n - 1, 1}});
   }
   return schedule.reorder({{n, 1}});
 }

@@ -126,8 +126,8 @@ class Assigner {
   }
 
   std::vector<Tile> choose_shares(int unit) const {
-// A kernel longer than this many hand-offs loses next to nothing by being shared.
-constexpr double kBranchHandoffs = 100;
+    // A kernel longer than this many hand-offs loses next to nothing by being shared.
+    constexpr double kBranchHandoffs = 100;
     const Tile whole = sized_.whole(units_[unit].uses[0]);
     const double whole_ns = states_[unit].whole_ns;
     const double handoff_ns = costs_.target().handoff_ns;
@@ -146,8 +146,7 @@ constexpr double kBranchHandoffs = 100;
     double shared_ns = 0;
     for (int i = 0; i < std::ssize(shares); ++i)
       shared_ns = std::max(shared_ns, finish_of(shares[i], home_of(i, shares.size())));
-    return shared_ns + handoff_ns < finish_of(whole, -1) ? shares
-                                                                         : std::vector{whole};
+    return shared_ns + handoff_ns < finish_of(whole, -1) ? shares : std::vector{whole};
   }
 
   void place_chain(int unit) {

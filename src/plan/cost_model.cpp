@@ -25,7 +25,8 @@ bool CostModel::stays_cached(const Touch& weights) const {
 double CostModel::time(const Tile& tile, FunctionRef<double(const Touch&)> nearby) const {
   constexpr double kCallNs = 25;
   constexpr double kInstructionsPerCycle = 2;
-  /// Weights are prefetched: this share of the shorter of computing and fetching them is not hidden.
+  /// Weights are prefetched: this share of the shorter of computing and fetching them is not
+  /// hidden.
   constexpr double kExposed = 0.3;
   if (tile.rows.empty() || tile.columns.empty()) return 0;
 
@@ -42,8 +43,7 @@ double CostModel::time(const Tile& tile, FunctionRef<double(const Touch&)> nearb
     (constant ? near_weights : near_activations) += size * nearby(touch);
   }
   // Hits fade out as the tile grows from 0.6 of the cache to twice that.
-  const double fill =
-      activations / (0.6 * static_cast<double>(target_.private_bytes));
+  const double fill = activations / (0.6 * static_cast<double>(target_.private_bytes));
   const double far_activations = activations - near_activations * std::clamp(2 - fill, 0.0, 1.0);
   const double far_weights = bytes - activations - near_weights;
 
@@ -56,7 +56,8 @@ double CostModel::time(const Tile& tile, FunctionRef<double(const Touch&)> nearb
   const double weights_rate = weight_bytes_ <= target_.cluster_bytes ? target_.cluster_bytes_per_ns
                                                                      : target_.main_bytes_per_ns;
   const double fetching = far_weights / weights_rate;
-  return kCallNs + std::max(computing, fetching) + kExposed * std::min(computing, fetching) + far_activations / target_.cluster_bytes_per_ns;
+  return kCallNs + std::max(computing, fetching) + kExposed * std::min(computing, fetching) +
+         far_activations / target_.cluster_bytes_per_ns;
 }
 
 double CostModel::time_alone(const Tile& tile) const {

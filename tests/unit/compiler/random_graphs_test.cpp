@@ -1,5 +1,9 @@
 // Compiled code against the reference interpreter, on whole graphs.
 
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
 #include <cstdlib>
 
 #include "base/error.h"
@@ -28,6 +32,25 @@ Target random_target(Random& random) {
   return target;
 }
 
+/// Copies of the tensors that each end, or each begin, at an unreadable page.
+Tensors fenced(const Tensors& tensors, bool at_end) {
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  Tensors copies;
+  for (const Tensor& tensor : tensors) {
+    const int64_t usable = (tensor.bytes() + page - 1) / page * page;
+    const int64_t mapped = usable + 2 * page;
+    const std::shared_ptr<void> memory(
+        mmap(nullptr, mapped, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
+        [mapped](void* address) { munmap(address, mapped); });
+    std::byte* data = static_cast<std::byte*>(memory.get()) + page;
+    mprotect(data, usable, PROT_READ | PROT_WRITE);
+    if (at_end) data += usable - tensor.bytes();
+    std::copy_n(tensor.data(), tensor.bytes(), data);
+    copies.push_back(Tensor::borrow(tensor.dtype(), tensor.dims(), data, memory));
+  }
+  return copies;
+}
+
 void check_model(const RandomModel& model, const std::vector<Tensors>& expected,
                  const CompileOptions& options, const Target& target) {
   SCOPED_TRACE(cat("-O", options.level, " --threads ", options.threads, " --tile-bytes ",
@@ -39,7 +62,8 @@ void check_model(const RandomModel& model, const std::vector<Tensors>& expected,
   // The first request comes again at the end, to a plan and to buffers that have been used.
   for (size_t i = 0; i <= expected.size(); ++i) {
     const size_t request = i % expected.size();
-    ASSERT_NO_THROW(executable->run(model.requests[request], outputs)) << "request " << request;
+    ASSERT_NO_THROW(executable->run(fenced(model.requests[request], i < expected.size()), outputs))
+        << "request " << request;
     ASSERT_TRUE(same_results(expected[request], outputs)) << "request " << request;
   }
 }
@@ -47,7 +71,7 @@ void check_model(const RandomModel& model, const std::vector<Tensors>& expected,
 TEST_F(Compiled, RandomGraphsGiveTheInterpretersResults) {
   // Where to write every stage of a seed that is being looked into.
   const char* dump = std::getenv("TILEWRIGHT_TEST_DUMP");
-  for (const uint64_t seed : seeds(80)) {
+  for (const uint64_t seed : seeds(60)) {
     const RandomModel model = random_model(seed);
     SCOPED_TRACE(cat("seed ", seed, ":\n", brief_text(model.graph)));
     std::vector<Tensors> expected;

@@ -21,6 +21,9 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=
 if(TILEWRIGHT_SANITIZE)
   add_compile_options(-fsanitize=${TILEWRIGHT_SANITIZE} -fno-sanitize-recover=all -g1)
   add_link_options(-fsanitize=${TILEWRIGHT_SANITIZE})
+  if(TILEWRIGHT_SANITIZE MATCHES fuzzer)
+    add_compile_definitions(FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
+  endif()
 endif()
 
 find_program(CCACHE ccache)

@@ -34,6 +34,7 @@ LibraryFunction find_library_function(std::string_view name) {
       {"nonzero", library::nonzero},
       {"parse_examples", library::parse_examples},
       {"parse_numbers", library::parse_numbers},
+      {"replace_bytes", library::replace_bytes},
       {"scatter", library::scatter<Combine::Replace>},
       {"scatter_max", library::scatter<Combine::Max>},
       {"scatter_min", library::scatter<Combine::Min>},

@@ -123,6 +123,21 @@ void strip_strings(const LibraryCall& /*call*/, std::span<const Tensor> inputs,
   });
 }
 
+void replace_bytes(const LibraryCall& call, std::span<const Tensor> inputs,
+                   std::span<Tensor> outputs) {
+  outputs[0] = make_strings(inputs[0].dims(), [&](int64_t k) {
+    std::string text;
+    for (const char byte : string_at(inputs[0], k)) {
+      if (call.strings[0].find(byte) == std::string::npos) {
+        text += byte;
+      } else {
+        text += call.strings[1];
+      }
+    }
+    return text;
+  });
+}
+
 void join_strings(const LibraryCall& call, std::span<const Tensor> inputs,
                   std::span<Tensor> outputs) {
   const Dims& dims = inputs[0].dims();

@@ -25,6 +25,10 @@ void change_case(const LibraryCall& call, std::span<const Tensor> inputs,
 void strip_strings(const LibraryCall& call, std::span<const Tensor> inputs,
                    std::span<Tensor> outputs);
 
+/// (x) -> String. strings: a set of bytes, and what replaces each of them.
+void replace_bytes(const LibraryCall& call, std::span<const Tensor> inputs,
+                   std::span<Tensor> outputs);
+
 /// (x) -> String, without the last axis, along which the parts are joined. strings: the separator.
 void join_strings(const LibraryCall& call, std::span<const Tensor> inputs,
                   std::span<Tensor> outputs);

@@ -1,6 +1,7 @@
 """Loops, conditionals and lists, in each of the three ways that TensorFlow writes them to files."""
 
 import functools
+import re
 
 import numpy as np
 import pytest
@@ -84,6 +85,16 @@ def list_that_is_read_back(x, n):
     return [tf.while_loop(lambda i, _: i <= n, step, [1, items])[1].stack()]
 
 
+def list_made_from_another(x, n):
+    def step(i, items, _):
+        items = items.write(i, x * tf.cast(i + 1, tf.float32))
+        return i + 1, items, items
+
+    items = tf.TensorArray(tf.float32, n + 1, clear_after_read=False)
+    _, first, second = tf.while_loop(lambda i, *_: i <= n, step, [0, items, items])
+    return [first.stack(), second.stack()]
+
+
 def growing_list(x, n):
     def step(i, items):
         return i + 1, items.write(i, x[0, 0] * tf.cast(i, tf.float32))
@@ -140,6 +151,7 @@ PROGRAMS = [
     growing_shape,
     recurrence,
     list_that_is_read_back,
+    list_made_from_another,
     growing_list,
     list_that_grows_in_a_conditional,
     ragged_list,
@@ -224,3 +236,13 @@ def test_tensor_inside_a_loop_cannot_be_fetched(tilewright, tmp_path, spelling):
     (tmp_path / "model.pb").write_bytes(file_of(spelling, variables_that_swap))
     with pytest.raises(tilewright.Error, match="inside a loop|no node 'while/add'"):
         tilewright.load(tmp_path / "model.pb", outputs=["while/add"], device="reference")
+
+
+@pytest.mark.parametrize("spelling", [functional, lowered, dataflow])
+def test_loops_carry_only_what_changes(tilewright, tmp_path, spelling):
+    (tmp_path / "model.pb").write_bytes(file_of(spelling, recurrence))
+    tilewright.load(tmp_path / "model.pb", outputs=["result_0"], dump_ir=tmp_path / "ir")
+    imported = min((tmp_path / "ir").iterdir()).read_text()
+    # The counters and the state; the list of steps is captured, and that of results is stacked.
+    carried = re.findall(r": (\S+) = input 'state_", imported)
+    assert [kind for kind in carried if kind != "int32[]"] == ["float32[N,3]"]

@@ -102,6 +102,32 @@ def test_keras_recurrent_layers(tilewright, tmp_path, name):
         assert_matches_signature(tilewright.load(tmp_path, device=device), tmp_path, requests)
 
 
+def test_keras_text_vectorization(tilewright, tmp_path):
+    text = tf.keras.Input([1], dtype="string", name="text")
+    layer = tf.keras.layers.TextVectorization(vocabulary=["hello", "cat"], output_sequence_length=4)
+    tf.keras.Model(text, layer(text)).export(tmp_path, verbose=False)
+    request = {"text": np.array([[b"Hello, big (cat)!"], [b""]])}
+    assert_matches_signature(tilewright.load(tmp_path), tmp_path, [request])
+
+
+def test_graph_of_a_function_that_was_not_frozen(tilewright, tmp_path):
+    module = Accumulator()
+    graph = module.look_up.get_concrete_function().graph.as_graph_def()
+    (tmp_path / "model.pb").write_bytes(graph.SerializeToString())
+    with pytest.raises(tilewright.Error, match=r"no values for the variable(.|\n)*freeze"):
+        tilewright.load(tmp_path / "model.pb")
+
+
+def test_input_with_a_default_is_optional(tilewright, tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        inputs = {"x": v1.placeholder(tf.float32, []), "k": v1.placeholder_with_default(2.0, [])}
+        outputs = {"y": inputs["x"] * inputs["k"]}
+        v1.saved_model.simple_save(session, str(tmp_path / "model"), inputs, outputs)
+    model = tilewright.load(tmp_path / "model", device="reference")
+    assert model.run({"x": np.float32(3)})["y"] == 6
+    assert model.run({"x": np.float32(3), "k": np.float32(5)})["y"] == 15
+
+
 class Vocabularies(tf.Module):
     def __init__(self, path):
         lookup = tf.lookup

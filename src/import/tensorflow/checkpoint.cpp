@@ -45,6 +45,13 @@ uint32_t masked_crc(std::string_view bytes) {
   return std::rotr(~crc, 15) + 0xA282EAD8U;
 }
 
+bool passes_checksum(std::string_view bytes, uint32_t stored) {
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+  stored = masked_crc(bytes);  // A fuzzer would never get further.
+#endif
+  return masked_crc(bytes) == stored;
+}
+
 uint64_t take_varint(std::string_view& bytes) {
   const char* cursor = bytes.data();
   const uint64_t value = protozero::decode_varint(&cursor, bytes.data() + bytes.size());
@@ -103,8 +110,8 @@ void read_block(const MappedFile& file, std::string_view handle,
   if (offset > room || size > room - offset) {
     refuse_checkpoint(file, "a block lies outside the file");
   }
-  if (masked_crc(file.bytes.substr(offset, size + 1)) !=
-      fixed32_at(file.bytes, offset + size + 1)) {
+  if (!passes_checksum(file.bytes.substr(offset, size + 1),
+                       fixed32_at(file.bytes, offset + size + 1))) {
     refuse_checkpoint(file, "a block's checksum is wrong");
   }
   const std::string_view stored = file.bytes.substr(offset, size);
@@ -212,7 +219,7 @@ Tensor read_elements(const MappedFile& shard, const BundleEntry& entry, const Di
     // The lengths are followed by a checksum of their own.
     if (auto strings = strings_from_bytes(dims, bytes, sizeof(uint32_t))) return *strings;
   } else if (element_count(dims) * byte_size(dtype) == std::ssize(bytes)) {
-    if (masked_crc(bytes) != entry.crc)
+    if (!passes_checksum(bytes, entry.crc))
       refuse_checkpoint(shard, cat(subject, " fails its checksum"));
     return tensor_from_bytes(dtype, dims, bytes, shard.owner);
   }
@@ -221,8 +228,10 @@ Tensor read_elements(const MappedFile& shard, const BundleEntry& entry, const Di
 
 }  // namespace
 
-Checkpoint::Checkpoint(const std::string& prefix) : index_(map_file(prefix + ".index")) {
+Checkpoint::Checkpoint(MappedFile index, FunctionRef<MappedFile(const std::string&)> open_shard)
+    : index_(std::move(index)) {
   constexpr size_t kFooterBytes = 48;
+  constexpr int64_t kMostShards = 99999;
   if (index_.bytes.size() < kFooterBytes ||
       !index_.bytes.ends_with("\x57\xFB\x80\x8B\x24\x75\x47\xDB")) {
     refuse_checkpoint(index_, "it does not end as a checkpoint's index does");
@@ -244,9 +253,10 @@ Checkpoint::Checkpoint(const std::string& prefix) : index_(map_file(prefix + ".i
       }
     }
   });
+  if (shard_count > kMostShards) refuse_checkpoint(index_, cat("it has ", shard_count, " shards"));
   for (int64_t shard = 0; shard < shard_count; ++shard) {
     shards_.push_back(
-        map_file(cat(prefix, ".data-", five_digits(shard), "-of-", five_digits(shard_count))));
+        open_shard(cat(".data-", five_digits(shard), "-of-", five_digits(shard_count))));
   }
 }
 

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "base/tensor.h"
 #include "io/mapped_file.h"
 
@@ -15,7 +16,8 @@ namespace tw::tf {
 class Checkpoint {
  public:
   /// Throws UserError if a file is missing or damaged, as does `read`.
-  explicit Checkpoint(const std::string& prefix);
+  /// `open_shard` gets the ending of a shard's name.
+  Checkpoint(MappedFile index, FunctionRef<MappedFile(const std::string&)> open_shard);
 
   /// A tensor, or with a `slice` such as `10 4 0,5:-` (the whole shape, then `start,length` or `-`
   /// for each axis) a part of it that was saved by itself. Checks the elements' checksum.

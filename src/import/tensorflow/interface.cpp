@@ -9,8 +9,9 @@
 namespace tw::tf {
 namespace {
 
+/// The graph of a tf.function that was not frozen also has placeholders, for its variables.
 bool is_placeholder(const NodeDef& node) {
-  return node.op == "Placeholder" || node.op == "PlaceholderV2";
+  return (node.op == "Placeholder" || node.op == "PlaceholderV2") && !gives_resource(node);
 }
 
 bool starts_with_any(std::string_view op, std::initializer_list<std::string_view> prefixes) {
@@ -200,6 +201,10 @@ std::vector<Port> find_inputs(const GraphDef& graph, const Signature* signature,
     port.declared.name = feed.name;
     infer_fed_dtype(graph, port);
   }
+  std::erase_if(inputs, [&](const Port& port) {
+    const NodeDef* node = graph.nodes.find(port.tensor.node);
+    return port.feed == nullptr && node != nullptr && node->op == "PlaceholderWithDefault";
+  });
   return inputs;
 }
 

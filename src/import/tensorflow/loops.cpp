@@ -25,6 +25,10 @@ struct Slot {
     return found == nullptr ? nullptr : *found;
   }
 
+  [[nodiscard]] bool is_carried_list() const {
+    return list() != nullptr && first.defined() && !is_ragged;
+  }
+
   void carry(Value value) {
     first = value;
     axis_varies.resize(value.rank());
@@ -77,6 +81,10 @@ class LoopTrial {
     }
     // What a list's index is can be judged only once the counters are carried.
     if (!settled) return false;
+    // A carried list may be made from another, which counts as reading that one.
+    for (size_t k = 0; k < uses_.size(); ++k) {
+      if (slot(k).is_carried_list()) uses_[k].output = stacked(builder_, list_after(uses_[k]));
+    }
     for (size_t k = 0; k < uses_.size(); ++k) {
       if (slot(k).list() != nullptr) settled &= check_list(slot(k), uses_[k]);
     }
@@ -128,7 +136,7 @@ class LoopTrial {
     }
     if (slot.list() == nullptr) return use.before = use.input.defined() ? use.input : slot.initial;
     // A copy, on which to see what the body reads.
-    List list = use.input.defined() && !slot.is_ragged ? list_of(use.input) : *slot.list();
+    List list = slot.is_carried_list() ? list_of(use.input) : *slot.list();
     list.length_was_read = list.elements_were_read = false;
     return use.before = outer_->importer.keep(std::move(list));
   }
@@ -179,19 +187,20 @@ class LoopTrial {
     return after.write.index.defined() ? is_counter(after.write.index) : before.length == 0;
   }
 
-  bool check_list(Slot& slot, SlotUse& use) {
-    const List& before = *std::get<const List*>(use.before);
+  [[nodiscard]] const List& list_after(const SlotUse& use) const {
     if (!std::holds_alternative<const List*>(use.after)) {
       builder_.fail("a loop variable starts as a list, and does not stay one",
                     "export the model again");
     }
-    const List& after = *std::get<const List*>(use.after);
+    return *std::get<const List*>(use.after);
+  }
+
+  bool check_list(Slot& slot, SlotUse& use) {
+    const List& before = *std::get<const List*>(use.before);
+    const List& after = list_after(use);
     slot.list()->length_was_read |= before.length_was_read;
     slot.list()->elements_were_read |= before.elements_were_read;
-    if (slot.first.defined() && !slot.is_ragged) {
-      use.output = stacked(builder_, after);
-      return check_shape(slot, use);
-    }
+    if (slot.is_carried_list()) return check_shape(slot, use);
     if (&after == &before) return true;
 
     PartialShape shape = element_shape_of(after);
@@ -230,7 +239,7 @@ class LoopTrial {
     if (slot.list() == nullptr) return last;
     Importer& importer = outer_->importer;
     if (!slices.defined()) return importer.keep(list_of(last));
-    const bool may_grow = std::get<const List*>(use.after)->write.may_grow;
+    const bool may_grow = list_after(use).write.may_grow;
     if (slot.is_ragged) return importer.keep(with_ragged(*slot.list(), last, slices, may_grow));
     return importer.keep(with_prefix(*slot.list(), slices, may_grow));
   }

@@ -81,7 +81,12 @@ std::string ModelFile::checkpoint_prefix() const {
 
 const Checkpoint& ModelFile::checkpoint() const {
   const std::scoped_lock lock(mutex_);
-  if (!checkpoint_) checkpoint_.emplace(checkpoint_prefix());
+  if (!checkpoint_) {
+    const auto open = [&](const std::string& ending) {
+      return map_file(checkpoint_prefix() + ending);
+    };
+    checkpoint_.emplace(open(".index"), open);
+  }
   return *checkpoint_;
 }
 

@@ -10,6 +10,9 @@
 namespace tw::tf {
 namespace {
 
+constexpr int64_t kResourceType = 20;
+constexpr int64_t kVariantType = 21;
+
 struct TensorProto {
   int64_t data_type = 0;
   std::optional<Dims> dims = Dims();
@@ -131,10 +134,14 @@ std::optional<DType> dtype_of(int64_t data_type) {
 DType require_dtype(int64_t data_type, const std::string& subject) {
   if (const std::optional<DType> dtype = dtype_of(data_type)) return *dtype;
   std::string name = cat("number ", data_type);
-  if (data_type == 20) name = "'resource'";
-  if (data_type == 21) name = "'variant'";
+  if (data_type == kResourceType) name = "'resource'";
+  if (data_type == kVariantType) name = "'variant'";
   throw UserError(cat(subject, ": TensorFlow's element type ", name, " is not supported here"),
                   "export the model with numeric, bool or string tensors");
+}
+
+bool gives_resource(const NodeDef& node) {
+  return node.value_of("dtype", AttrValue::Kind::Type).ints == std::vector{kResourceType};
 }
 
 std::optional<Dims> read_shape(std::string_view message) {

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "graph/builder.h"
+#include "import/tensorflow/graph_def.h"
 
 namespace tw::tf {
 
@@ -14,6 +15,9 @@ namespace tw::tf {
 
 /// As `dtype_of`, but throws a UserError that starts with `subject`.
 [[nodiscard]] DType require_dtype(int64_t data_type, const std::string& subject);
+
+/// Whether a node's `dtype` says that it gives a handle to a variable or a table.
+[[nodiscard]] bool gives_resource(const NodeDef& node);
 
 /// Reads a TensorShapeProto: -1 for an open size, and nothing for an open rank.
 [[nodiscard]] std::optional<Dims> read_shape(std::string_view message);

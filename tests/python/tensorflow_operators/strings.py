@@ -57,6 +57,8 @@ def string_conversions(c):
     c.StringJoin([x, "and", x], separator=", ")
     for axes in (1, [0, 2], [-1, 0], [2, 1, 0]):
         c.ReduceJoin(x, axes, separator="/", keep_dims=c.flag())
+    c.StaticRegexReplace(x, pattern=r"[!#$%&()\*\+,-\./:;<=>?@\[\\\]^_`{|}~\']", rewrite="")
+    c.StaticRegexReplace(x, pattern="[a-f0-9-]", rewrite="<>")
     c.NotEqual(x, "")
     c.Equal(x, x[:1])
 

@@ -110,6 +110,7 @@ Items convert_while(Invocation& op) {
 void add_flow_handlers(Handlers& handlers) {
   handlers.add({"Const", "HostConst"}, convert_const);
   handlers.add({"Placeholder", "PlaceholderV2"}, [](Invocation& op) -> Items {
+    if (gives_resource(op.node())) return {handle_to(op.node())};
     op.fail("nothing can feed it where it is used", "export the model again");
   });
   handlers.add(

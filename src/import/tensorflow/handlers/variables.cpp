@@ -2,6 +2,7 @@
 
 #include "base/strings.h"
 #include "import/tensorflow/importer.h"
+#include "import/tensorflow/tensor_proto.h"
 #include "ops/elementwise.h"
 #include "ops/gather.h"
 #include "ops/shape.h"
@@ -10,7 +11,8 @@ namespace tw::tf {
 namespace {
 
 bool declares_variable(const NodeDef& node) {
-  return node.op == "VarHandleOp" || node.op == "VariableV2" || node.op == "Variable";
+  return node.op == "VarHandleOp" || node.op == "VariableV2" || node.op == "Variable" ||
+         (node.op == "Placeholder" && gives_resource(node));
 }
 
 [[noreturn]] void refuse_missing_variables(const Importer& importer, const std::string& wanted) {

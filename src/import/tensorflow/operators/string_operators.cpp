@@ -1,6 +1,7 @@
 // Operators on strings: hashing, crossing, converting, splitting and parsing examples.
 
 #include <algorithm>
+#include <cctype>
 
 #include "base/strings.h"
 #include "expr/index.h"
@@ -93,6 +94,49 @@ Value string_length(OpContext& op) {
 Value change_case(OpContext& op) {
   (void)op.choice_attr("encoding", {""});
   return call_on_each({.function = "change_case", .ints = {op.op() == "StringUpper" ? 1 : 0}},
+                      string_input(op, 0), DType::String);
+}
+
+/// The ASCII letters of a regular expression such as `[a-z\.]`, if it is one plain class.
+std::optional<std::string> letters_of_class(std::string_view pattern) {
+  if (pattern.size() < 3 || !pattern.starts_with('[') || !pattern.ends_with(']') ||
+      pattern[1] == '^') {
+    return std::nullopt;
+  }
+  std::string_view rest = pattern.substr(1, pattern.size() - 2);
+  // Gives 0 for what is not one ASCII letter, such as `\d` or `[:alpha:]`.
+  const auto take_letter = [&]() -> int {
+    const bool is_escaped = rest.starts_with('\\') && rest.size() > 1;
+    const int letter = static_cast<unsigned char>(rest[is_escaped ? 1 : 0]);
+    rest.remove_prefix(is_escaped ? 2 : 1);
+    const bool is_special =
+        is_escaped ? std::isalnum(letter) != 0 : letter == '[' || letter == ']' || letter == '\\';
+    return is_special || letter > 127 ? 0 : letter;
+  };
+  std::string letters;
+  while (!rest.empty()) {
+    const int first = take_letter();
+    int last = first;
+    if (rest.size() > 1 && rest.starts_with('-')) {
+      rest.remove_prefix(1);
+      last = take_letter();
+    }
+    if (first == 0 || last < first) return std::nullopt;
+    for (int letter = first; letter <= last; ++letter) letters += static_cast<char>(letter);
+  }
+  return letters;
+}
+
+/// Only what Keras's TextVectorization needs, which strips punctuation.
+Value regex_replace(OpContext& op) {
+  const std::string pattern = op.string_attr("pattern");
+  const std::string rewrite = op.string_attr("rewrite");
+  const std::optional<std::string> letters = letters_of_class(pattern);
+  if (!letters)
+    op.unsupported(cat("the pattern ", quote(pattern), ", which is not one ASCII class,"));
+  if (rewrite.find('\\') != std::string::npos) op.unsupported(cat("the rewrite ", quote(rewrite)));
+  if (!op.bool_attr("replace_global", true)) op.unsupported("replacing only the first match");
+  return call_on_each({.function = "replace_bytes", .strings = {*letters, rewrite}},
                       string_input(op, 0), DType::String);
 }
 
@@ -316,6 +360,7 @@ void add_string_operators(Registry& registry) {
   static constexpr Simple kRows[] = {
       {"AsString", as_string},
       {"ReduceJoin", reduce_join},
+      {"StaticRegexReplace", regex_replace},
       {"StringJoin", string_join},
       {"StringLength", string_length},
       {"StringLower", change_case},

@@ -5,6 +5,7 @@
 #include "passes/apply_rules.h"
 #include "passes/common_subexpressions.h"
 #include "passes/dead_code.h"
+#include "passes/factor_repeats.h"
 #include "passes/fold_constants.h"
 #include "passes/fold_scales.h"
 #include "passes/fold_shape_arithmetic.h"
@@ -49,6 +50,7 @@ Graph optimize(const Graph& graph, int level, bool relaxed_math,
       {1, "dead_code", dead_code},
       // Restructure the whole model.
       {3, "merge_operators", merge_operators},
+      {3, "factor_repeats", factor_repeats},
       {3, "winograd", winograd},
       {1, "inline_views", inline_views},
       {1, "dead_code", dead_code},

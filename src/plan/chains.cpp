@@ -270,6 +270,7 @@ class ChainFinder {
   /// A chain of the whole run, if that takes less than `rival_ns`.
   std::optional<Unit> batch_chain(const Tiles& run, int64_t samples, int workers,
                                   double rival_ns) const {
+    constexpr double kNearlyEqual = 1.01;
     int64_t best_tasks = 0;
     Stretches best;
     int worse_in_a_row = 0;
@@ -279,12 +280,13 @@ class ChainFinder {
       if (!task || (tasks < samples && is_too_large(*task))) continue;
       Stretches inside = cut_into_stretches(*task, 1);
       const double ns = inside.ns * rounds_of(tasks, workers);
-      if (ns >= rival_ns) {
+      // Of near equals, take the smaller tasks: they need less memory.
+      if (ns >= rival_ns * (best_tasks > 0 ? kNearlyEqual : 1)) {
         if (++worse_in_a_row == 4) break;
         continue;
       }
       std::tie(rival_ns, best_tasks, best, worse_in_a_row) =
-          std::tuple(ns, tasks, std::move(inside), 0);
+          std::tuple(std::min(ns, rival_ns), tasks, std::move(inside), 0);
     }
     if (best_tasks == 0) return std::nullopt;
 

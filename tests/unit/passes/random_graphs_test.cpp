@@ -6,11 +6,13 @@
 #include "passes/apply_rules.h"
 #include "passes/common_subexpressions.h"
 #include "passes/dead_code.h"
+#include "passes/factor_repeats.h"
 #include "passes/fold_constants.h"
 #include "passes/fold_scales.h"
 #include "passes/fold_shape_arithmetic.h"
 #include "passes/inline_elementwise.h"
 #include "passes/inline_views.h"
+#include "passes/interleave_slices.h"
 #include "passes/merge_operators.h"
 #include "passes/order_for_memory.h"
 #include "passes/own_outputs.h"
@@ -40,9 +42,11 @@ const NamedPass kPasses[] = {
     {"apply_rules", [](const Graph& graph) { return apply_rules(graph, false); }},
     {"fold_scales", fold_scales},
     {"merge_operators", merge_operators},
+    {"factor_repeats", factor_repeats},
     {"winograd", winograd},
     {"inline_views", inline_views},
     {"inline_elementwise", inline_elementwise},
+    {"interleave_slices", interleave_slices},
     {"order_for_memory", order_for_memory},
     {"prepare_contractions", prepare_contractions},
     {"own_outputs", own_outputs},

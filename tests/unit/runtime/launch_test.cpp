@@ -238,7 +238,7 @@ TEST(Plan, MemoryDoesNotGrowWithABatchWhoseSamplesStayApart) {
     const Plan plan = model.plan(2);
     return plan.arena_bytes + 2 * plan.scratch_bytes;
   };
-  EXPECT_LE(memory_at(8192), 2 * memory_at(512));
+  EXPECT_LE(memory_at(32768), 2 * memory_at(4096));
 }
 
 TEST(Plan, TheCheckerFindsRacesDeadlocksAndOverlaps) {

@@ -31,12 +31,48 @@ Expr flat_offset(const Graph& graph, const Node& node, Expr read) {
   return linearize(read.args(), graph.type(node.inputs[read.id()]).shape);
 }
 
-Expr clamped_offset(const Graph& graph, const Node& node, Expr read) {
-  if (!node.as<Compute>()->body.has_guard()) return flat_offset(graph, node, read);
-  const Shape& shape = graph.type(node.inputs[read.id()]).shape;
+ReadBounds::ReadBounds(const Graph& graph, const Node& node) : graph_(graph), node_(node) {
+  const Expr body = node.as<Compute>()->body;
+  if (body.has_guard()) collect(body, {});
+}
+
+void ReadBounds::collect(Expr arm, const Ranges& ranges) {
+  visit(arm, [&](Expr expr) {
+    if (expr.op() == Op::Load) {
+      // A Load that stands in several arms gets what all of them allow.
+      Ranges& known = ranges_.try_emplace(expr, ranges).first->second;
+      std::erase_if(known, [&](const auto& entry) { return !ranges.contains(entry.first); });
+      for (auto& [variable, range] : known) range = range.joined(ranges.at(variable));
+    }
+    const Expr test = expr.op() == Op::Guard ? expr.arg(0) : Expr();
+    if (!test.defined() || test.op() != Op::Lt || test.arg(0).op() != Op::Var ||
+        !test.arg(1).is_const())
+      return expr.has_load();
+    const int64_t cut = *test.arg(1).as_int();
+    for (const int side : {1, 2}) {
+      Ranges inner = ranges;
+      Interval& range =
+          inner.try_emplace(test.arg(0).id(), Interval{0, kMaxTensorBytes}).first->second;
+      range = range.within(side == 1 ? Interval{0, cut} : Interval{cut, kMaxTensorBytes});
+      if (!range.empty()) collect(expr.arg(side), inner);
+    }
+    return false;
+  });
+}
+
+Expr ReadBounds::clamped_offset(Expr read) const {
+  const auto found = ranges_.find(read);
+  if (!node_.as<Compute>()->body.has_guard()) return flat_offset(graph_, node_, read);
+  const Shape space = iteration_space(graph_, node_);
+  Indices held_vars(space.size());
+  for (const auto& [variable, range] : found == ranges_.end() ? Ranges() : found->second) {
+    held_vars[variable] = max(var(variable, space[variable]), range.begin);
+    if (range.end < kMaxTensorBytes) held_vars[variable] = min(held_vars[variable], range.end - 1);
+  }
+  const Shape& shape = graph_.type(node_.inputs[read.id()]).shape;
   Indices held;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    held.push_back(clamp(read.args()[axis], 0, shape[axis] - 1));
+    held.push_back(clamp(substitute(read.args()[axis], held_vars), 0, shape[axis] - 1));
   }
   return linearize(held, shape);
 }

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <map>
 #include <optional>
+#include <unordered_map>
 #include <vector>
 
+#include "expr/interval.h"
 #include "graph/graph.h"
 
 namespace tw {
@@ -15,9 +18,25 @@ namespace tw {
 /// The row-major position that `read`, a Load in the node's body, names in its input.
 [[nodiscard]] Expr flat_offset(const Graph& graph, const Node& node, Expr read);
 
-/// The same with every subscript held inside its axis. Under a guard, where subscripts may stray,
-/// this bounds what is really read.
-[[nodiscard]] Expr clamped_offset(const Graph& graph, const Node& node, Expr read);
+/// Bounds what a node really reads. Under a guard, `flat_offset` may stray, and a part of a
+/// concatenation would seem to be read along the whole axis.
+class ReadBounds {
+ public:
+  ReadBounds(const Graph& graph, const Node& node);
+
+  /// As `flat_offset`, with each variable held to where the guards around `read` let it through,
+  /// and each subscript held inside its axis.
+  [[nodiscard]] Expr clamped_offset(Expr read) const;
+
+ private:
+  /// For some variables, by number: the part of their range that the guards leave.
+  using Ranges = std::map<int, Interval>;
+  void collect(Expr arm, const Ranges& ranges);
+
+  const Graph& graph_;
+  const Node& node_;
+  std::unordered_map<Expr, Ranges> ranges_;  ///< For each Load.
+};
 
 /// Whether the node only rearranges one input: a reshape, transpose, slice or broadcast.
 [[nodiscard]] bool is_view(const Node& node);

@@ -92,12 +92,13 @@ class KernelBuilder {
 
   /// Part of a node's body, over the stage's axes and the kernel's buffers.
   Expr translate(const Node& node, Expr body, const Indices& axes) {
+    const ReadBounds bounds(graph_, node);
     std::vector<Expr> reads;
     const Expr flat = replace_loads(body, [&](Expr read) {
       const ValueId value = node.inputs[read.id()];
       // Placeholders, since the stage's variables must not be substituted along with the node's.
       if (in_stage_.contains(value)) return load(value, read.dtype(), {});
-      reads.push_back(load(value, read.dtype(), Indices{clamped_offset(graph_, node, read)}));
+      reads.push_back(load(value, read.dtype(), Indices{bounds.clamped_offset(read)}));
       return load(value, read.dtype(), Indices{flat_offset(graph_, node, read)});
     });
     const auto over_buffers = [&](Expr expr) {

@@ -201,6 +201,7 @@ class RowStitcher {
       const Shape& shape = shape_of(graph_, node);
       const std::optional<Expr> own_length = exact_quotient(product(shape), rows);
       if (!own_length) return false;
+      const ReadBounds bounds(graph_, node);
       const Expr row = rows == 1 ? Expr(0) : linearize(vars_over(shape), shape) / *own_length;
       for (const Expr read : loads_in(node.as<Compute>()->body)) {
         const ValueId input = node.inputs[read.id()];
@@ -208,7 +209,7 @@ class RowStitcher {
         if (found == group_of_.end() || found->second != source) continue;
         const std::optional<Expr> length = exact_quotient(product(graph_.type(input).shape), rows);
         if (!length || (length == Expr(1) && read.has_check())) return false;
-        const Expr within = clamped_offset(graph_, node, read) - row * *length;
+        const Expr within = bounds.clamped_offset(read) - row * *length;
         if (!provably_le(0, within) || !provably_lt(within, *length)) return false;
       }
     }

@@ -1,6 +1,7 @@
 #include "passes/inline_elementwise.h"
 
 #include <algorithm>
+#include <bit>
 #include <unordered_map>
 
 #include "expr/index.h"
@@ -32,6 +33,13 @@ struct Root {
   bool accepts = false;
   int inlined = 0;
 };
+
+bool is_affine_in(Expr subscript, uint64_t vars) {
+  for (; vars != 0; vars &= vars - 1) {
+    if (!stride_of(subscript, std::countr_zero(vars))) return false;
+  }
+  return true;
+}
 
 class ElementwiseInliner {
  public:
@@ -90,6 +98,8 @@ class ElementwiseInliner {
     for (const Expr subscript : demand.at) {
       // A gather's table stays a tensor, so that its indices are checked whatever it holds.
       if (subscript.has_load() || subscript.has_check()) return false;
+      // A concatenated axis cannot be split to undo a reshape, so the node would lose its vectors.
+      if (!is_affine_in(subscript, subscript.vars() & ~root.vars)) return false;
       read_vars |= subscript.vars();
     }
     if (compute.body.has_guard() && !guards_suit(node, demand, root)) return false;
@@ -107,10 +117,7 @@ class ElementwiseInliner {
     const size_t pieces = loads_in(body).size();
     for (int axis = 0; axis < std::ssize(demand.at); ++axis) {
       if (((guarded >> axis) & 1) == 0) continue;
-      const Expr at = demand.at[axis];
-      for (int variable = 0; variable < kMaxVars; ++variable) {
-        if (at.uses_var(variable) && !stride_of(at, variable)) return false;
-      }
+      if (!is_affine_in(demand.at[axis], demand.at[axis].vars())) return false;
       const bool innermost = axis == innermost_axis(graph_.type(node.outputs[0]).shape,
                                                     static_cast<int>(demand.at.size()));
       if (pieces > kMostNarrowPieces && (innermost || root.reduces)) return false;

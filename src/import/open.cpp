@@ -50,14 +50,14 @@ void refuse_foreign_formats(const MappedFile& file) {
 }
 
 bool is_folder(const std::string& path) {
-  struct stat status{};
+  struct stat status = {};
   return stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
 }
 
 /// Empty if the folder has none.
 std::string saved_model_file_in(const std::string& folder) {
   for (const char* name : {"/saved_model.pb", "/saved_model.pbtxt"}) {
-    if (struct stat status{}; stat((folder + name).c_str(), &status) == 0) return folder + name;
+    if (struct stat status = {}; stat((folder + name).c_str(), &status) == 0) return folder + name;
   }
   return "";
 }

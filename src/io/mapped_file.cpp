@@ -55,7 +55,7 @@ MappedFile read_stream(const Descriptor& file, const std::string& path) {
 
 MappedFile map_file(const std::string& path) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  struct stat status {};
+  struct stat status = {};
   if (file.get() < 0 || fstat(file.get(), &status) != 0) fail_reading(path);
   if (S_ISDIR(status.st_mode)) {
     throw UserError(cat(quote(path), " is a folder"), "give the path of a file");

@@ -50,7 +50,7 @@ std::string folder_holding(const std::string& path) {
 
 void check_writable(const std::string& path) {
   if (path.empty()) fail_writing(path, ENOENT);
-  struct stat status {};
+  struct stat status = {};
   if (stat(path.c_str(), &status) == 0) {
     if (S_ISDIR(status.st_mode)) fail_writing(path, EISDIR);
     if (access(path.c_str(), W_OK) != 0) fail_writing(path, errno);
@@ -61,7 +61,7 @@ void check_writable(const std::string& path) {
 
 void write_file(const std::string& path, std::string_view bytes) {
   check_writable(path);
-  struct stat status {};
+  struct stat status = {};
   const bool exists = stat(path.c_str(), &status) == 0;
   if (exists && !S_ISREG(status.st_mode)) {
     const Descriptor stream(open(path.c_str(), O_WRONLY | O_CLOEXEC));

@@ -8,6 +8,7 @@
 #include "kernel/cuts.h"
 #include "kernel/half_floats.h"
 #include "kernel/loop_builder.h"
+#include "kernel/staging.h"
 #include "kernel/vector_math.h"
 
 namespace tw {
@@ -20,14 +21,15 @@ class StageLowering {
         schedule_(schedule),
         loops_(schedule.loops()),
         nest_(nest),
-        builder_(loops_, find_cuts(stage, schedule, shared_axes)) {
+        builder_(loops_, find_cuts(stage, schedule, shared_axes)),
+        operands_(stage, schedule, builder_, nest) {
     schedule.check(stage);
   }
 
   void lower(const LoopPoint& start, Block& block) {
     if (stage_.kind == StageKind::Map) {
-      builder_.build(0, loops_.size(), start, block,
-                     [&](const LoopPoint& point, Block& body) { store_results(point, {}, body); });
+      operands_.build(0, loops_.size(), start, block,
+                      [&](const LoopPoint& point, Block& body) { store_results(point, {}, body); });
       return;
     }
     // The accumulators are the points of the output loops that stand inside the reduction's.
@@ -39,8 +41,8 @@ class StageLowering {
       TW_ASSERT(loop.kind != LoopKind::Serial, "a serial output loop inside a reduction");
       tile_loops_.push_back(loop);
     }
-    builder_.build(0, reduction_level_, start, block,
-                   [&](const LoopPoint& tile, Block& body) { reduce_tile(tile, body); });
+    operands_.build(0, reduction_level_, start, block,
+                    [&](const LoopPoint& tile, Block& body) { reduce_tile(tile, body); });
   }
 
  private:
@@ -84,7 +86,8 @@ class StageLowering {
   void store_results(const LoopPoint& point, Expr reduced, Block& block) const {
     const Indices position = output_position(point);
     for (const Store& store : stage_.stores) {
-      Expr value = substitute(store.value, position);
+      Expr value = reduced.defined() ? substitute(store.value, position)
+                                     : operands_.value_at(store.value, position);
       if (reduced.defined()) {
         value = replace_loads(
             value, [&](Expr read) { return read.id() == kAccumulator ? reduced : read; });
@@ -104,7 +107,7 @@ class StageLowering {
       accumulators_.push_back({output_position(point), add_buffer(Scope::Register, lanes), lanes});
       body.push_back({Assign{{accumulators_.back().buffer, 0, identity}, {lanes, lanes}}});
     });
-    builder_.build(
+    operands_.build(
         reduction_level_, loops_.size(), tile, block,
         [&](const LoopPoint& point, Block& body) { accumulate(point, term_lanes > 0, body); });
     if (is_staged(tile)) return finish_through_stack(tile, block);
@@ -122,7 +125,7 @@ class StageLowering {
   void accumulate(const LoopPoint& point, bool lanes_are_terms, Block& block) const {
     const Accumulator& accumulator = accumulator_at(point);
     const Expr so_far = value_of(accumulator);
-    const Expr term = substitute(stage_.term, point.axes());
+    const Expr term = operands_.value_at(stage_.term, point.axes());
     if (&accumulator == &accumulators_.front()) add_prefetch(point, block);
     const bool fuses =
         stage_.reducer == Reducer::Sum && term.op() == Op::Mul && is_float(term.dtype());
@@ -195,6 +198,7 @@ class StageLowering {
   const std::vector<ScheduledLoop>& loops_;
   LoopNest& nest_;
   LoopBuilder builder_;
+  OperandStaging operands_;
   size_t reduction_level_ = 0;
   std::vector<ScheduledLoop> tile_loops_;
   std::vector<Accumulator> accumulators_;

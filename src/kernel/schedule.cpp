@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "kernel/legality.h"
 
 namespace tw {
 
@@ -11,10 +12,9 @@ Schedule::Schedule(const Stage& stage) {
 }
 
 std::vector<ScheduledLoop>::iterator Schedule::find(LoopName name) {
-  const auto found = std::ranges::find_if(
-      loops_, [&](const ScheduledLoop& loop) { return LoopName(loop.axis, loop.step) == name; });
-  TW_ASSERT(found != loops_.end(), "axis ", name.first, " has no loop of step ", name.second);
-  return found;
+  const int position = position_of(name);
+  TW_ASSERT(position >= 0, "axis ", name.first, " has no loop of step ", name.second);
+  return loops_.begin() + position;
 }
 
 Schedule& Schedule::split(int axis, int64_t factor) {
@@ -51,24 +51,28 @@ Schedule& Schedule::prefetch(int buffer, int64_t distance, int shared_along) {
   return *this;
 }
 
-void Schedule::check(const Stage& stage) const {
-  std::vector<int64_t> outer_step(stage.axes(), 0);
-  std::vector<bool> fixed(stage.axes(), false);
-  for (const ScheduledLoop& loop : loops_) {
-    const int64_t outer = outer_step[loop.axis];
-    TW_ASSERT(outer == 0 || (outer > loop.step && outer % loop.step == 0), "steps of axis ",
-              loop.axis);
-    if (loop.kind == LoopKind::Serial) {
-      TW_ASSERT(!fixed[loop.axis], "a serial loop inside an unrolled one of the same axis");
-    } else {
-      TW_ASSERT(
-          outer > 0 || (loop.kind == LoopKind::Unrolled && stage.extents[loop.axis].is_const()),
-          "split axis ", loop.axis, " first");
-      fixed[loop.axis] = true;
-    }
-    TW_ASSERT(loop.kind != LoopKind::Vector || &loop == &loops_.back(), "vectors go innermost");
-    outer_step[loop.axis] = loop.step;
+Schedule& Schedule::stage_operand(int buffer, LoopName at) {
+  operands_.push_back({buffer, at});
+  return *this;
+}
+
+int Schedule::position_of(LoopName name) const {
+  for (int position = 0; position < std::ssize(loops_); ++position) {
+    if (LoopName(loops_[position].axis, loops_[position].step) == name) return position;
   }
+  return -1;
+}
+
+int64_t Schedule::step_outside(int axis, size_t level) const {
+  while (level-- > 0) {
+    if (loops_[level].axis == axis) return loops_[level].step;
+  }
+  return 0;
+}
+
+void Schedule::check(const Stage& stage) const {
+  const std::optional<Objection> objection = find_malformed_loop(stage, *this);
+  TW_ASSERT(!objection, "loop ", objection->loop, " of", *this, ' ', objection->cause);
 }
 
 void append(std::string& out, const Schedule& schedule) {
@@ -77,6 +81,8 @@ void append(std::string& out, const Schedule& schedule) {
     if (loop.kind != LoopKind::Serial)
       out += loop.kind == LoopKind::Vector ? ":vector" : ":unrolled";
   }
+  for (const auto& [buffer, at] : schedule.staged_operands())
+    out += cat(" $", buffer, "@i", at.first, '/', at.second);
 }
 
 }  // namespace tw

@@ -14,6 +14,8 @@ struct ScheduledLoop {
   int axis = 0;
   int64_t step = 1;
   LoopKind kind = LoopKind::Serial;
+
+  bool operator==(const ScheduledLoop&) const = default;
 };
 
 /// The order in which a stage visits its points. It never changes what the stage computes, beyond
@@ -32,6 +34,8 @@ class Schedule {
 
   /// One serial loop an axis, in order.
   explicit Schedule(const Stage& stage);
+  /// These loops, outermost first.
+  explicit Schedule(std::vector<ScheduledLoop> loops) : loops_(std::move(loops)) {}
 
   /// Puts a loop of step `factor` around the innermost loop of `axis`.
   Schedule& split(int axis, int64_t factor);
@@ -47,11 +51,17 @@ class Schedule {
   /// is an axis, its tiles all read the same elements, and take turns at fetching.
   Schedule& prefetch(int buffer, int64_t distance, int shared_along);
 
-  /// Throws InternalError unless the lowering accepts this schedule for `stage`: the steps of an
-  /// axis fall, only unrolled loops and one vector loop stand inside the last serial loop, and
-  /// those have constant extents.
+  /// At the start of each turn of the loop `at`, copies the elements of `buffer` that the loops
+  /// inside it read to the stack, in the order in which they read them and with padding filled in.
+  Schedule& stage_operand(int buffer, LoopName at);
+
+  /// Throws InternalError unless the loops are well formed. `find_objection` is the whole test.
   void check(const Stage& stage) const;
 
+  struct StagedOperand {
+    int buffer = 0;
+    LoopName at;
+  };
   struct Prefetch {
     int buffer = -1;
     int64_t distance = 0;
@@ -60,6 +70,11 @@ class Schedule {
   [[nodiscard]] const std::vector<ScheduledLoop>& loops() const { return loops_; }
   [[nodiscard]] int staged_axis() const { return staged_axis_; }
   [[nodiscard]] const Prefetch& prefetched() const { return prefetch_; }
+  [[nodiscard]] const std::vector<StagedOperand>& staged_operands() const { return operands_; }
+  /// Where a loop stands in `loops`, or -1.
+  [[nodiscard]] int position_of(LoopName name) const;
+  /// The step of the innermost loop over `axis` among the first `level` loops, or 0 if none is.
+  [[nodiscard]] int64_t step_outside(int axis, size_t level) const;
 
  private:
   std::vector<ScheduledLoop>::iterator find(LoopName name);
@@ -67,6 +82,7 @@ class Schedule {
   std::vector<ScheduledLoop> loops_;
   int staged_axis_ = -1;
   Prefetch prefetch_;
+  std::vector<StagedOperand> operands_;
 };
 
 struct KernelSchedule {

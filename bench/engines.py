@@ -119,7 +119,8 @@ def _openvino(
     }
     request = core.compile_model(model, "CPU", config).create_infer_request()
     for i, array in feeds.items():
-        request.set_input_tensor(i, ov.Tensor(array, shared_memory=array.ndim > 0))
+        # Into its own memory: on a shared NumPy array, MobileNet crashes it.
+        request.get_input_tensor(i).data[...] = array
     yield Setting(
         "static shapes, inputs bound once",
         partial(request.infer, share_outputs=True),

@@ -2,6 +2,7 @@
 
 #include <linux/futex.h>
 #include <pthread.h>
+#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -18,6 +19,16 @@ namespace {
 constexpr int kMostWorkers = 1024;
 constexpr std::chrono::microseconds kIdleSpin{400};
 
+/// Linux often wakes a thread on its waker's core, and is slow to part two that keep yielding.
+void leave_core(int core, int workers) {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0 || CPU_COUNT(&allowed) < workers) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(core, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0)
+    sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 struct alignas(64) WorkerState {
   std::atomic<const Job*> inside = nullptr;
 };
@@ -30,6 +41,7 @@ struct Pool {
   alignas(64) std::atomic<uint32_t> offers = 0;
   std::atomic<Job*> job = nullptr;
   std::atomic<int> wanted = 0;
+  std::atomic<int> callers_core = -1;
 
   alignas(64) std::atomic<int> sleepers = 0;
   std::array<WorkerState, kMostWorkers> workers;
@@ -58,6 +70,8 @@ struct Pool {
       const uint32_t seen = offers.load();
       Job* const current = job.load();
       const bool is_wanted = worker < wanted.load();
+      if (const int core = sched_getcpu(); is_wanted && core >= 0 && core == callers_core)
+        leave_core(core, wanted);
       if (current != nullptr && is_wanted) {
         // Say where we are going, then look again: either the job is still on offer, and its owner
         // will see us, or it may be gone, and we stay out.
@@ -94,6 +108,7 @@ bool worker_pool::offer(Job& job, int workers) {
   if (pool.taken.exchange(true, std::memory_order_acquire)) return false;
   if (workers > pool.started) pool.start_workers(std::min(workers, kMostWorkers));
   pool.wanted.store(workers, std::memory_order_relaxed);
+  pool.callers_core.store(sched_getcpu(), std::memory_order_relaxed);
   pool.job.store(&job, std::memory_order_release);
   ++pool.offers;
   if (pool.sleepers > 0)

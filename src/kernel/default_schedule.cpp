@@ -107,7 +107,17 @@ Schedule schedule_map(const Stage& stage, int first_free, const Target& target) 
     inner.emplace_back(axis, 1);
   }
   int registers = epilogue_cost(stage) >= kPolynomial ? 4 : 2;
-  if (!inner.empty() || !is_contiguous(stage.exprs(), n)) registers = 1;
+  if (!inner.empty()) {
+    registers = 1;
+  } else if (!is_contiguous(stage.exprs(), n)) {
+    registers = 1;
+    // A transpose finishes the cache lines that one vector has touched before it moves on.
+    for (int axis = first_free; axis < n && inner.empty() && !stage.stores[0].value.has_guard();
+         ++axis) {
+      if (stage.stores[0].value.uses_var(axis) && is_contiguous(stage.exprs(), axis))
+        inner.emplace_back(axis, 1);
+    }
+  }
   schedule.split(n, lanes_for(stage.extents[n], int64_t{registers} * target.float_lanes()))
       .vectorize(n);
   return schedule.reorder(inner).reorder({{n, 1}});

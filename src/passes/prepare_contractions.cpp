@@ -6,39 +6,65 @@
 #include "graph/rewriter.h"
 
 namespace tw {
+namespace {
+
+/// Adds a copy of `read` with the axes that it varies along, in order but for `last_axis`, and
+/// returns the same element read from there.
+Expr read_from_copy(Expr read, const Shape& space, int last_axis, const Origins& origins,
+                    Graph& target) {
+  Shape copy_shape;
+  Indices subscripts;
+  Indices renamed(space.size());
+  const auto add_axis = [&](int axis) {
+    renamed[axis] = var(static_cast<int>(copy_shape.size()), space[axis]);
+    copy_shape.push_back(space[axis]);
+    subscripts.push_back(var(axis, space[axis]));
+  };
+  for (int axis = 0; axis < std::ssize(space); ++axis) {
+    if (axis != last_axis && read.uses_var(axis)) add_axis(axis);
+  }
+  add_axis(last_axis);
+  return target.element(target.add_compute(copy_shape, {substitute(read, renamed)}, origins),
+                        subscripts);
+}
+
+}  // namespace
 
 Graph prepare_contractions(const Graph& graph) {
+  constexpr int64_t kColumnsThatRepayACopy = 128;
   Rewriter rewriter(graph, prepare_contractions);
   for (const Node& node : graph.nodes()) {
     const std::optional<Factors> factors = match_contraction(graph, node);
-    if (!factors || graph.producer(node.inputs[factors->right.id()]).as<Constant>() != nullptr ||
-        stride_of(flat_offset(graph, node, factors->right), factors->column_axis) == Expr(1)) {
+    if (!factors) {
       rewriter.copy(node);
       continue;
     }
-    // The copy has the axes that the factor varies along, in order, with the columns last.
     const Shape space = iteration_space(graph, node);
-    Shape copy_shape;
-    Indices subscripts;
-    Indices renamed(space.size());
-    const auto add_axis = [&](int axis) {
-      renamed[axis] = var(static_cast<int>(copy_shape.size()), space[axis]);
-      copy_shape.push_back(space[axis]);
-      subscripts.push_back(var(axis, space[axis]));
+    const int column = factors->column_axis;
+    const int depth = innermost_axis(space, static_cast<int>(space.size()));
+    const auto is_computed = [&](Expr read) {
+      return graph.producer(node.inputs[read.id()]).as<Constant>() == nullptr;
     };
-    for (int axis = 0; axis < std::ssize(space); ++axis) {
-      if (axis != factors->column_axis && factors->right.uses_var(axis)) add_axis(axis);
+    const auto stride = [&](Expr read, int axis) {
+      return stride_of(flat_offset(graph, node, read), axis);
+    };
+    const bool copy_right =
+        is_computed(factors->right) && stride(factors->right, column) != Expr(1);
+    const bool copy_left = is_computed(factors->left) && !stride(factors->left, depth) &&
+                           !is_windowed(graph, node) &&
+                           space[column].as_int().value_or(0) >= kColumnsThatRepayACopy;
+    if (!copy_left && !copy_right) {
+      rewriter.copy(node);
+      continue;
     }
-    add_axis(factors->column_axis);
-
     Graph& target = rewriter.target();
-    const auto in_target = [&](Expr read) {
-      return load(rewriter[node.inputs[read.id()]], read.dtype(), read.args());
+    const auto prepared = [&](Expr read, bool copy, int last_axis) {
+      read = load(rewriter[node.inputs[read.id()]], read.dtype(), read.args());
+      return copy ? read_from_copy(read, space, last_axis, node.origins, target) : read;
     };
-    const ValueId copy = target.add_compute(
-        copy_shape, {substitute(in_target(factors->right), renamed)}, node.origins);
     Compute product = *node.as<Compute>();
-    product.body = in_target(factors->left) * target.element(copy, subscripts);
+    const Expr left = prepared(factors->left, copy_left, depth);
+    product.body = left * prepared(factors->right, copy_right, column);
     rewriter.replace(node.outputs[0],
                      target.add_compute(graph.type(node.outputs[0]).shape, product, node.origins));
   }

@@ -4,8 +4,9 @@
 
 namespace tw {
 
-/// Copies the right factor of a contraction where its columns are not adjacent in memory, as with
-/// the transposed keys of attention. The register tile reads it many times, as vectors.
+/// Copies a factor of a contraction where that is faster than reading it through a view, since the
+/// register tile reads it many times: a right factor whose columns are not adjacent (the transposed
+/// keys of attention), and a left one whose rows lie in pieces (its heads, put side by side).
 ///
 /// Skips: constant factors, which are packed at compile time.
 [[nodiscard]] Graph prepare_contractions(const Graph& graph);

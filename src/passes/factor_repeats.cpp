@@ -62,7 +62,8 @@ std::optional<RepeatedProduct> find_repeats(const Graph& graph, const Uses& uses
                                             const Node& node) {
   constexpr int64_t kFewestRepeats = 4;
   const std::optional<WeightedSum> sum = weighted_sum(graph, node);
-  if (!sum || node.as<Compute>()->reduce_extents.size() != 1 || sum->activation.args().empty())
+  if (!sum || node.as<Compute>()->reduce_extents.size() != 1 || !is_direct_load(sum->activation) ||
+      sum->activation.args().empty())
     return std::nullopt;
   const Node& concat = graph.producer(sum->activation.id());
   const Shape& shape = graph.type(sum->activation.id()).shape;

@@ -110,7 +110,7 @@ Item recurrence(Sampler& s) {
   std::vector<Value> sequence =
       ops::unstack(s.input(F32, {s.batch, steps, s.width()}).value, 1, steps);
   for (int64_t layers = s.random.between(1, 2); layers > 0; --layers) {
-    const int64_t units = s.random.pick({7, 16});
+    const int64_t units = s.random.pick({7, 16, 64});
     const Expr depth = sequence[0].dim(-1);
     const std::vector<Value> w = {matrix(s, depth, units), matrix(s, units, units),
                                   matrix(s, depth, units), matrix(s, units, units)};
@@ -152,6 +152,21 @@ Item image_block(Sampler& s) {
   return {ops::add(x, convolve(activate(y, s.activation()), 1, depth))};
 }
 
+/// One query against each of many candidates.
+Item candidates(Sampler& s) {
+  const Expr count = s.random.pick<Expr>({symbol("T"), 4, 9});
+  const Value items = s.input(F32, {s.batch, count, s.random.pick({16, 21})}).value;
+  const Value query = s.input(F32, {s.random.pick<Expr>({s.batch, 1}), 1, items.dim(2)}).value;
+  std::vector<Value> parts = {ops::broadcast_to(query, items.shape()), items,
+                              ops::multiply(query, items)};
+  std::swap(parts[0], parts[s.random.below(3)]);
+  const Value features = ops::concat(parts, 2);
+  const bool flattened = s.random.one_in(2);
+  return {dense(s,
+                flattened ? ops::reshape(features, {s.batch * count, features.dim(2)}) : features,
+                s.width())};
+}
+
 Item upsample(Sampler& s) {
   const int64_t depth = s.random.pick({1, 4, 9});
   const Value x = s.input(F32, {s.batch, s.random.between(1, 5), depth}).value;
@@ -180,8 +195,8 @@ Item product_of_activations(Sampler& s) {
 }  // namespace
 
 std::vector<Step> layer_steps() {
-  return {dense_layer, dense_layer, attention, image_layer,           towers,
-          recurrence,  image_block, upsample,  product_of_activations};
+  return {dense_layer, dense_layer, attention,  image_layer, towers,
+          recurrence,  image_block, candidates, upsample,    product_of_activations};
 }
 
 }  // namespace tw::test

@@ -21,9 +21,11 @@ class AxisResampler {
       : builder_(&x.builder()), x_(x), axis_(axis), options_(options), source_(x.dim(axis.axis)) {}
 
   [[nodiscard]] Value run() const {
-    builder_->require(le(0, axis_.size) & (lt(0, source_) | eq(axis_.size, 0)),
-                      cat("cannot resize an axis of ", source_, " to ", axis_.size));
     const std::optional<int64_t> factor = whole_factor();
+    if (!factor) {
+      builder_->require(le(0, axis_.size) & (lt(0, source_) | eq(axis_.size, 0)),
+                        cat("cannot resize an axis of ", source_, " to ", axis_.size));
+    }
     const bool shifts = options_.coordinates == Coordinates::HalfPixelUnshifted;
     if (factor == 1 && !shifts) return x_;
     if (options_.interpolation != Interpolation::Nearest) return interpolate();

@@ -6,7 +6,8 @@ import pytest
 
 import onnx_models
 
-SEEDS = range(4)
+# Compiling costs far more than interpreting, so it gets fewer seeds.
+TRIALS = [*((seed, "REFERENCE") for seed in range(4)), (4, "CPU")]
 
 
 class Trial:
@@ -39,9 +40,7 @@ class Trial:
             onnx_models.assert_same(prepared.run(inputs), expected, atol)
 
 
-@pytest.fixture(
-    params=[(seed, device) for device in ("REFERENCE", "CPU") for seed in SEEDS], ids=str
-)
+@pytest.fixture(params=TRIALS, ids="{0[1]}-{0[0]}".format)
 def t(request, tilewright):
     return Trial(*request.param)
 

@@ -176,6 +176,7 @@ Value runtime_rotary_embedding(Call& call) {
 void add_key_mask(Call& call, ScoreBias& bias, Value mask) {
   const double penalty = call.real("mask_filter_value", -10000);
   if (!mask.defined()) return;
+  ops::expect_integer(mask, "the mask");
   const Expr batch = bias.shape()[0];
   if (mask.rank() == 2 || mask.rank() == 3) {
     bias.add_mask(

@@ -69,8 +69,8 @@ Value input_or_zeros(Call& call, int position, DType dtype, const Shape& shape) 
   return call.builder().compute(shape, [&](const Indices& i) { return given(i); });
 }
 
-ops::Axes axes_argument(Call& call, int64_t input_since) {
-  if (call.opset() < input_since) return call.ints("axes");
+ops::Axes axes_argument(Call& call) {
+  if (call.has("axes")) return call.ints("axes");
   return call.has_input(1) ? call.static_ints(1, "the axes") : ops::Axes();
 }
 

@@ -21,8 +21,8 @@ namespace tw::onnx {
 /// Input `position`, or zeros if it is left out. Either way it has this shape and type.
 [[nodiscard]] Value input_or_zeros(Call& call, int position, DType dtype, const Shape& shape);
 
-/// Axes that were an attribute before opset `input_since`, and are input 1 from then on.
-[[nodiscard]] ops::Axes axes_argument(Call& call, int64_t input_since);
+/// Axes that old opsets give as an attribute, and newer ones as input 1.
+[[nodiscard]] ops::Axes axes_argument(Call& call);
 
 /// An activation that another operator names in an attribute.
 struct Activation {

@@ -1,4 +1,5 @@
 #include <limits>
+#include <numbers>
 
 #include "import/onnx/operators/common.h"
 
@@ -78,10 +79,13 @@ Value swish(Call& call, double default_alpha) {
   return map_floats(call.input(0), [&](Expr x) { return x * ops::sigmoid(x * alpha); });
 }
 
+/// Through erfc, because `1 + erf` keeps few digits of the negative tail.
+Expr exact_gelu(Expr x) { return x * 0.5 * unary(Op::Erfc, x * -(std::numbers::sqrt2 / 2)); }
+
 Value gelu(Call& call) {
   using Formula = Expr (*)(Expr);
   const auto formula =
-      call.choice<Formula>("approximate", {{"none", ops::gelu}, {"tanh", ops::gelu_tanh}});
+      call.choice<Formula>("approximate", {{"none", exact_gelu}, {"tanh", ops::gelu_tanh}});
   return map_floats(call.input(0), formula);
 }
 
@@ -121,7 +125,7 @@ Value shrink(Call& call) {
 Value clip(Call& call) {
   const Value x = call.numbers(0);
   const auto bound = [&](int position, std::string_view name, double fallback) -> Expr {
-    if (call.opset() < 11) {
+    if (call.opset() < 11 && call.input_count() == 1) {
       return call.has(name) || call.opset() >= 6 ? constant(x.dtype(), call.real(name, fallback))
                                                  : Expr();
     }

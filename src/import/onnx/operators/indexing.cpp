@@ -86,8 +86,8 @@ Value tensor_scatter(Call& call) {
 Value one_hot(Call& call) {
   const std::vector<Expr> depth = call.builder().sizes(ops::cast(DType::I64, call.numbers(1)));
   const Value values = call.input(2);
-  if (depth.size() != 1 || values.shape() != Shape{2})
-    call.reject("it takes one depth and two values");
+  if (depth.size() != 1) call.reject("it takes one depth");
+  ops::same_shape(call.builder(), values.shape(), {2});
   return ops::one_hot(ops::cast(DType::I64, call.numbers(0)), depth[0], call.integer("axis", -1),
                       values(1), values(0),
                       call.opset() < 11 ? ops::NegativeIndices::Refuse : kFromEnd);
@@ -116,7 +116,7 @@ Values unique(Call& call) {
 
 Values top_k(Call& call) {
   call.ignore({"sorted"});
-  const Expr k = call.opset() < 10 ? Expr(call.integer("k")) : call.size(1);
+  const Expr k = call.has("k") ? Expr(call.integer("k")) : call.size(1);
   const ops::Ranked best =
       ops::top_k(call.input(0), k, call.integer("axis", -1), call.flag("largest", true));
   return {best.values, best.positions};

@@ -196,8 +196,8 @@ Value matmul_n_bits(Call& call) {
     return cast(DType::F32, shifted & ((1 << bits) - 1));
   };
   const Value packed = rows(1, ceil_div(blocks * block, per_byte));
-  const Value scales = rows(2, blocks);
-  const bool packed_zeros = call.has_input(3) && call.input(3).dtype() == DType::U8;
+  const Value scales = ops::cast(DType::F32, rows(2, blocks));
+  const bool packed_zeros = call.has_input(3) && call.numbers(3).dtype() == DType::U8;
   const Value zeros =
       call.has_input(3) ? rows(3, packed_zeros ? ceil_div(blocks, per_byte) : blocks) : Value();
   const Value weights = builder.compute({depth, width}, [&](const Indices& i) {
@@ -206,7 +206,7 @@ Value matmul_n_bits(Call& call) {
       zero = packed_zeros ? unpack(zeros, i[1], i[0] / block)
                           : cast(DType::F32, zeros(i[1], i[0] / block));
     return cast(call.floats(0).dtype(),
-                (unpack(packed, i[1], i[0]) - zero) * cast(DType::F32, scales(i[1], i[0] / block)));
+                (unpack(packed, i[1], i[0]) - zero) * scales(i[1], i[0] / block));
   });
   return add_if_given(ops::matmul(call.input(0), weights), call.optional_input(5));
 }

@@ -10,10 +10,10 @@ namespace {
 
 using Reduction = Value (*)(Value x, const ops::Axes& axes, bool keep_dims);
 
-template <Reduction kReduction, int kAxesInputSince = 18>
+template <Reduction kReduction>
 Value reduce_op(Call& call) {
   const Value x = call.input(0);
-  ops::Axes axes = axes_argument(call, kAxesInputSince);
+  ops::Axes axes = axes_argument(call);
   if (!call.flag("noop_with_empty_axes") && axes.empty()) axes = ops::all_axes(x.rank());
   return kReduction(x, axes, call.flag("keepdims", true));
 }
@@ -97,7 +97,7 @@ Value likelihood_loss(Call& call, Value scores) {
   Builder& builder = call.builder();
   ops::expect_min_rank(scores, 2, "the scores");
   const Value labels = ops::cast(DType::I64, call.integers(1));
-  const Value weights = call.optional_input(2);
+  const Value weights = call.has_input(2) ? call.floats(2) : Value();
   const Shape shape = ops::same_shape(builder, labels.shape(), ops::erased(scores.shape(), 1));
   if (weights.defined()) ops::same_shape(builder, weights.shape(), {scores.dim(1)});
   const auto ignored = [&](Expr label) {
@@ -156,7 +156,7 @@ OperatorTable reduction_operators() {
       {"ReduceMean", reduce_op<ops::mean>},
       {"ReduceMin", reduce_op<plain<Reducer::Min>>},
       {"ReduceProd", reduce_op<plain<Reducer::Product>>},
-      {"ReduceSum", reduce_op<plain<Reducer::Sum>, 13>},
+      {"ReduceSum", reduce_op<plain<Reducer::Sum>>},
       {"ReduceSumSquare", reduce_op<mapped_sum<squared, unchanged>>},
       {"Softmax", [](Call& c) { return ops::softmax(c.input(0), softmax_axes(c)); }},
       {"SoftmaxCrossEntropyLoss", cross_entropy_loss},

@@ -99,7 +99,7 @@ Value flatten(Call& call) {
 }
 
 Value squeeze(Call& call) {
-  const ops::Axes axes = axes_argument(call, 13);
+  const ops::Axes axes = axes_argument(call);
   return axes.empty() ? ops::squeeze_all(call.input(0)) : ops::squeeze(call.input(0), axes);
 }
 
@@ -144,7 +144,7 @@ Dims optional_ints(Call& call, int position, const std::string& role) {
 
 Value slice(Call& call) {
   const Value x = call.input(0);
-  const bool as_inputs = call.opset() >= 10;
+  const bool as_inputs = !call.has("starts");
   const std::vector<Expr> starts = as_inputs ? call.sizes(1, true) : to_shape(call.ints("starts"));
   const std::vector<Expr> ends = as_inputs ? call.sizes(2, true) : to_shape(call.ints("ends"));
   const std::vector<int> axes = listed_axes(
@@ -194,8 +194,8 @@ Value pad(Call& call) {
                                                   {"wrap", PadMode::Wrap}});
   std::vector<Expr> pads;
   Expr filler;
-  if (call.opset() < 11) {
-    pads = to_shape(call.ints(call.opset() < 2 ? "paddings" : "pads"));
+  if (!call.has_input(1)) {
+    pads = to_shape(call.ints(call.has("paddings") ? "paddings" : "pads"));
     filler = constant(call.numbers(0).dtype(), call.real("value", 0));
   } else {
     pads = call.sizes(1, true);
@@ -284,7 +284,7 @@ OperatorTable shape_operators() {
       {"Tile", [](Call& c) { return ops::tile(c.input(0), c.sizes(1)); }},
       {"Transpose", transpose},
       {"Trilu", triangle},
-      {"Unsqueeze", [](Call& c) { return ops::unsqueeze(c.input(0), axes_argument(c, 13)); }},
+      {"Unsqueeze", [](Call& c) { return ops::unsqueeze(c.input(0), axes_argument(c)); }},
   };
 }
 

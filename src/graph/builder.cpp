@@ -204,6 +204,12 @@ Value Builder::reduce(Reducer reducer, Shape shape, Shape reduce_extents,
                                     state_->origins)};
 }
 
+Value Builder::compute(Shape shape, Compute compute) {
+  check_limits(*this, shape);
+  check_limits(*this, compute.reduce_extents);
+  return {*this, graph_.add_compute(std::move(shape), std::move(compute), state_->origins)};
+}
+
 std::vector<Value> Builder::add(Operation operation, const std::vector<Value>& inputs,
                                 std::vector<TensorType> output_types) {
   Node node{.operation = std::move(operation)};

@@ -80,6 +80,8 @@ class Builder {
   Value compute(Shape shape, FunctionRef<Expr(const Indices&)> element);
   Value reduce(Reducer reducer, Shape shape, Shape reduce_extents,
                FunctionRef<Expr(const Indices&, const Indices&)> term);
+  /// The same for a body that is already written over `vars_over` the two lists of extents.
+  Value compute(Shape shape, Compute compute);
 
   /// Adds a LibraryCall, Loop or Branch. Use `fresh_symbol` for a size that depends on data.
   std::vector<Value> add(Operation operation, const std::vector<Value>& inputs,

@@ -13,6 +13,7 @@
 namespace tw {
 
 class Graph;
+struct Directives;
 
 /// A tensor's number within its graph.
 using ValueId = int;
@@ -53,6 +54,9 @@ struct Compute {
   Expr body;
   Reducer reducer = Reducer::None;
   Shape reduce_extents;
+  /// A schedule that the user wrote, in terms of the variables. Passes may change the body of such
+  /// a node, but neither change its variables nor dissolve it into another node.
+  std::shared_ptr<const Directives> directives;
 
   bool operator==(const Compute&) const = default;
 };
@@ -102,6 +106,11 @@ struct Node {
     return std::get_if<T>(&operation);
   }
 };
+
+[[nodiscard]] inline bool is_scheduled(const Node& node) {
+  const auto* compute = node.as<Compute>();
+  return compute != nullptr && compute->directives != nullptr;
+}
 
 struct Output {
   std::string name;

@@ -89,6 +89,8 @@ struct Kernel {
   /// output. Any others are its columns.
   int row_axes = 0;
   ProductTile tile;
+  /// The user's schedule for its only stage, which has every axis of its anchor.
+  std::shared_ptr<const Directives> directives;
 
   [[nodiscard]] int grid_axes() const { return static_cast<int>(granules.size()); }
   /// The symbols that it uses, in the order in which a call passes their values.

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "drivers/device.h"
+
+namespace tw {
+
+/// One vendor API, with its library opened.
+class Driver {
+ public:
+  virtual ~Driver() = default;
+
+  /// Never empty: throws UserError, with the reason, if there is no device.
+  [[nodiscard]] virtual std::vector<DeviceInfo> list() = 0;
+  [[nodiscard]] virtual std::shared_ptr<Device> open(const DeviceInfo& info) = 0;
+  /// Throws UserError if what compiles this API's kernels is missing.
+  virtual void check_compiler() {}
+};
+
+// Each throws UserError if its library cannot be opened.
+[[nodiscard]] std::unique_ptr<Driver> opencl_driver();
+
+}  // namespace tw

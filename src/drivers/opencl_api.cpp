@@ -1,0 +1,30 @@
+#include "drivers/opencl_api.h"
+
+#include "base/error.h"
+#include "drivers/shared_library.h"
+
+namespace tw::cl {
+
+Api::Api() {
+  const SharedLibrary library("the OpenCL loader", "TILEWRIGHT_OPENCL_LIBRARY",
+                              {"libOpenCL.so.1", "libOpenCL.so"},
+                              "install ocl-icd-libopencl1 and your device's OpenCL driver");
+#define TW_BIND(name, ...) library.bind(name, "cl" #name);
+  TW_OPENCL_FUNCTIONS(TW_BIND)
+#undef TW_BIND
+}
+
+void check(Status status, const char* call, const std::string& device) {
+  if (status == kSuccess) return;
+  const std::string failure = cat(call, " failed with OpenCL error ", status);
+  if (status == kNoDeviceMemory || status == kNoHostMemory || status == kInvalidBufferSize) {
+    throw UserError(cat(device, " is out of memory: ", failure),
+                    "use a smaller batch, or stop other programs that use the device");
+  }
+  throw UserError(cat(device, ": ", failure),
+                  status == kOutOfResources
+                      ? "use a smaller batch or a lower -O level, or --device cpu"
+                      : "check the device's driver, or use --device cpu");
+}
+
+}  // namespace tw::cl

@@ -13,6 +13,8 @@ Trace::Trace() : enclosing_(current_trace) { current_trace = this; }
 
 Trace::~Trace() { current_trace = enclosing_; }
 
+void Trace::set_recording(bool recording) { current_trace = recording ? this : enclosing_; }
+
 Trace* Trace::current() { return current_trace; }
 
 int64_t Trace::now_ns() {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <string>
 #include <vector>
 
 namespace tw {
@@ -11,22 +12,60 @@ struct Origin;
 
 /// What the compiled requests of one thread did while this object was alive. Tracing costs two
 /// readings of the clock a kernel call, and nothing when no Trace exists.
+///
+/// A back end gets profiles by appending to `Trace::current()` as it runs a request. The reader may
+/// empty `calls` and `runs` between requests; the other members stay.
 class Trace {
  public:
-  /// One use of a kernel: a fused group of the model's nodes.
+  /// One use of a kernel, or a library call: a fused group of the model's nodes.
   struct Group {
-    int kernel = 0;  ///< As numbered in the dumps.
+    int kernel = 0;  ///< As numbered in the dumps. Negative for a library call.
     std::vector<std::shared_ptr<const Origin>> nodes;
+    std::string label;  ///< Names work that comes from no node, such as a transfer.
   };
 
-  /// One call of a kernel, on one box of its grid.
+  /// One call of a kernel, on one box of its grid. The times of one request share a clock.
   struct Call {
     int group = 0;
-    int worker = 0;
+    int worker = 0;  ///< Its lane. The calls of a lane do not overlap.
     int64_t start_ns = 0;
     int64_t end_ns = 0;
-    double operations = 0;  ///< From the cost model. A multiply-add is one.
-    int64_t bytes = 0;      ///< Read and written, each counted once.
+    // The box's share of what the whole kernel does.
+    double flops = 0;          ///< A multiply-add is two.
+    double bytes = 0;          ///< Read and written, each counted once.
+    double outside_bytes = 0;  ///< Those of them that are weights, inputs or outputs.
+  };
+
+  /// A tensor in the arena. It is alive from the first of its calls to the last.
+  struct Block {
+    int64_t offset = 0;
+    int64_t bytes = 0;
+    std::vector<int> calls;  ///< Counted from its run's first. The first of them writes it.
+  };
+
+  /// One run of a segment.
+  struct Run {
+    size_t first_call = 0;
+    int workers = 1;
+    std::shared_ptr<const std::vector<Block>> blocks;
+  };
+
+  /// A row of the timeline.
+  struct Lane {
+    std::string name;
+    /// It moves data beside the lanes that compute, so its time is no part of the latency.
+    bool transfers = false;
+  };
+
+  /// What ran the calls. The defaults mean this machine's CPU, whose roofline is measured.
+  struct Device {
+    std::string name;
+    std::vector<Lane> lanes;  ///< Those not listed are workers, known by their numbers.
+    /// The times come from a cost model, on a clock that starts at zero with each request.
+    bool estimated = false;
+    // The roofline of the whole device. Zero where it is not known.
+    double peak_gflops = 0;
+    double gb_per_s = 0;
   };
 
   Trace();
@@ -34,14 +73,19 @@ class Trace {
   Trace& operator=(const Trace&) = delete;
   ~Trace();
 
+  /// A trace starts out recording. Requests made while it is not run as if it did not exist.
+  void set_recording(bool recording);
+
   /// The calling thread's, or null.
   [[nodiscard]] static Trace* current();
   /// The clock that calls are timed by.
   [[nodiscard]] static int64_t now_ns();
 
+  Device device;
   std::vector<Group> groups;
   std::vector<Call> calls;
-  /// For each segment that has run: where its groups start.
+  std::vector<Run> runs;
+  /// For each segment and library call that has run: where its groups start.
   std::map<const void*, int> first_groups;
 
  private:

@@ -65,7 +65,7 @@ class RoutineBuilder {
     if (const auto* call = node.as<LibraryCall>()) {
       const LibraryFunction function = find_library_function(call->function);
       TW_ASSERT(function != nullptr, "no library function ", call->function);
-      step.action = LibraryStep{*call, function};
+      step.action = LibraryStep{*call, function, node.origins};
     } else if (const auto* loop = node.as<Loop>()) {
       step.action = LoopStep{routine_for(*loop->body), loop->carried};
     } else if (const auto* branch = node.as<Branch>()) {

@@ -6,6 +6,7 @@
 #include "expr/index.h"
 #include "expr/traverse.h"
 #include "kernel/default_schedule.h"
+#include "kernel/flops.h"
 #include "kernel/lower.h"
 #include "targets/cpu/jit.h"
 
@@ -34,7 +35,8 @@ KernelInfo describe_kernel(const Kernel& kernel, NativeKernel native) {
                   .rows_per_tile = kernel.tile.rows,
                   .sizes = kernel.symbols(),
                   .checks = std::move(native.checks),
-                  .work = 0};
+                  .work = 0,
+                  .flops = kernel_flops(kernel)};
   const Stage& first = kernel.stages[0];
   info.grid.assign(first.extents.begin(), first.extents.begin() + kernel.grid_axes());
   for (const Stage& stage : kernel.stages) {

@@ -144,6 +144,8 @@ void Frame::perform(const ReadSizeStep& action, const Step& step, StepState& /*s
 }
 
 void Frame::perform(const LibraryStep& action, const Step& step, StepState& state) {
+  Trace* const trace = Trace::current();
+  const int64_t start_ns = trace != nullptr ? Trace::now_ns() : 0;
   state.arguments.resize(step.inputs.size());
   state.results.resize(step.outputs.size());
   for (size_t i = 0; i < step.inputs.size(); ++i) {
@@ -161,6 +163,7 @@ void Frame::perform(const LibraryStep& action, const Step& step, StepState& stat
   }
   for (size_t i = 0; i < step.outputs.size(); ++i)
     std::swap(slots_[step.outputs[i]], state.results[i]);
+  if (trace != nullptr) trace_library_call(*trace, step, slots_, start_ns);
   learn_sizes(step.outputs);
 }
 

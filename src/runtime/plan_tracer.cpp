@@ -3,24 +3,83 @@
 #include "plan/sized_segment.h"
 
 namespace tw {
+namespace {
+
+/// What a use of a kernel does on its whole grid.
+Trace::Call whole_call(const SizedSegment& sized, int use) {
+  Trace::Call whole{.flops = static_cast<double>(sized.sizes(sized.kernel(use).flops))};
+  for (const Touch& touch : sized.touches(sized.whole(use))) {
+    if (touch.tensor < 0) continue;
+    const auto bytes = static_cast<double>(touch.bytes);
+    whole.bytes += bytes;
+    if (sized.home(touch.tensor) != SegmentTensor::Home::Arena) whole.outside_bytes += bytes;
+  }
+  return whole;
+}
+
+std::vector<Trace::Call> describe_calls(const Plan& plan, const SizedSegment& sized) {
+  std::vector<Trace::Call> wholes(sized.segment.uses.size());
+  for (const int use : sized.uses()) wholes[use] = whole_call(sized, use);
+  std::vector<Trace::Call> calls;
+  for (const Call& call : plan.calls) {
+    double share = 1 / static_cast<double>(sized.rows(call.use) * sized.columns(call.use));
+    for (const Interval& range : plan.box_of(call, sized.kernel(call.use)))
+      share *= static_cast<double>(range.size());
+    const Trace::Call& whole = wholes[call.use];
+    calls.push_back({.group = call.use,
+                     .flops = share * whole.flops,
+                     .bytes = share * whole.bytes,
+                     .outside_bytes = share * whole.outside_bytes});
+  }
+  return calls;
+}
+
+std::vector<Trace::Block> arena_blocks(const Plan& plan, const SizedSegment& sized) {
+  std::vector<Trace::Block> blocks(sized.segment.tensors.size());
+  for (int index = 0; index < std::ssize(plan.calls); ++index) {
+    const Call& call = plan.calls[index];
+    for (int i = 0; i < call.place_count; ++i) {
+      const Place& place = plan.places[call.first_place + i];
+      const auto [tensor, first] = sized.segment.uses[call.use].operands[i];
+      if (place.base != Place::kArena || tensor < 0) continue;
+      blocks[tensor].offset = place.offset - first;
+      blocks[tensor].bytes = sized.bytes(tensor);
+      blocks[tensor].calls.push_back(index);
+    }
+  }
+  std::erase_if(blocks, [](const Trace::Block& block) { return block.bytes == 0; });
+  return blocks;
+}
+
+}  // namespace
 
 Trace::Call* PlanTracer::add_calls(Trace& trace, const Plan& plan, const Segment& segment,
                                    std::span<const KernelInfo> kernels, const Sizes& sizes) {
-  if (calls_.empty()) {
+  if (blocks_ == nullptr) {
     const SizedSegment sized(segment, kernels, sizes);
-    for (const Call& call : plan.calls) {
-      const std::vector<Interval> box = plan.box_of(call, sized.kernel(call.use));
-      calls_.push_back({.group = call.use, .operations = sized.work(call.use, box)});
-      for (const Touch& touch : sized.touches(call.use, box)) calls_.back().bytes += touch.bytes;
-    }
+    calls_ = describe_calls(plan, sized);
+    blocks_ = std::make_shared<const std::vector<Trace::Block>>(arena_blocks(plan, sized));
   }
   const auto [entry, added] = trace.first_groups.try_emplace(&segment, trace.groups.size());
   for (size_t use = 0; added && use < segment.uses.size(); ++use) {
     trace.groups.push_back({segment.uses[use].kernel, segment.uses[use].nodes});
   }
   const size_t first = trace.calls.size();
+  trace.runs.push_back({first, plan.workers(), blocks_});
   for (const Trace::Call& call : calls_) trace.calls.emplace_back(call).group += entry->second;
   return trace.calls.data() + first;
+}
+
+void trace_library_call(Trace& trace, const Step& step, std::span<const Tensor> slots,
+                        int64_t start_ns) {
+  Trace::Call call{.start_ns = start_ns, .end_ns = Trace::now_ns()};
+  const auto [entry, added] = trace.first_groups.try_emplace(&step, trace.groups.size());
+  if (added) trace.groups.push_back({-1, std::get<LibraryStep>(step.action).nodes});
+  call.group = entry->second;
+  for (const auto* indices : {&step.inputs, &step.outputs}) {
+    for (const int index : *indices) call.bytes += static_cast<double>(slots[index].bytes());
+  }
+  trace.calls.push_back(call);
 }
 
 }  // namespace tw

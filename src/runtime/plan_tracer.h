@@ -1,14 +1,15 @@
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "base/trace.h"
-#include "plan/plan.h"
+#include "runtime/program.h"
 
 namespace tw {
 
-/// Describes the calls of one plan to traces. It works out their operations and bytes only once, so
-/// that traced requests follow each other as closely as others do.
+/// Describes the calls of one plan to traces. It works out their FLOPs and bytes only once, so that
+/// traced requests follow each other as closely as others do.
 class PlanTracer {
  public:
   /// Appends an entry for each call, with no times yet, and returns the first.
@@ -17,6 +18,11 @@ class PlanTracer {
 
  private:
   std::vector<Trace::Call> calls_;  ///< Their groups are positions in the segment.
+  std::shared_ptr<const std::vector<Trace::Block>> blocks_;
 };
+
+/// Records a library step that has just ended, with its results in `slots`.
+void trace_library_call(Trace& trace, const Step& step, std::span<const Tensor> slots,
+                        int64_t start_ns);
 
 }  // namespace tw

@@ -44,6 +44,7 @@ struct ReadSizeStep {
 struct LibraryStep {
   LibraryCall call;
   LibraryFunction function = nullptr;
+  std::vector<std::shared_ptr<const Origin>> nodes;  ///< For profiles.
 };
 
 /// Inputs and outputs are ordered as for the graph's Loop and Branch.

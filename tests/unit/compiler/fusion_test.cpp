@@ -31,7 +31,7 @@ class Fusion : public testing::Test {
   struct Outcome {
     int kernels = 0;  ///< Distinct ones.
     size_t uses = 0;
-    double operations = 0;
+    double flops = 0;
   };
 
   Outcome run(Value output, int level, int64_t batch = 3) {
@@ -48,7 +48,7 @@ class Fusion : public testing::Test {
     executable->run(inputs, outputs);
     EXPECT_TRUE(same_results(interpret(graph, inputs), outputs));
     Outcome outcome{executable->kernel_count(), trace.groups.size()};
-    for (const Trace::Call& call : trace.calls) outcome.operations += call.operations;
+    for (const Trace::Call& call : trace.calls) outcome.flops += call.flops;
     return outcome;
   }
 
@@ -110,7 +110,7 @@ TEST_F(Fusion, ARepeatedPartOfAConcatenationIsMultipliedOnce) {
   const Value repeated =
       builder.compute({symbol("N"), 20, 96}, [&](const Indices& i) { return query(i[0], i[2]); });
   const Value y = ops::matmul(ops::concat({items, repeated, relu(items)}, 2), weights({160, 48}));
-  EXPECT_LT(run(y, 3).operations, 0.55 * run(y, 2).operations);
+  EXPECT_LT(run(y, 3).flops, 0.55 * run(y, 2).flops);
 }
 
 }  // namespace

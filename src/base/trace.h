@@ -47,7 +47,8 @@ class Trace {
   struct Run {
     size_t first_call = 0;
     int workers = 1;
-    std::shared_ptr<const std::vector<Block>> blocks;
+    std::shared_ptr<const std::vector<Block>> blocks;  ///< The same for each run of a plan.
+    double outside_bytes = 0;  ///< As for a call, but what several kernels read counts once.
   };
 
   /// A row of the timeline.

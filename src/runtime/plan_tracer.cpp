@@ -34,6 +34,20 @@ std::vector<Trace::Call> describe_calls(const Plan& plan, const SizedSegment& si
   return calls;
 }
 
+double distinct_outside_bytes(const SizedSegment& sized) {
+  std::vector<int64_t> touched(sized.segment.tensors.size());
+  int64_t total = 0;
+  for (const int use : sized.uses()) {
+    for (const Touch& touch : sized.touches(sized.whole(use))) {
+      if (touch.tensor < 0 || sized.home(touch.tensor) == SegmentTensor::Home::Arena) continue;
+      const int64_t more = std::min(touch.bytes, sized.bytes(touch.tensor) - touched[touch.tensor]);
+      touched[touch.tensor] += more;
+      total += more;
+    }
+  }
+  return static_cast<double>(total);
+}
+
 std::vector<Trace::Block> arena_blocks(const Plan& plan, const SizedSegment& sized) {
   std::vector<Trace::Block> blocks(sized.segment.tensors.size());
   for (int index = 0; index < std::ssize(plan.calls); ++index) {
@@ -59,13 +73,14 @@ Trace::Call* PlanTracer::add_calls(Trace& trace, const Plan& plan, const Segment
     const SizedSegment sized(segment, kernels, sizes);
     calls_ = describe_calls(plan, sized);
     blocks_ = std::make_shared<const std::vector<Trace::Block>>(arena_blocks(plan, sized));
+    outside_bytes_ = distinct_outside_bytes(sized);
   }
   const auto [entry, added] = trace.first_groups.try_emplace(&segment, trace.groups.size());
   for (size_t use = 0; added && use < segment.uses.size(); ++use) {
     trace.groups.push_back({segment.uses[use].kernel, segment.uses[use].nodes});
   }
   const size_t first = trace.calls.size();
-  trace.runs.push_back({first, plan.workers(), blocks_});
+  trace.runs.push_back({first, plan.workers(), blocks_, outside_bytes_});
   for (const Trace::Call& call : calls_) trace.calls.emplace_back(call).group += entry->second;
   return trace.calls.data() + first;
 }

@@ -19,6 +19,7 @@ class PlanTracer {
  private:
   std::vector<Trace::Call> calls_;  ///< Their groups are positions in the segment.
   std::shared_ptr<const std::vector<Trace::Block>> blocks_;
+  double outside_bytes_ = 0;
 };
 
 /// Records a library step that has just ended, with its results in `slots`.

@@ -1,4 +1,4 @@
-#include "cli/bench_requests.h"
+#include "api/bench_requests.h"
 
 #include <algorithm>
 
@@ -6,7 +6,7 @@
 #include "api/sample_inputs.h"
 #include "base/error.h"
 
-namespace tw::cli {
+namespace tw {
 namespace {
 
 constexpr uint64_t kBenchSeed = 20240229;
@@ -63,6 +63,7 @@ void BenchRequests::adopt(const std::vector<NamedTensor>& given, const NoticeSin
     entry_->run(rows_, outputs);
     notice(uneven + "; only the longest follow the batch");
   }
+  given_rows_ = most_rows;
   // Converting once keeps that out of the timings.
   for (size_t i = 0; i < rows_.size(); ++i) {
     batched_[i] = batched_[i] && rows_[i].dims()[0] == most_rows;
@@ -141,4 +142,4 @@ std::vector<Tensor> BenchRequests::make(int64_t batch) const {
   return tensors;
 }
 
-}  // namespace tw::cli
+}  // namespace tw

@@ -6,7 +6,7 @@
 
 #include "api/model.h"
 
-namespace tw::cli {
+namespace tw {
 
 /// Makes a valid request of any batch size, from the user's rows or from nothing.
 class BenchRequests {
@@ -17,6 +17,8 @@ class BenchRequests {
   [[nodiscard]] EntryPoint& entry() const { return *entry_; }
   /// Set if no input has an open leading size.
   [[nodiscard]] std::optional<int64_t> fixed_batch() const;
+  /// The size of the request as it was given: the fixed batch, the user's rows, or else 1.
+  [[nodiscard]] int64_t own_batch() const { return fixed_batch().value_or(given_rows_); }
   [[nodiscard]] int64_t bytes_per_sample() const;
   [[nodiscard]] std::vector<Tensor> make(int64_t batch) const;
 
@@ -28,8 +30,9 @@ class BenchRequests {
   std::shared_ptr<EntryPoint> entry_;
   std::vector<Tensor> rows_;
   std::vector<bool> batched_;
+  int64_t given_rows_ = 1;
   /// Of made-up indices. Those are drawn anew for every row, as repeats would stay in cache.
   std::vector<std::optional<int64_t>> limits_;
 };
 
-}  // namespace tw::cli
+}  // namespace tw

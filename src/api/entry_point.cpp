@@ -24,18 +24,23 @@ EntryPoint::EntryPoint(std::shared_ptr<LoadedModel> model, std::vector<DeclaredT
       needs_value_(inputs_.size()),
       seen_dims_(inputs_.size()) {}
 
-void EntryPoint::prepare() {
+std::shared_ptr<const Variant> EntryPoint::prepare() {
   const std::scoped_lock lock(compile_mutex_);
-  if (needs_shapes_ || !general_.empty()) return;
+  {
+    const std::scoped_lock lists(variants_mutex_);
+    if (!general_.empty()) return general_.front();
+  }
+  if (needs_shapes_) return nullptr;
   std::vector<Feed> feeds;
   for (const DeclaredTensor& input : inputs_) {
-    if (!input.dtype || !input.dims) return;
+    if (!input.dtype || !input.dims) return nullptr;
     feeds.push_back({.name = input.name, .dims = input.dims});
   }
   try {
-    add_variant(std::move(feeds), false);
+    return add_variant(std::move(feeds), false);
   } catch (const NeedsSpecialization&) {
     needs_shapes_ = true;
+    return nullptr;
   }
 }
 
@@ -164,7 +169,7 @@ void EntryPoint::specialize(std::span<const Tensor> inputs) {
   }
 }
 
-void EntryPoint::add_variant(std::vector<Feed> feeds, bool specialized) {
+std::shared_ptr<const Variant> EntryPoint::add_variant(std::vector<Feed> feeds, bool specialized) {
   const auto start = std::chrono::steady_clock::now();
   std::shared_ptr<const Variant> variant;
   try {
@@ -183,11 +188,12 @@ void EntryPoint::add_variant(std::vector<Feed> feeds, bool specialized) {
   std::shared_ptr<const Variant> evicted;  // Destroyed after the lock is released.
   const std::scoped_lock lock(variants_mutex_);
   auto& variants = specialized ? specialized_ : general_;
-  variants.insert(variants.begin(), std::move(variant));
+  variants.insert(variants.begin(), variant);
   if (variants.size() > kMostVariants) {
     evicted = std::move(variants.back());
     variants.pop_back();
   }
+  return variant;
 }
 
 std::vector<Tensor> EntryPoint::converted(std::span<const Tensor> inputs, const Variant& variant) {

@@ -25,8 +25,9 @@ class EntryPoint {
   /// The order in which `run` takes its tensors.
   [[nodiscard]] const std::vector<DeclaredTensor>& inputs() const { return inputs_; }
 
-  /// Compiles now, unless that takes a request's shapes. Throws UserError if the model is at fault.
-  void prepare();
+  /// Compiles now, or gives null if that takes a request's shapes. Throws UserError if the model is
+  /// at fault.
+  std::shared_ptr<const Variant> prepare();
 
   /// The variant that a request would first be tried on, compiled if there is none.
   [[nodiscard]] std::shared_ptr<const Variant> variant_for(std::span<const Tensor> inputs);
@@ -55,7 +56,7 @@ class EntryPoint {
   [[nodiscard]] std::vector<Feed> general_feeds(std::span<const Tensor> inputs);
   [[nodiscard]] std::vector<Feed> exact_feeds(std::span<const Tensor> inputs) const;
   void specialize(std::span<const Tensor> inputs);
-  void add_variant(std::vector<Feed> feeds, bool specialized);
+  std::shared_ptr<const Variant> add_variant(std::vector<Feed> feeds, bool specialized);
   [[nodiscard]] std::vector<Tensor> converted(std::span<const Tensor> inputs,
                                               const Variant& variant);
 

@@ -167,6 +167,10 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   add_input_options(timing, arguments);
   add_text(timing, "--json", "FILE", "Also writes the results as JSON", arguments.json_file);
   add_compile_options(timing, arguments.options);
+
+  CLI::App& compiling = add_command(app, arguments, "compile", compile, "Compile the model");
+  add_input_options(compiling, arguments);
+  add_compile_options(compiling, arguments.options);
 }
 
 }  // namespace

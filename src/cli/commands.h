@@ -10,6 +10,7 @@ namespace tw::cli {
 int inspect(const Arguments& arguments);
 int run(const Arguments& arguments);
 int bench(const Arguments& arguments);
+int compile(const Arguments& arguments);
 
 /// The tensors of `--inputs`, with those of `--input` added or put in their place.
 [[nodiscard]] std::vector<NamedTensor> read_inputs(const Arguments& arguments, const Model& model);

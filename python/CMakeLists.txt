@@ -3,18 +3,20 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS native/arrays.cpp native/module.cpp)
-target_compile_options(_core PRIVATE $<$<CONFIG:Release>:-O2>)
+file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
+nanobind_add_module(_core NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sources})
+# What every request passes through.
+set_source_files_properties(native/arrays.cpp native/model.cpp native/unlocked.cpp
+                            PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 # Otherwise nanobind checks for the GIL at every change of a reference count.
 target_compile_definitions(nanobind-static PUBLIC $<$<CONFIG:Release>:NDEBUG>)
 target_compile_definitions(_core PRIVATE TILEWRIGHT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(_core PRIVATE tw_api Python::NumPy)
+target_link_libraries(_core PRIVATE tw_cli Python::NumPy)
 # Our LLVM must not meet the one inside TensorFlow, or any other in the same process.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 
 if(SKBUILD)
-  install(TARGETS _core LIBRARY DESTINATION tilewright)
-  install(TARGETS tilewright RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  install(TARGETS _core LIBRARY DESTINATION tilewright COMPONENT wheel)
 else()
   # Makes the package importable with PYTHONPATH=build/python.
   set(package ${CMAKE_CURRENT_BINARY_DIR}/tilewright)

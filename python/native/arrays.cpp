@@ -1,6 +1,7 @@
 #include "arrays.h"
 
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/string_view.h>
 #include <numpy/arrayobject.h>
 
@@ -57,13 +58,33 @@ std::span<const int64_t> dims_of(PyArrayObject* array) {
 nb::object to_plain_array(nb::handle value, const std::string& name) {
   constexpr int kFlags = NPY_ARRAY_CARRAY_RO | NPY_ARRAY_NOTSWAPPED | NPY_ARRAY_ENSUREARRAY;
   try {
-    return checked(PyArray_CheckFromAny(value.ptr(), nullptr, 0, 0, kFlags, nullptr));
+    // A framework's own conversion comes first, since it knows what DLPack cannot say: that a
+    // tensor holds strings or nulls, or awaits a negation.
+    const bool only_dlpack = nb::hasattr(value, "__dlpack__") && !nb::hasattr(value, "__array__");
+    const nb::object source =
+        only_dlpack ? nb::module_::import_("numpy").attr("from_dlpack")(value) : nb::borrow(value);
+    return checked(PyArray_CheckFromAny(source.ptr(), nullptr, 0, 0, kFlags, nullptr));
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;
     throw UserError(
         cat("input ", quote(name), " is not an array: ", nb::str(error.value()).c_str()),
-        "give a NumPy array, or lists of even length");
+        "give a NumPy array, a tensor on the CPU, or lists of even length");
   }
+}
+
+/// NumPy takes no bfloat16 through DLPack. Returns null if `value` is anything else.
+nb::object bind_dlpack_bfloat16(nb::handle value, Tensor& tensor) {
+  using Shared = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+  constexpr nb::dlpack::dtype kBfloat16{static_cast<uint8_t>(nb::dlpack::dtype_code::Bfloat), 16,
+                                        1};
+  Shared shared;
+  if (PyArray_Check(value.ptr()) || !nb::hasattr(value, "__dlpack__") ||
+      !nb::try_cast(value, shared) || shared.dtype() != kBfloat16) {
+    return {};
+  }
+  tensor.rebind(DType::BF16, {shared.shape_ptr(), shared.ndim()}, shared.data());
+  return nb::capsule(new Shared(shared),
+                     [](void* held) noexcept { delete static_cast<Shared*>(held); });
 }
 
 Tensor strings_of(nb::handle array, const std::string& name) {
@@ -123,7 +144,14 @@ nb::object bind_tensor(nb::handle value, const std::string& name, Tensor& tensor
   if (!ready && nb::hasattr(value, "filled") && nb::bool_(value.attr("mask").attr("any")())) {
     throw UserError(cat("input ", quote(name), " has masked values"), "fill them in with filled()");
   }
-  nb::object holder = ready ? nb::borrow(value) : to_plain_array(value, name);
+  nb::object holder;
+  try {
+    holder = ready ? nb::borrow(value) : to_plain_array(value, name);
+  } catch (const UserError&) {
+    holder = bind_dlpack_bfloat16(value, tensor);
+    if (!holder.is_valid()) throw;
+    return holder;
+  }
   PyArrayObject* const array = as_array(holder);
   if (const std::optional<DType> dtype = plain_dtype(array)) {
     tensor.rebind(*dtype, dims_of(array), PyArray_DATA(array));
@@ -139,6 +167,34 @@ nb::object bind_tensor(nb::handle value, const std::string& name, Tensor& tensor
                     "convert it, as with astype(numpy.float32)");
   }
   return holder;
+}
+
+nb::dict to_dict(nb::handle mapping) {
+  if (PyDict_Check(mapping.ptr())) return nb::borrow<nb::dict>(mapping);
+  if (!nb::hasattr(mapping, "keys")) {
+    throw UserError(cat("the inputs are a ", Py_TYPE(mapping.ptr())->tp_name, ", not a mapping"),
+                    "call run({\"name\": array, ...})");
+  }
+  nb::dict inputs;
+  inputs.update(mapping);
+  return inputs;
+}
+
+std::string to_name(nb::handle key) {
+  std::string_view name;
+  if (nb::try_cast(key, name)) return std::string(name);
+  throw UserError(cat("the key ", nb::repr(key).c_str(), " is not an input's name"),
+                  "use strings as keys");
+}
+
+std::vector<NamedTensor> to_tensors(nb::handle mapping) {
+  std::vector<NamedTensor> tensors;
+  for (const nb::handle item : to_dict(mapping).items()) {
+    auto& [name, tensor] = tensors.emplace_back(NamedTensor{.name = to_name(item[0])});
+    const nb::object holder = bind_tensor(item[1], name, tensor);
+    if (tensor.dtype() != DType::String) tensor = tensor.clone();
+  }
+  return tensors;
 }
 
 nb::object to_array(const Tensor& tensor) {

@@ -3,8 +3,10 @@
 #include <nanobind/nanobind.h>
 
 #include <string>
+#include <vector>
 
 #include "base/tensor.h"
+#include "io/named_tensor.h"
 
 namespace tw::python {
 
@@ -17,6 +19,13 @@ void import_numpy();
 /// Copies only what is not yet a contiguous, aligned array of numbers. `name` is for errors.
 [[nodiscard]] nanobind::object bind_tensor(nanobind::handle value, const std::string& name,
                                            Tensor& tensor);
+
+/// `mapping` itself if it is a dict, and otherwise a copy.
+[[nodiscard]] nanobind::dict to_dict(nanobind::handle mapping);
+[[nodiscard]] std::string to_name(nanobind::handle key);
+
+/// Copies of the arrays in a mapping from names, for calls that are not in a hurry.
+[[nodiscard]] std::vector<NamedTensor> to_tensors(nanobind::handle mapping);
 
 /// An array that later requests leave alone. Strings become an object array of bytes.
 [[nodiscard]] nanobind::object to_array(const Tensor& tensor);

@@ -1,29 +1,30 @@
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 from numpy.typing import ArrayLike, NDArray
 
 __version__: str
 
-_Declared = tuple[str, str | None, list[int] | None]
+class _SupportsDLPack(Protocol):
+    def __dlpack__(self) -> Any: ...
+
+Input: TypeAlias = ArrayLike | _SupportsDLPack
+_Declared: TypeAlias = tuple[str, str | None, list[int] | None]
 
 class Error(Exception): ...
 
 class Model:
-    def __init__(
-        self,
-        path: bytes,
-        *,
-        outputs: Sequence[str],
-        shapes: dict[str, list[int]],
-        signature: str,
-        device: str,
-        target: str,
-        threads: int,
-        opt_level: int,
-        tile_bytes: int,
-        relaxed_math: bool,
-        dump_ir: bytes,
-    ) -> None: ...
-    def _prepare(self, inputs: Sequence[str]) -> tuple[list[_Declared], list[_Declared]]: ...
-    def run(self, inputs: Mapping[str, ArrayLike], /) -> dict[str, NDArray[Any]]: ...
+    def __init__(self, path: bytes, options: dict[str, Any], /) -> None: ...
+    def _prepare(self, inputs: Sequence[str], /) -> tuple[list[_Declared], list[_Declared]]: ...
+    def run(self, inputs: Mapping[str, Input], /) -> dict[str, NDArray[Any]]: ...
+
+def bench(
+    path: bytes,
+    options: dict[str, Any],
+    inputs: Mapping[str, Input],
+    batches: list[int],
+    streams: int,
+    /,
+) -> str: ...
+def inspect(model: Model, /) -> str: ...
+def run_command_line(words: list[bytes], /) -> int: ...

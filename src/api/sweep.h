@@ -13,12 +13,14 @@ struct BatchTiming {
   double p50_ms = 0;
   double p90_ms = 0;
   double p99_ms = 0;
+  /// Of one stream, 1 over the P50. Of several, all their requests over the elapsed time.
+  double requests_per_second = 0;
   size_t requests = 0;
   RequestStats stats;
   int kernels = 0;
 
   [[nodiscard]] double samples_per_second() const {
-    return 1e3 * static_cast<double>(batch) / p50_ms;
+    return static_cast<double>(batch) * requests_per_second;
   }
 };
 
@@ -28,6 +30,7 @@ using ProgressSink = std::function<void(int64_t done, int64_t total, const std::
 struct SweepOptions {
   /// Empty: 1, 2, 4 ... 4096, ending early if a batch fails or takes over `slow_ms`.
   std::vector<int64_t> batches;
+  int streams = 1;  ///< Threads that make requests at once, each one after another.
   double slow_ms = 1000;
   double seconds = 0.4;  ///< Of timed requests, for each batch.
   NoticeSink notice = [](const std::string&) {};

@@ -11,6 +11,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/interrupt.h"
+
 namespace tw {
 namespace {
 
@@ -56,7 +58,10 @@ void parallel_for(int count, int threads, FunctionRef<void(int, int)> body) {
   std::exception_ptr failure;
   const auto work = [&](int thread) {
     try {
-      for (int index = next++; index < count; index = next++) body(index, thread);
+      for (int index = next++; index < count; index = next++) {
+        check_interrupt();
+        body(index, thread);
+      }
     } catch (...) {
       next = count;
       std::call_once(failed, [&] { failure = std::current_exception(); });

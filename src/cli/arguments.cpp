@@ -164,6 +164,10 @@ void add_commands(CLI::App& app, Arguments& arguments) {
       arguments.batches.push_back(parse_count("--batch", item, 1, kLargestBatch));
     }
   })->take_all();
+  add_value(timing, "--streams", "N", "Threads that make requests at once; default: 1",
+            [&](const std::string& text) {
+              arguments.streams = static_cast<int>(parse_count("--streams", text, 1, 1024));
+            });
   add_input_options(timing, arguments);
   add_text(timing, "--json", "FILE", "Also writes the results as JSON", arguments.json_file);
   add_compile_options(timing, arguments.options);

@@ -17,6 +17,7 @@ struct Arguments {
   std::vector<std::pair<std::string, std::string>> input_files;  ///< Name, then path.
   std::string save_file;
   std::vector<int64_t> batches;
+  int streams = 1;
   std::string json_file;
   bool as_json = false;
 };

@@ -12,6 +12,9 @@ int run(const Arguments& arguments);
 int bench(const Arguments& arguments);
 int compile(const Arguments& arguments);
 
+/// What `inspect --json` prints.
+[[nodiscard]] std::string inspect_as_json(const Model& model);
+
 /// The tensors of `--inputs`, with those of `--input` added or put in their place.
 [[nodiscard]] std::vector<NamedTensor> read_inputs(const Arguments& arguments, const Model& model);
 

@@ -148,6 +148,12 @@ std::string inspection_as_text(const Inspection& inspection) {
 
 }  // namespace
 
+std::string inspect_as_json(const Model& model) {
+  const Inspection inspection = examine(model);
+  if (!inspection.obstacle.empty()) model.options().notice(inspection.obstacle);
+  return inspection_as_json(inspection);
+}
+
 int inspect(const Arguments& arguments) {
   const Inspection inspection = examine(Model(arguments.model, arguments.options));
   print(arguments.as_json ? inspection_as_json(inspection) : inspection_as_text(inspection));

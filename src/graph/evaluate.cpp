@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "expr/index.h"
 
 namespace tw {
@@ -436,6 +437,7 @@ Tensor evaluate(const Compute& compute, const Dims& dims, std::span<const Tensor
                             reduces ? result.dtype() : DType::I64, width);
 
   for (int64_t first = 0; first < across.size; first += width) {
+    check_interrupt();
     const int count = static_cast<int>(std::min<int64_t>(width, across.size - first));
     across.spread(first, count, environment.variables);
     if (!reduces) {

@@ -4,12 +4,14 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "expr/index.h"
 #include "expr/traverse.h"
 
 namespace tw {
 
 const Node& Graph::add(Node node, std::vector<TensorType> output_types) {
+  check_interrupt();  // Importers and passes all come through here.
   for (const ValueId input : node.inputs) TW_ASSERT(input >= 0 && input < value_count());
   node.outputs.clear();
   for (TensorType& type : output_types) {

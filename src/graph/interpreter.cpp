@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "expr/traverse.h"
 #include "graph/evaluate.h"
 
@@ -78,6 +79,7 @@ struct NodeRunner {
     Tensors state(inputs.begin() + 1, inputs.end());
     std::vector<Tensors> slices(node.outputs.size() - loop.carried);
     for (bool running = is_set(inputs[0]); running;) {
+      check_interrupt();
       const Tensors results = run_graph(*loop.body, state, sizes);
       running = is_set(results[0]);
       std::copy_n(results.begin() + 1, loop.carried, state.begin());

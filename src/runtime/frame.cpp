@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "runtime/plan_tracer.h"
 
 namespace tw {
@@ -177,6 +178,7 @@ void Frame::perform(const LoopStep& action, const Step& step, StepState& state) 
 
   int64_t iterations = 0;
   for (bool again = is_true(slots_[step.inputs[0]], step); again; ++iterations) {
+    check_interrupt();
     body.run();
     again = is_true(body.result(0), step);
     // The step's outputs and the body's take turns at holding the carried values.

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace tw::python {
+
+// Each adds the bindings of one file to `tilewright._core`, whose types are in _core.pyi.
+
+void define_bench(nanobind::module_& module);
+void define_command(nanobind::module_& module);
+void define_inspect(nanobind::module_& module);
+void define_model(nanobind::module_& module);
+
+}  // namespace tw::python

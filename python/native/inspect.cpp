@@ -1,0 +1,22 @@
+#include "cli/commands.h"
+#include "definitions.h"
+#include "model.h"
+#include "options.h"
+#include "unlocked.h"
+
+namespace nb = nanobind;
+
+namespace tw::python {
+
+void define_inspect(nb::module_& module) {
+  module.def("inspect", [](PythonModel& model) {
+    std::string json;
+    {
+      const Unlocked unlocked;
+      json = cli::inspect_as_json(model.model());
+    }
+    return to_text(json);
+  });
+}
+
+}  // namespace tw::python

@@ -1,0 +1,164 @@
+#include "model.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+
+#include "api/feeds.h"
+#include "arrays.h"
+#include "base/error.h"
+#include "definitions.h"
+#include "options.h"
+#include "unlocked.h"
+
+namespace nb = nanobind;
+
+namespace tw::python {
+namespace {
+
+nb::list to_list(const std::vector<DeclaredTensor>& tensors) {
+  nb::list list;
+  for (const auto& [name, dtype, dims] : tensors) {
+    list.append(
+        nb::make_tuple(to_text(name), dtype ? nb::cast(name_of(*dtype)) : nb::none(), dims));
+  }
+  return list;
+}
+
+void construct(PythonModel* self, const nb::bytes& path, const nb::dict& checked) {
+  const std::string file = to_path(path);
+  ModelOptions options = to_options(checked);
+  const Unlocked unlocked;
+  new (self) PythonModel(file, std::move(options));
+}
+
+}  // namespace
+
+/// Everything one call needs, kept for the next call with the same keys. One thread has it at a
+/// time.
+class PythonModel::Call {
+ public:
+  Call(Model& model, const nb::dict& inputs) {
+    std::vector<std::string> names;
+    for (const auto& [key, value] : inputs) {
+      names.push_back(to_name(key));
+      keys_.push_back(nb::borrow(key));
+    }
+    {
+      const Unlocked unlocked;
+      entry_ = model.entry_point(names);
+    }
+    for (const std::string& name : names) {
+      const auto& order = entry_->inputs();
+      positions_.push_back(std::ranges::find(order, name, &DeclaredTensor::name) - order.begin());
+    }
+    inputs_.resize(names.size());
+    holders_.reserve(names.size());
+  }
+
+  /// Takes the arrays of `inputs`, unless its keys or their order are not this call's.
+  bool bind(const nb::dict& inputs) {
+    if (inputs.size() != keys_.size()) return false;
+    Py_ssize_t cursor = 0;
+    PyObject* key = nullptr;
+    PyObject* value = nullptr;
+    for (size_t i = 0; i < keys_.size(); ++i) {
+      if (PyDict_Next(inputs.ptr(), &cursor, &key, &value) == 0 || !is_key(i, key)) {
+        holders_.clear();
+        return false;
+      }
+      const size_t position = positions_[i];
+      holders_.push_back(
+          bind_tensor(nb::borrow(value), entry_->inputs()[position].name, inputs_[position]));
+    }
+    return true;
+  }
+
+  nb::dict run() {
+    // A caller usually still holds the last results, and has dropped the ones before.
+    outputs_.swap(earlier_outputs_);
+    EntryPoint::Result result;
+    {
+      const Unlocked unlocked;
+      result = entry_->run(inputs_, outputs_);
+    }
+    holders_.clear();
+    for (size_t i = output_keys_.size(); i < outputs_.size(); ++i) {
+      output_keys_.push_back(to_text(result.variant->output_names()[i]));
+    }
+    nb::dict arrays;
+    for (size_t i = 0; i < outputs_.size(); ++i) arrays[output_keys_[i]] = to_array(outputs_[i]);
+    return arrays;
+  }
+
+ private:
+  [[nodiscard]] bool is_key(size_t i, PyObject* key) const {
+    return key == keys_[i].ptr() ||
+           (PyUnicode_Check(key) && PyUnicode_Compare(key, keys_[i].ptr()) == 0);
+  }
+
+  std::shared_ptr<EntryPoint> entry_;
+  std::vector<nb::object> keys_;
+  std::vector<size_t> positions_;  ///< Of each key among the entry point's inputs.
+  std::vector<nb::object> output_keys_;
+  std::vector<nb::object> holders_;
+  std::vector<Tensor> inputs_;
+  std::vector<Tensor> outputs_;
+  std::vector<Tensor> earlier_outputs_;
+};
+
+PythonModel::PythonModel(const std::string& path, ModelOptions options)
+    : model_(path, std::move(options)) {}
+
+PythonModel::~PythonModel() = default;
+
+nb::tuple PythonModel::prepare(const std::vector<std::string>& fed) {
+  ModelSummary summary;
+  {
+    const Unlocked unlocked;
+    summary = model_.summarize(fed);
+    for (const std::string& name : fed) {
+      if (find_declared(summary.inputs, name) != nullptr) continue;
+      throw UserError(cat("the model has no tensor ", quote(name), " to feed"),
+                      "check the names in `inputs`");
+    }
+    model_.entry_point(names_in(summary.inputs))->prepare();
+  }
+  return nb::make_tuple(to_list(summary.inputs), to_list(summary.outputs));
+}
+
+nb::dict PythonModel::run(nb::handle mapping) {
+  constexpr size_t kMostIdleCalls = 16;
+  const nb::dict inputs = to_dict(mapping);
+  std::unique_ptr<Call> call;
+  // Binding can run Python code, which lets other threads in, so the call is taken out first.
+  for (size_t tries = idle_.size(); tries > 0 && !idle_.empty() && !call; --tries) {
+    call = std::move(idle_.back());
+    idle_.pop_back();
+    if (!call->bind(inputs)) idle_.insert(idle_.begin(), std::exchange(call, nullptr));
+  }
+  if (!call) {
+    call = std::make_unique<Call>(model_, inputs);
+    if (!call->bind(inputs)) {
+      throw UserError("the dictionary of inputs changed during the call",
+                      "give each thread its own");
+    }
+  }
+  nb::dict outputs = call->run();
+  if (idle_.size() >= kMostIdleCalls) idle_.erase(idle_.begin());
+  idle_.push_back(std::move(call));
+  return outputs;
+}
+
+void define_model(nb::module_& module) {
+  nb::class_<PythonModel>(module, "Model")
+      .def("__init__", construct)
+      .def("_prepare", &PythonModel::prepare)
+      .def("run", &PythonModel::run,
+           "Run one request: a mapping from names to arrays in, a dict of new arrays out.");
+}
+
+}  // namespace tw::python

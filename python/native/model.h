@@ -1,0 +1,32 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "api/model.h"
+
+namespace tw::python {
+
+/// The class `_core.Model`. Its methods need the GIL.
+class PythonModel {
+ public:
+  PythonModel(const std::string& path, ModelOptions options);
+  ~PythonModel();
+
+  [[nodiscard]] Model& model() { return model_; }
+
+  /// Compiles for the usual request, and returns its inputs and outputs.
+  nanobind::tuple prepare(const std::vector<std::string>& fed);
+  nanobind::dict run(nanobind::handle mapping);
+
+ private:
+  class Call;
+
+  Model model_;
+  std::vector<std::unique_ptr<Call>> idle_;  ///< Latest last. Guarded by the GIL.
+};
+
+}  // namespace tw::python

@@ -1,0 +1,17 @@
+"""The `tilewright` command. It runs inside the extension, so a wheel holds the compiler once."""
+
+import os
+import signal
+import sys
+
+from . import _core
+
+
+def main() -> int:
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    return _core.run_command_line([os.fsencode(word) for word in sys.argv])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

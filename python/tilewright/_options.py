@@ -1,0 +1,100 @@
+"""The keywords that mirror the command's options, and their checks."""
+
+import operator
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypedDict
+
+from ._core import Error
+
+StrPath = str | os.PathLike[str]
+
+
+class Options(TypedDict, total=False):
+    """The keywords of every function that reads a model."""
+
+    outputs: Sequence[str]
+    """The tensors to compute. Default: the model's own outputs."""
+    shapes: Mapping[str, Sequence[int | None]] | None
+    """Sizes for what an input leaves open. None or -1 keeps a size open."""
+    signature: str
+    """Which signature of a SavedModel."""
+    device: str
+    """As the command's --device. Default: "cpu"."""
+    target: str
+    """As in "cpu:x86-64-v3". Default: this machine."""
+    threads: int | None
+    """Default: the cores that this process may use."""
+    opt_level: int
+    """0 to 3, as the command's -O."""
+    tile_bytes: int | None
+    """The private memory that tiles are cut to. Default: the target's."""
+    relaxed_math: bool
+    """Allows rewrites that are false for NaN, Inf or overflow."""
+    dump_ir: StrPath
+    """A folder for the IR of every stage."""
+
+
+def checked(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options in the plain types that `_core` reads. None stands for the default."""
+    for keyword in options.keys() - _CHECKS.keys():
+        raise TypeError(f"there is no option {keyword!r}; the options are {', '.join(_CHECKS)}")
+    return {key: _CHECKS[key](key, value) for key, value in options.items() if value is not None}
+
+
+def checked_path(keyword: str, path: StrPath) -> bytes:
+    encoded = os.fsencode(path)
+    if b"\0" in encoded:
+        raise Error(f"{keyword} holds a null byte\n  fix: give the file's path, not its content")
+    return encoded
+
+
+def checked_names(keyword: str, names: Iterable[str]) -> list[str]:
+    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not all(isinstance(name, str) for name in listed):
+        raise Error(f"{keyword} cannot be {names!r}\n  fix: give a list of names")
+    return listed
+
+
+def checked_number(subject: str, value: int, least: int, most: int) -> int:
+    if not hasattr(value, "__index__") or not least <= value <= most:
+        raise Error(
+            f"{subject} cannot be {value!r}\n  fix: give a whole number from {least} to {most}"
+        )
+    return operator.index(value)
+
+
+def _text(keyword: str, text: str) -> str:
+    if not isinstance(text, str):
+        raise Error(f"{keyword} cannot be {text!r}\n  fix: give a string")
+    return text
+
+
+def _shapes(keyword: str, shapes: Mapping[str, Sequence[int | None]]) -> dict[str, list[int]]:
+    if not isinstance(shapes, Mapping) or not all(isinstance(s, Iterable) for s in shapes.values()):
+        raise Error(f'{keyword} cannot be {shapes!r}\n  fix: write it as {{"x": [None, 3]}}')
+    return {
+        _text("an input's name", name): [
+            -1 if size is None else checked_number(f"a size of {name!r}", size, -1, 2**40)
+            for size in sizes
+        ]
+        for name, sizes in shapes.items()
+    }
+
+
+def _between(least: int, most: int) -> Callable[[str, int], int]:
+    return lambda keyword, value: checked_number(keyword, value, least, most)
+
+
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    "outputs": checked_names,
+    "shapes": _shapes,
+    "signature": _text,
+    "device": _text,
+    "target": _text,
+    "threads": _between(1, 1024),
+    "opt_level": _between(0, 3),
+    "tile_bytes": _between(1, 2**40),
+    "relaxed_math": lambda _, value: bool(value),
+    "dump_ir": checked_path,
+}

@@ -1,8 +1,7 @@
 #include "options.h"
 
-#include <nanobind/stl/map.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/vector.h>
+#include "api/config.h"
+#include "settings.h"
 
 namespace nb = nanobind;
 
@@ -17,23 +16,8 @@ void warn(const std::string& notice) {
 }  // namespace
 
 ModelOptions to_options(const nb::dict& checked) {
-  const auto read = [&]<typename Field>(const char* keyword, Field& field) {
-    if (checked.contains(keyword)) field = nb::cast<Field>(checked[keyword]);
-  };
-  const auto read_path = [&](const char* keyword, std::string& field) {
-    if (checked.contains(keyword)) field = to_path(checked[keyword]);
-  };
-  ModelOptions options{.notice = warn};
-  read("outputs", options.outputs);
-  read("shapes", options.shapes);
-  read("signature", options.signature);
-  read("device", options.device);
-  read("target", options.compile.target);
-  read("threads", options.compile.threads);
-  read("opt_level", options.compile.level);
-  read("tile_bytes", options.compile.tile_bytes);
-  read("relaxed_math", options.compile.relaxed_math);
-  read_path("dump_ir", options.compile.dump_directory);
+  ModelOptions options = options_from_keywords(to_settings(checked));
+  options.notice = warn;
   return options;
 }
 

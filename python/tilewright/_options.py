@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
 from ._core import Error
@@ -33,13 +33,20 @@ class Options(TypedDict, total=False):
     """Allows rewrites that are false for NaN, Inf or overflow."""
     dump_ir: StrPath
     """A folder for the IR of every stage."""
+    config: StrPath | Mapping[str, Any] | None
+    """A TOML file, or a dictionary with the same keys. The other keywords win over it."""
 
 
 def checked(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options in the plain types that `_core` reads. None stands for the default."""
-    for keyword in options.keys() - _CHECKS.keys():
-        raise TypeError(f"there is no option {keyword!r}; the options are {', '.join(_CHECKS)}")
-    return {key: _CHECKS[key](key, value) for key, value in options.items() if value is not None}
+    """The options that are given: neither None nor empty. `_core` checks their values."""
+    known = Options.__annotations__
+    for keyword in options.keys() - known.keys():
+        raise TypeError(f"there is no option {keyword!r}; the options are {', '.join(known)}")
+    return {
+        key: value
+        for key, value in options.items()
+        if value is not None and (not isinstance(value, str | tuple | list) or len(value) > 0)
+    }
 
 
 def checked_path(keyword: str, path: StrPath) -> bytes:
@@ -62,39 +69,3 @@ def checked_number(subject: str, value: int, least: int, most: int) -> int:
             f"{subject} cannot be {value!r}\n  fix: give a whole number from {least} to {most}"
         )
     return operator.index(value)
-
-
-def _text(keyword: str, text: str) -> str:
-    if not isinstance(text, str):
-        raise Error(f"{keyword} cannot be {text!r}\n  fix: give a string")
-    return text
-
-
-def _shapes(keyword: str, shapes: Mapping[str, Sequence[int | None]]) -> dict[str, list[int]]:
-    if not isinstance(shapes, Mapping) or not all(isinstance(s, Iterable) for s in shapes.values()):
-        raise Error(f'{keyword} cannot be {shapes!r}\n  fix: write it as {{"x": [None, 3]}}')
-    return {
-        _text("an input's name", name): [
-            -1 if size is None else checked_number(f"a size of {name!r}", size, -1, 2**40)
-            for size in sizes
-        ]
-        for name, sizes in shapes.items()
-    }
-
-
-def _between(least: int, most: int) -> Callable[[str, int], int]:
-    return lambda keyword, value: checked_number(keyword, value, least, most)
-
-
-_CHECKS: dict[str, Callable[[str, Any], Any]] = {
-    "outputs": checked_names,
-    "shapes": _shapes,
-    "signature": _text,
-    "device": _text,
-    "target": _text,
-    "threads": _between(1, 1024),
-    "opt_level": _between(0, 3),
-    "tile_bytes": _between(1, 2**40),
-    "relaxed_math": lambda _, value: bool(value),
-    "dump_ir": checked_path,
-}

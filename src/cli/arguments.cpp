@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
 
+#include "api/config.h"
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
@@ -99,6 +100,7 @@ void add_model_options(CLI::App& command, Arguments& arguments) {
                "Fills in an input's shape; N leaves a size open",
                [&](const std::string& text) { add_shape(options, text); });
   add_text(command, "--signature", "NAME", "Which signature of a SavedModel", options.signature);
+  add_text(command, "--config", "FILE", "Options in TOML; flags win", arguments.config_file);
 }
 
 void add_input_options(CLI::App& command, Arguments& arguments) {
@@ -110,32 +112,19 @@ void add_input_options(CLI::App& command, Arguments& arguments) {
 
 /// As with a C compiler, the last of a repeated option counts.
 void add_compile_options(CLI::App& command, ModelOptions& options) {
-  CompileOptions& compile = options.compile;
-  add_text(command, "--device", "NAME", "cpu (default) or reference", options.device)->take_last();
-  add_text(command, "--target", "NAME", "As in cpu:x86-64-v3; default: this machine",
-           compile.target)
-      ->take_last();
-  add_value(command, "--threads", "N", "Default: the cores that this process may use",
-            [&](const std::string& text) {
-              compile.threads = static_cast<int>(parse_count("--threads", text, 1, 1024));
-            })
-      ->take_last();
-  add_value(command, "-O", "LEVEL",
-            "0: a kernel an operator; 1: graph passes and simple fusion; 2: all fusion; "
-            "3 (default): whole-model scheduling",
-            [&](const std::string& text) {
-              compile.level = static_cast<int>(parse_count("-O", text, 0, 3));
-            })
-      ->take_last();
-  add_value(command, "--tile-bytes", "N", "The private memory that tiles are cut to",
-            [&](const std::string& text) {
-              compile.tile_bytes = parse_count("--tile-bytes", text, 1, kMaxTensorBytes);
-            })
-      ->take_last();
-  command.add_flag_callback(
-      "--relaxed-math", [&] { compile.relaxed_math = true; },
-      "Allows rewrites that are false for NaN, Inf or overflow");
-  add_text(command, "--dump-ir", "DIR", "Writes the IR of every stage", compile.dump_directory);
+  for (const OptionSpec& spec : option_specs()) {
+    if (spec.help.empty()) continue;
+    const std::string flag = spec.flag_name();
+    if (flag == spec.flag) {
+      const auto set = [&] { spec.read({.kind = Setting::Kind::Flag, .number = 1}, options); };
+      command.add_flag_callback(flag, set, spec.help);
+      continue;
+    }
+    const auto set = [&, flag](const std::string& text) {
+      spec.read({.kind = Setting::Kind::Word, .key = flag, .text = text}, options);
+    };
+    add_value(command, flag, spec.flag.substr(flag.size() + 1), spec.help, set)->take_last();
+  }
 }
 
 CLI::App& add_command(CLI::App& app, Arguments& arguments, const std::string& name,
@@ -177,6 +166,71 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   add_compile_options(compiling, arguments.options);
 }
 
+/// The option that a key in a command's table stands for.
+CLI::Option& option_for(CLI::App& command, const Setting& entry) {
+  std::vector<std::string> known = config_key_names();
+  for (CLI::Option* option : command.get_options()) {
+    const std::string key = Setting{.key = option->get_single_name()}.plain_key();
+    const bool shared =
+        std::ranges::count(option_specs(), option->get_name(), &OptionSpec::flag_name) > 0;
+    if (shared || option->get_positional() || key == "help" || key == "config") continue;
+    if (key == entry.plain_key()) return *option;
+    known.push_back(key);
+  }
+  entry.refuse_key(known);
+}
+
+/// A value as it would be typed after `option`.
+std::string as_word(const CLI::Option& option, const Setting& value) {
+  const std::string type = option.get_type_name();
+  if (option.get_expected_max() == 0) return value.as_flag() ? "true" : "false";
+  if (type.starts_with("FILE") || type == "DIR") return value.as_path();
+  if (value.kind == Setting::Kind::Integer || value.kind == Setting::Kind::Real) return value.text;
+  const size_t equals = value.as_text().find('=');
+  if (type != "NAME=FILE" || equals == std::string::npos) return value.text;
+  Setting path = value;
+  path.text.erase(0, equals + 1);
+  return value.text.substr(0, equals + 1) + path.as_path();
+}
+
+void set_option(CLI::Option& option, const Setting& entry) {
+  if (entry.as_list().empty()) return;
+  for (const Setting& value : entry.as_list()) option.add_result(as_word(option, value));
+  try {
+    option.run_callback();
+  } catch (const UserError& error) {
+    throw UserError(cat(entry.where, ": ", error.cause()), error.fix());
+  } catch (const CLI::ParseError& error) {
+    entry.refuse_value(printable(error.what()));
+  }
+}
+
+/// Flags win over the chosen command's table, and that wins over the top of the file.
+void read_config_file(CLI::App& app, Arguments& arguments) {
+  CLI::App& chosen = *app.get_subcommands().front();
+  const Setting file = read_toml(arguments.config_file);
+  check_config_version(file);
+  const std::vector<std::string> shared_keys = config_key_names();
+  Setting shared = file;
+  for (CLI::App* command : app.get_subcommands([](CLI::App*) { return true; })) {
+    const Setting* table = file.find(command->get_name());
+    if (table == nullptr) continue;
+    for (const Setting& entry : table->as_keywords()) {
+      if (std::ranges::count(shared_keys, entry.plain_key()) == 0) {
+        CLI::Option& option = option_for(*command, entry);
+        if (command == &chosen && option.count() == 0) set_option(option, entry);
+      } else if (command == &chosen) {
+        shared.erase(entry.plain_key());
+        shared.items.push_back(entry);
+      }
+    }
+  }
+  apply_config(shared, arguments.options, [&](const OptionSpec& spec) {
+    const CLI::Option* option = chosen.get_option_no_throw(spec.flag_name());
+    return option != nullptr && option->count() > 0;
+  });
+}
+
 }  // namespace
 
 std::optional<Arguments> parse_arguments(int count, const char* const* words) {
@@ -203,6 +257,7 @@ std::optional<Arguments> parse_arguments(int count, const char* const* words) {
     throw UserError(printable(error.what()), usage());
   }
   if (arguments.command == nullptr) throw UserError("no command is given", usage());
+  if (!arguments.config_file.empty()) read_config_file(app, arguments);
   return arguments;
 }
 

@@ -12,6 +12,7 @@ namespace tw::cli {
 struct Arguments {
   int (*command)(const Arguments&) = nullptr;  ///< Returns the exit status.
   std::string model;
+  std::string config_file;
   ModelOptions options;
   std::string inputs_file;
   std::vector<std::pair<std::string, std::string>> input_files;  ///< Name, then path.

@@ -5,6 +5,7 @@
 
 #include "base/executable.h"
 #include "base/target.h"
+#include "graph/fusion_rules.h"
 #include "graph/graph.h"
 
 namespace tw {
@@ -16,6 +17,7 @@ struct CompileOptions {
   int64_t tile_bytes = 0;      ///< The private memory that tiles are cut to. 0: the target's.
   bool relaxed_math = false;   ///< Allows rewrites that are false for NaN, Inf or overflow.
   std::string dump_directory;  ///< Where to write the IR of every stage, if anywhere.
+  FusionRules rules;
 };
 
 /// Compiles a graph for the CPU, once for all values of its symbolic sizes. With the environment

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <set>
 
 #include "base/text.h"
 
@@ -177,6 +178,14 @@ const std::vector<Rule>& rules_for(DType dtype) {
     return all;
   }();
   return tables[static_cast<int>(dtype)];
+}
+
+std::vector<std::string> rewrite_names() {
+  std::set<std::string> names;
+  for (int type = 0; type < kRuleTypes; ++type) {
+    for (const Rule& rule : rules_for(static_cast<DType>(type))) names.insert(rule.name);
+  }
+  return {names.begin(), names.end()};
 }
 
 }  // namespace tw

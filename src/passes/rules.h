@@ -31,4 +31,7 @@ inline constexpr int kWildcards = 5;
 /// The rules for expressions of type `dtype`. Tests try each of them on random values.
 [[nodiscard]] const std::vector<Rule>& rules_for(DType dtype);
 
+/// The names of the rules of all types, sorted.
+[[nodiscard]] std::vector<std::string> rewrite_names();
+
 }  // namespace tw

@@ -14,6 +14,7 @@ namespace tw {
 
 class Graph;
 struct Directives;
+struct FusionLimits;
 
 /// A tensor's number within its graph.
 using ValueId = int;
@@ -29,6 +30,7 @@ struct TensorType {
 struct Origin {
   std::string name;
   std::string op;
+  std::shared_ptr<const FusionLimits> limits;  ///< Set by the user's fusion rules, if any.
 };
 using Origins = std::vector<std::shared_ptr<const Origin>>;
 

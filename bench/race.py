@@ -12,6 +12,7 @@ import re
 import statistics
 import subprocess
 import sys
+import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
@@ -25,12 +26,14 @@ from to_onnx import onnx_model
 ROOT = Path(__file__).resolve().parents[1]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "tilewright-race")
 WORKLOADS = ["ranker", "din", "lstm", "gru", "resnet50", "mobilenet_v2", "bert"]
+EXPORTED = ["minilm", "timm_resnet50", "vit", "distilgpt2", "keras_lstm"]
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("cases", nargs="*", help=f"case folders, or any of {', '.join(WORKLOADS)} (default: all)")
+    add("cases", nargs="*", help=f"case folders, or any of {', '.join(WORKLOADS + EXPORTED)}")
+    add("--exported", action="store_true", help="default to all of those, not to the first seven")
     add("--workloads", type=Path, default=CACHE / "workloads", help="where those are generated")
     add("--batch", type=lambda text: [int(n) for n in text.split(",")], help="as in 1,256")
     add("--engines", type=lambda text: text.split(","), help=f"any of {','.join(ENGINES)}")
@@ -57,11 +60,26 @@ def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
+def generated(name: str, workloads: Path) -> Path:
+    """The folder of a named case. It is made on first use, and appears only once it is whole."""
+    if not (workloads / name).exists():
+        script, *words = {
+            **{name: ["make_workloads.py", name] for name in WORKLOADS},
+            **{name: ["make_pretrained.py", name] for name in EXPORTED},
+            "keras_lstm": ["make_keras_lstm.py"],
+        }[name]
+        workloads.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=workloads) as scratch:
+            command = [sys.executable, str(ROOT / "bench/workloads" / script), scratch, *words]
+            if subprocess.run(command, stdout=sys.stderr).returncode != 0:
+                sys.exit(f"error: cannot make {name}; scripts/race.sh --exported installs all")
+            Path(scratch, name).rename(workloads / name)
+    return workloads / name
+
+
 def find_requests(case: str, args: argparse.Namespace) -> list[Request]:
-    folder = args.workloads / case if case in WORKLOADS else Path(case).resolve()
-    if case in WORKLOADS and not (folder / "workload.json").exists():
-        script = ROOT / "bench/workloads/make_workloads.py"
-        subprocess.run([sys.executable, script, args.workloads, case], check=True)
+    named = case in WORKLOADS + EXPORTED
+    folder = generated(case, args.workloads) if named else Path(case).resolve()
     requests = requests_in(folder)
     if not requests:
         sys.exit(f"error: {folder} holds no model with inputs*.npz and expected*.npz")
@@ -132,7 +150,8 @@ def race(request: Request, runners: dict[str, Runner], args: argparse.Namespace)
 def main() -> int:
     args = parse_arguments()
     sys.path.insert(0, str(args.build / "python"))
-    cases = [find_requests(case, args) for case in args.cases or WORKLOADS]
+    names = args.cases or WORKLOADS + (EXPORTED if args.exported else [])
+    cases = [find_requests(case, args) for case in names]
     if not any(cases):
         sys.exit("error: no case has inputs of those batch sizes")
     machine = describe_machine(args)

@@ -1,3 +1,6 @@
+#include <nanobind/stl/string.h>
+
+#include "api/fusion_report.h"
 #include "cli/commands.h"
 #include "definitions.h"
 #include "model.h"
@@ -16,6 +19,14 @@ void define_inspect(nb::module_& module) {
       json = cli::inspect_as_json(model.model());
     }
     return to_text(json);
+  });
+  module.def("explain", [](PythonModel& model, const std::string& node) {
+    std::string text;
+    {
+      const Unlocked unlocked;
+      text = explain_nodes(model.model(), {node});
+    }
+    return to_text(text);
   });
 }
 

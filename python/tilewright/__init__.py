@@ -6,7 +6,7 @@
 
 from ._bench import bench
 from ._core import Error, __version__
-from ._inspect import inspect
+from ._inspect import explain, inspect
 from ._model import Model, TensorInfo, load
 from ._options import Options
 
@@ -17,6 +17,7 @@ __all__ = [
     "TensorInfo",
     "__version__",
     "bench",
+    "explain",
     "inspect",
     "load",
 ]

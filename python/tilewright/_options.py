@@ -33,6 +33,12 @@ class Options(TypedDict, total=False):
     """Allows rewrites that are false for NaN, Inf or overflow."""
     dump_ir: StrPath
     """A folder for the IR of every stage."""
+    fusion: Mapping[str, Any]
+    """Fusion rules, as a configuration's [fusion] table."""
+    passes: Mapping[str, bool]
+    """Turns graph passes on or off by name."""
+    rewrites: Mapping[str, bool]
+    """Turns algebraic rewrites on or off by name."""
     config: StrPath | Mapping[str, Any] | None
     """A TOML file, or a dictionary with the same keys. The other keywords win over it."""
 

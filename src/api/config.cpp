@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/fusion_config.h"
 #include "base/error.h"
 
 namespace tw {
@@ -68,6 +69,9 @@ std::span<const OptionSpec> option_specs() {
        [](Value value, To to) { to.compile.relaxed_math = value.as_flag(); }},
       {"dump_ir", "--dump-ir DIR", "Writes the IR of every stage",
        [](Value value, To to) { to.compile.dump_directory = value.as_path(); }},
+      {"fusion", "", "", [](Value value, To to) { read_fusion_table(value, to.compile.rules); }},
+      {"passes", "", "", [](Value value, To to) { read_pass_table(value, to.compile.rules); }},
+      {"rewrites", "", "", [](Value value, To to) { read_rewrite_table(value, to.compile.rules); }},
 
       {"inspect", "", "", leave_to_command},
       {"run", "", "", leave_to_command},

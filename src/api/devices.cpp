@@ -1,6 +1,7 @@
 #include "api/devices.h"
 
 #include "base/error.h"
+#include "compiler/explain.h"
 #include "graph/interpreter.h"
 
 namespace tw {
@@ -26,6 +27,8 @@ void check_device_options(const ModelOptions& options) {
 
 std::unique_ptr<Executable> make_executable(const Graph& graph, const ModelOptions& options) {
   if (options.device == "reference") return make_interpreter(graph);
+  for (const std::string& complaint : review_rules(graph, options.compile))
+    options.notice(complaint);
   return compile(graph, options.compile);
 }
 

@@ -139,6 +139,11 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   CLI::App& inspecting = add_command(app, arguments, "inspect", inspect,
                                      "Show inputs, outputs, operators, and anything unsupported");
   inspecting.add_flag_callback("--json", [&] { arguments.as_json = true; }, "Prints JSON");
+  add_repeated(inspecting, "--explain", "NODE", "Says what a node is fused with, or why not",
+               [&](const std::string& name) { arguments.explained.push_back(name); });
+  inspecting.add_flag_callback(
+      "--dot", [&] { arguments.as_dot = true; }, "Prints the fused groups for Graphviz");
+  add_compile_options(inspecting, arguments.options);
 
   CLI::App& running = add_command(app, arguments, "run", run, "Run the model on your inputs");
   add_input_options(running, arguments);

@@ -21,6 +21,8 @@ struct Arguments {
   int streams = 1;
   std::string json_file;
   bool as_json = false;
+  std::vector<std::string> explained;  ///< Names of model nodes.
+  bool as_dot = false;
 };
 
 /// Empty if the line only asked for help or the version, which has then been printed.

@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <array>
 
 #include "api/feeds.h"
+#include "api/fusion_report.h"
 #include "base/error.h"
 #include "base/strings.h"
 #include "cli/commands.h"
@@ -155,6 +157,14 @@ std::string inspect_as_json(const Model& model) {
 }
 
 int inspect(const Arguments& arguments) {
+  const bool explains = !arguments.explained.empty();
+  if (std::ranges::count(std::array{arguments.as_json, arguments.as_dot, explains}, true) > 1)
+    throw UserError("--json, --dot and --explain each print something else", "give one of them");
+  if (arguments.as_dot || explains) {
+    const Model model(arguments.model, arguments.options);
+    print(explains ? explain_nodes(model, arguments.explained) : draw_kernels(model));
+    return 0;
+  }
   const Inspection inspection = examine(Model(arguments.model, arguments.options));
   print(arguments.as_json ? inspection_as_json(inspection) : inspection_as_text(inspection));
   if (!inspection.obstacle.empty()) print_notice(inspection.obstacle);

@@ -43,12 +43,10 @@ std::unique_ptr<Executable> compile(const Graph& graph, const CompileOptions& op
   dump_graph("imported", graph);
 
   KernelTable kernels(target);
-  ProgramParts parts{kernels, options.level == 0   ? Fusion::None
-                              : options.level == 1 ? Fusion::Epilogues
-                                                   : Fusion::Rows};
+  ProgramParts parts{kernels, fusion_at(options.level)};
   Program program;
-  program.main =
-      build_routine(optimize(graph, options.level, options.relaxed_math, dump_graph), parts);
+  program.main = build_routine(
+      optimize(graph, options.level, options.relaxed_math, options.rules, dump_graph), parts);
   program.segment_count = parts.segment_count;
   const int cores = available_cores();
   program.plan_options = {target, options.threads > 0 ? options.threads : cores,

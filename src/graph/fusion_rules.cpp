@@ -34,6 +34,11 @@ std::string canonical_scope(const ScopeRules& scope) {
 
 }  // namespace
 
+std::optional<bool> switched(const std::vector<Switch>& switches, std::string_view name) {
+  const auto found = std::ranges::find(switches, name, &Switch::name);
+  return found == switches.end() ? std::nullopt : std::optional(found->on);
+}
+
 std::string canonical_text(const FusionRules& rules) {
   std::vector<std::string> switches;
   for (const Switch& pass : rules.passes)

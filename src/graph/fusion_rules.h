@@ -39,6 +39,10 @@ struct FusionRules {
   std::vector<Switch> rewrites;
 };
 
+/// What the first of `switches` with this name says, if there is one.
+[[nodiscard]] std::optional<bool> switched(const std::vector<Switch>& switches,
+                                           std::string_view name);
+
 /// All that the rules say, without places and whatever their order where that means nothing. Rules
 /// with equal texts give equal programs. Empty if there are none.
 [[nodiscard]] std::string canonical_text(const FusionRules& rules);

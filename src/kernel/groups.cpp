@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "base/text.h"
 #include "expr/index.h"
 #include "expr/traverse.h"
 #include "graph/access.h"
+#include "graph/fusion_limits.h"
 
 namespace tw {
 namespace {
@@ -16,6 +18,16 @@ constexpr int64_t kMaxRowElements = 8192;
 
 const Shape& shape_of(const Graph& graph, const Node& node) {
   return graph.type(node.outputs[0]).shape;
+}
+
+/// The model nodes in `chain`, if fusion rules need to know them.
+Origins limited_origins(const Graph& graph, const NodeChain& chain) {
+  Origins origins;
+  for (const int index : chain) {
+    const Origins& more = graph.nodes()[index].origins;
+    if (has_limits(more)) origins.insert(origins.end(), more.begin(), more.end());
+  }
+  return origins;
 }
 
 /// A set of nodes that may still grow.
@@ -39,16 +51,21 @@ std::vector<Contents> in_running_order(std::vector<Cluster<Contents>> clusters) 
 
 class EpilogueFuser {
  public:
-  explicit EpilogueFuser(const Graph& graph) : graph_(graph) {}
+  EpilogueFuser(const Graph& graph, Refusals* refusals) : graph_(graph), refusals_(refusals) {}
 
   void add(int index, bool may_join) {
     const Node& node = graph_.nodes()[index];
     int home = -1;
     for (const ValueId input : node.inputs) {
       const int stage = stage_of(input);
-      if (!may_join || stage < 0 || stage == home) continue;
-      const bool newer = home < 0 || stages_[stage].position > stages_[home].position;
-      if (newer && can_join(node, stage)) home = stage;
+      if (stage < 0 || stage == home) continue;
+      const std::string objection = may_join ? objection_to(node, stage) : "-O0 fuses nothing";
+      if (objection.empty() && (home < 0 || rank_of(stage, node) > rank_of(home, node)))
+        home = stage;
+      if (refusals_ != nullptr) {
+        (*refusals_)[{index, input}] =
+            objection.empty() ? "the reader joined the kernel of another operand" : objection;
+      }
     }
     if (home < 0) {
       home = static_cast<int>(stages_.size());
@@ -71,23 +88,39 @@ class EpilogueFuser {
     return found == stage_of_.end() ? -1 : found->second;
   }
 
-  bool can_join(const Node& node, int stage) const {
+  /// Among the stages that could take a node, the one that the rules ask for wins, or the newest.
+  std::pair<bool, int> rank_of(int stage, const Node& node) const {
+    const Cluster<NodeChain>& chain = stages_[stage];
+    return {in_one_sequence(graph_.nodes()[chain.contents.back()].origins, node.origins),
+            chain.position};
+  }
+
+  /// Empty if the node can be part of the stage's epilogue.
+  std::string objection_to(const Node& node, int stage) const {
     const Cluster<NodeChain>& chain = stages_[stage];
     const Compute& compute = *node.as<Compute>();
     const Node& anchor = graph_.nodes()[chain.contents[0]];
-    if (!chain.open || chain.contents.size() >= kMaxStageNodes) return false;
-    if (compute.reducer != Reducer::None || compute.body.has_guard()) return false;
+    if (compute.reducer != Reducer::None)
+      return "the reader is a product, convolution or reduction, and so has loops of its own";
+    if (compute.body.has_guard()) return "the reader pads or concatenates";
+    if (std::string rule =
+            rule_against_fusing(limited_origins(graph_, chain.contents), node.origins, 1);
+        !rule.empty())
+      return rule;
+    if (!chain.open) return "another kernel needs the value before the reader runs";
+    if (chain.contents.size() >= kMaxStageNodes) return "the epilogue is full";
     // A guarded map is cut into pieces, and each would get its own copy of the epilogue.
     const Compute& first = *anchor.as<Compute>();
-    if (first.reducer == Reducer::None && first.body.has_guard()) return false;
+    if (first.reducer == Reducer::None && first.body.has_guard())
+      return "the value is padded or concatenated";
 
     const Shape& shape = shape_of(graph_, node);
     const Shape& space = shape_of(graph_, anchor);
-    if (product(shape) != product(space)) return false;
+    if (product(shape) != product(space)) return "the reader has another number of elements";
     const Expr own_position = linearize(vars_over(shape), shape);
     const Indices in_anchor_axes = delinearize(linearize(vars_over(space), space), shape);
     const int innermost = innermost_axis(space, static_cast<int>(space.size()));
-    return std::ranges::all_of(loads_in(compute.body), [&](Expr read) {
+    const bool aligned = std::ranges::all_of(loads_in(compute.body), [&](Expr read) {
       const Expr offset = flat_offset(graph_, node, read);
       if (stage_of(node.inputs[read.id()]) == stage) return offset == own_position;
       // A reduction keeps its own axes, so other operands must suit its vectors.
@@ -95,16 +128,18 @@ class EpilogueFuser {
       const auto stride = stride_of(substitute(offset, in_anchor_axes), innermost);
       return stride == Expr(0) || stride == Expr(1);
     });
+    return aligned ? "" : "the reader takes elements in another order than they are made";
   }
 
   const Graph& graph_;
+  Refusals* refusals_;
   std::vector<Cluster<NodeChain>> stages_;
   std::unordered_map<ValueId, int> stage_of_;
 };
 
 class RowStitcher {
  public:
-  explicit RowStitcher(const Graph& graph) : graph_(graph) {}
+  RowStitcher(const Graph& graph, Refusals* refusals) : graph_(graph), refusals_(refusals) {}
 
   void add(NodeChain chain) {
     const int self = static_cast<int>(groups_.size());
@@ -122,6 +157,12 @@ class RowStitcher {
       }
       other.open = false;
       if (shared.empty()) continue;
+      if (const std::string rule =
+              rule_against(chain, merged.contents, other.contents, shared.back());
+          !rule.empty()) {
+        refuse(chain, source, rule);
+        continue;
+      }
       merged.contents.counts = std::move(shared);
       std::ranges::move(other.contents.stages, std::back_inserter(merged.contents.stages));
       other.position = -1;
@@ -147,6 +188,58 @@ class RowStitcher {
     std::vector<NodeChain> stages;
     std::vector<Expr> counts;  ///< Every way to cut all the stages into rows, coarsest first.
   };
+
+  /// Why the user's rules keep `chain` and the stages of `a` and `b` from being one kernel.
+  std::string rule_against(const NodeChain& chain, const Rows& a, const Rows& b, Expr rows) const {
+    if (!has_limits(graph_.nodes()[chain[0]].origins)) return "";
+    std::vector<NodeChain> stages = a.stages;
+    stages.push_back(chain);
+    Origins own;
+    Origins other;
+    for (const NodeChain& stage : stages) merge_origins(own, limited_origins(graph_, stage));
+    for (const NodeChain& stage : b.stages) merge_origins(other, limited_origins(graph_, stage));
+    if (std::string rule = rule_against_fusing(own, other, 2); !rule.empty()) return rule;
+
+    merge_origins(own, other);
+    stages.insert(stages.end(), b.stages.begin(), b.stages.end());
+    const Stated<int64_t> cap = scratch_cap(own);
+    if (scratch_bytes(stages, rows) <= cap.value) return "";
+    return cat("their rows need more than the max_scratch_bytes of ", cap.value,
+               cap.where.empty() ? "" : " at ", cap.where);
+  }
+
+  /// The size of one row of every value that passes from stage to stage, if that is known.
+  int64_t scratch_bytes(const std::vector<NodeChain>& stages, Expr rows) const {
+    std::unordered_map<ValueId, const NodeChain*> makers;
+    for (const NodeChain& stage : stages) {
+      for (const int index : stage) makers[graph_.nodes()[index].outputs[0]] = &stage;
+    }
+    Expr bytes = 0;
+    for (const NodeChain& stage : stages) {
+      for (const int index : stage) {
+        for (const ValueId input : graph_.nodes()[index].inputs) {
+          const auto maker = makers.find(input);
+          if (maker == makers.end() || maker->second == &stage) continue;
+          makers.erase(maker);
+          const TensorType& type = graph_.type(input);
+          const Expr length = exact_quotient(product(type.shape), rows).value_or(rows);
+          if (length != 1) bytes = bytes + length * byte_size(type.dtype);
+        }
+      }
+    }
+    return bytes.as_int().value_or(FusionLimits::kUnlimited);
+  }
+
+  void refuse(const NodeChain& chain, int source, const std::string& reason) const {
+    if (refusals_ == nullptr) return;
+    for (const int index : chain) {
+      for (const ValueId input : graph_.nodes()[index].inputs) {
+        const auto found = group_of_.find(input);
+        if (found != group_of_.end() && found->second == source)
+          (*refusals_)[{index, input}] = reason;
+      }
+    }
+  }
 
   /// The ways to cut one stage into rows that fit the nearest cache.
   std::vector<Expr> row_counts(const Node& anchor) const {
@@ -217,18 +310,25 @@ class RowStitcher {
   }
 
   const Graph& graph_;
+  Refusals* refusals_;
   std::vector<Cluster<Rows>> groups_;
   std::unordered_map<ValueId, int> group_of_;
 };
 
 }  // namespace
 
-std::vector<Group> form_groups(const Graph& graph, std::span<const int> nodes, Fusion fusion) {
-  EpilogueFuser fuser(graph);
+Fusion fusion_at(int level) {
+  if (level == 0) return Fusion::None;
+  return level == 1 ? Fusion::Epilogues : Fusion::Rows;
+}
+
+std::vector<Group> form_groups(const Graph& graph, std::span<const int> nodes, Fusion fusion,
+                               Refusals* refusals) {
+  EpilogueFuser fuser(graph, refusals);
   for (const int index : nodes) fuser.add(index, fusion != Fusion::None);
   std::vector<NodeChain> stages = fuser.finish();
   if (fusion == Fusion::Rows) {
-    RowStitcher stitcher(graph);
+    RowStitcher stitcher(graph, refusals);
     for (NodeChain& stage : stages) stitcher.add(std::move(stage));
     return stitcher.finish();
   }

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <map>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "graph/graph.h"
@@ -26,12 +28,17 @@ enum class Fusion : uint8_t {
   Rows,       ///< Also, a decomposed layer norm or softmax is one group.
 };
 
+[[nodiscard]] Fusion fusion_at(int level);
+
+/// Why a node, by position, is not in the kernel of a value that it reads. In words for the user.
+using Refusals = std::map<std::pair<int, ValueId>, std::string>;
+
 /// Partitions Compute nodes into kernels, and returns them in an order in which they can run.
 ///
 /// Requires: `nodes` is in graph order, and no other node runs between them.
 /// Ensures:  no cycles. A group grows only while nothing outside it has read its results, so it
 ///           can always move down to its newest member.
 [[nodiscard]] std::vector<Group> form_groups(const Graph& graph, std::span<const int> nodes,
-                                             Fusion fusion);
+                                             Fusion fusion, Refusals* refusals = nullptr);
 
 }  // namespace tw

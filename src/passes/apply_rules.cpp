@@ -44,37 +44,40 @@ bool drops_a_check(const Rule& rule, const Bindings& bindings) {
   });
 }
 
+bool is_chosen(const Rule& rule, const RewriteChoice& choice) {
+  return switched(choice.switches, rule.name)
+      .value_or(rule.fidelity != Fidelity::Relaxed || choice.relaxed_math);
+}
+
 /// Applies rules at the root of `expr` until none fits.
-Expr rewrite_root(Expr expr, bool relaxed_math) {
+Expr rewrite_root(Expr expr, const RewriteChoice& choice) {
   for (const Rule& rule : rules_for(expr.dtype())) {
-    if (rule.before.op() != expr.op() || (rule.fidelity == Fidelity::Relaxed && !relaxed_math))
-      continue;
+    if (rule.before.op() != expr.op() || !is_chosen(rule, choice)) continue;
     Bindings bindings;
     if (!matches(rule.before, expr, bindings) || drops_a_check(rule, bindings)) continue;
     if (rule.condition != nullptr && !rule.condition(bindings[kFirstConstantWildcard])) continue;
     const Expr result =
         replace_loads(rule.after, [&](Expr wildcard) { return bindings[wildcard.id()]; });
-    return rewrite_root(result, relaxed_math);
+    return rewrite_root(result, choice);
   }
   return expr;
 }
 
 }  // namespace
 
-Expr apply_rules(Expr expr, bool relaxed_math) {
+Expr apply_rules(Expr expr, const RewriteChoice& choice) {
   return transform(
       expr, [](Expr part) { return part.dtype() != DType::Index || part.has_load(); },
-      [&](Expr part) { return rewrite_root(part, relaxed_math); });
+      [&](Expr part) { return rewrite_root(part, choice); });
 }
 
-Graph apply_rules(const Graph& graph, bool relaxed_math) {
-  Rewriter rewriter(graph,
-                    [relaxed_math](const Graph& body) { return apply_rules(body, relaxed_math); });
+Graph apply_rules(const Graph& graph, const RewriteChoice& choice) {
+  Rewriter rewriter(graph, [&](const Graph& body) { return apply_rules(body, choice); });
   std::unordered_map<Expr, Expr> simplified;
   for (const Node& node : graph.nodes()) {
     const auto* compute = node.as<Compute>();
     if (compute != nullptr && !simplified.contains(compute->body)) {
-      simplified[compute->body] = apply_rules(compute->body, relaxed_math);
+      simplified[compute->body] = apply_rules(compute->body, choice);
     }
     if (compute == nullptr || simplified[compute->body] == compute->body) {
       rewriter.copy(node);

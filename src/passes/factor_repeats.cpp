@@ -7,6 +7,7 @@
 #include "expr/traverse.h"
 #include "graph/access.h"
 #include "graph/dependencies.h"
+#include "graph/fusion_limits.h"
 #include "graph/rewriter.h"
 #include "passes/patterns.h"
 
@@ -61,6 +62,7 @@ struct RepeatedProduct {
 std::optional<RepeatedProduct> find_repeats(const Graph& graph, const Uses& uses,
                                             const Node& node) {
   constexpr int64_t kFewestRepeats = 4;
+  if (!may_restructure(node.origins)) return std::nullopt;
   const std::optional<WeightedSum> sum = weighted_sum(graph, node);
   if (!sum || node.as<Compute>()->reduce_extents.size() != 1 || !is_direct_load(sum->activation) ||
       sum->activation.args().empty())

@@ -6,6 +6,7 @@
 #include "expr/index.h"
 #include "expr/traverse.h"
 #include "graph/dependencies.h"
+#include "graph/fusion_limits.h"
 #include "graph/rewriter.h"
 #include "passes/dead_code.h"
 #include "passes/patterns.h"
@@ -45,6 +46,8 @@ class ChainFinder {
     const ValueId last = graph_.nodes()[chain_.nodes.back()].outputs[0];
     const std::optional<int> next = uses_.sole_consumer(last);
     if (!next || !is_map(graph_.nodes()[*next])) return false;
+    merge_origins(origins_, graph_.producer(last).origins);
+    if (!rule_against_fusing(origins_, graph_.nodes()[*next].origins, 1).empty()) return false;
     const Expr body = body_over_values(graph_.nodes()[*next]);
     std::vector<Expr> links = loads_in(body);
     std::erase_if(links, [&](Expr read) { return is_table(graph_, read); });
@@ -105,6 +108,7 @@ class ChainFinder {
   Shape shape_;
   Expr weights_;
   ScaleChain chain_;
+  Origins origins_;
 };
 
 bool is_safe_scale(const Tensor& scale) {

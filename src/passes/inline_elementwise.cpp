@@ -7,6 +7,7 @@
 #include "expr/index.h"
 #include "expr/traverse.h"
 #include "graph/access.h"
+#include "graph/fusion_limits.h"
 #include "graph/rewriter.h"
 
 namespace tw {
@@ -32,6 +33,7 @@ struct Root {
   bool reduces = false;
   bool accepts = false;
   int inlined = 0;
+  Origins origins;  ///< Kept only under fusion rules.
 };
 
 bool is_affine_in(Expr subscript, uint64_t vars) {
@@ -64,13 +66,17 @@ class ElementwiseInliner {
     Demand own = demands_[node.outputs[0]];
     const bool moves = inlined_[node.outputs[0]] = can_move(node, own);
     if (moves) {
-      ++roots_[own.root].inlined;
+      Root& root = roots_[own.root];
+      ++root.inlined;
+      if (has_limits(node.origins))
+        root.origins.insert(root.origins.end(), node.origins.begin(), node.origins.end());
     } else {
       const Shape space = iteration_space(graph_, node);
       uint64_t vars = 0;
       for (const Expr axis : vars_over(space)) vars |= axis.vars();
       roots_[index] = {product(space), vars & ~guarded_vars(compute->body),
                        compute->reducer != Reducer::None, !match_contraction(graph_, node)};
+      if (has_limits(node.origins)) roots_[index].origins = node.origins;
       own = {.root = index};
     }
     for (const Expr read : loads_in(compute->body)) {
@@ -94,6 +100,10 @@ class ElementwiseInliner {
     const Root& root = roots_.at(demand.root);
     if (!root.accepts || root.inlined >= kMostInlinedNodes || demand.depth > kDeepestBody)
       return false;
+    const bool asked_for = in_one_sequence(node.origins, root.origins);
+    if (!rule_against_fusing(node.origins, root.origins, 1).empty()) return false;
+    // It stays free to join the rest of its sequence as an epilogue.
+    if (in_any_sequence(node.origins) && !asked_for) return false;
     uint64_t read_vars = 0;
     for (const Expr subscript : demand.at) {
       // A gather's table stays a tensor, so that its indices are checked whatever it holds.
@@ -106,7 +116,7 @@ class ElementwiseInliner {
 
     const bool once = provably_le(root.iterations, product(graph_.type(node.outputs[0]).shape)) ||
                       (demand.guarded && !root.reduces && (root.vars & ~read_vars) == 0);
-    return once || arithmetic_cost(compute.body) <= (root.reduces ? 0 : 2);
+    return once || asked_for || arithmetic_cost(compute.body) <= (root.reduces ? 0 : 2);
   }
 
   /// Whether the reader's loops can be cut where the node's guards change, at a fair price.

@@ -8,6 +8,7 @@
 #include "expr/traverse.h"
 #include "graph/access.h"
 #include "graph/dependencies.h"
+#include "graph/fusion_limits.h"
 #include "graph/rewriter.h"
 
 namespace tw {
@@ -57,6 +58,8 @@ class ViewInliner {
     Compute compute = *node.as<Compute>();
     compute.body =
         replace_loads(compute.body, [&](Expr read) { return read_through_views(node, read); });
+    if (must_be_copied(node.origins))
+      return rewriter_.target().add_compute(shape, std::move(compute), node.origins);
     if (compute.reducer == Reducer::None && is_rearrangement(compute.body))
       return add_view(shape, compute.body, node.origins);
 

@@ -1,8 +1,10 @@
 #include "passes/pipeline.h"
 
 #include <functional>
+#include <set>
 
 #include "passes/apply_rules.h"
+#include "passes/attach_limits.h"
 #include "passes/common_subexpressions.h"
 #include "passes/dead_code.h"
 #include "passes/factor_repeats.h"
@@ -28,12 +30,9 @@ struct PipelineEntry {
   std::function<Graph(const Graph&)> run;
 };
 
-}  // namespace
-
-Graph optimize(const Graph& graph, int level, bool relaxed_math,
-               FunctionRef<void(std::string_view, const Graph&)> observe) {
-  const auto rules = [&](const Graph& source) { return apply_rules(source, relaxed_math); };
-  const std::vector<PipelineEntry> passes = {
+std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites) {
+  const auto rules = [rewrites](const Graph& source) { return apply_rules(source, rewrites); };
+  return {
       // Make sizes plain.
       {1, "fold_shape_arithmetic", fold_shape_arithmetic},
       {1, "unify_symbols", unify_symbols},
@@ -64,15 +63,40 @@ Graph optimize(const Graph& graph, int level, bool relaxed_math,
       {0, "prepare_contractions", prepare_contractions},
       {0, "own_outputs", own_outputs},
   };
+}
+
+}  // namespace
+
+Graph optimize(const Graph& graph, int level, bool relaxed_math, const FusionRules& rules,
+               FunctionRef<void(std::string_view, const Graph&)> observe) {
   Graph current;
   const Graph* source = &graph;
-  for (const PipelineEntry& pass : passes) {
-    if (level < pass.level) continue;
+  if (!rules.scopes.empty()) {
+    current = attach_limits(graph, rules).graph;
+    source = &current;
+  }
+  for (const PipelineEntry& pass : pipeline({relaxed_math, rules.rewrites})) {
+    if (!switched(rules.passes, pass.name).value_or(level >= pass.level)) continue;
     current = pass.run(*source);
     source = &current;
     observe(pass.name, current);
   }
   return current;
+}
+
+std::vector<std::string> optional_pass_names() {
+  std::set<std::string> names;
+  for (const PipelineEntry& pass : pipeline({})) {
+    if (!is_required_pass(pass.name)) names.emplace(pass.name);
+  }
+  return {names.begin(), names.end()};
+}
+
+bool is_required_pass(std::string_view name) {
+  for (const PipelineEntry& pass : pipeline({})) {
+    if (pass.name == name && pass.level == 0) return true;
+  }
+  return false;
 }
 
 }  // namespace tw

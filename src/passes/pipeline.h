@@ -1,14 +1,23 @@
 #pragma once
 
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/function_ref.h"
+#include "graph/fusion_rules.h"
 #include "graph/graph.h"
 
 namespace tw {
 
-/// Runs the graph passes of an optimisation level, and shows `observe` the result of each.
+/// Runs the graph passes of an optimisation level, as `rules` adjust them, and shows `observe` the
+/// result of each.
 [[nodiscard]] Graph optimize(const Graph& graph, int level, bool relaxed_math,
+                             const FusionRules& rules,
                              FunctionRef<void(std::string_view pass, const Graph& result)> observe);
+
+/// The passes that a user may switch on or off, sorted. No program can do without the others.
+[[nodiscard]] std::vector<std::string> optional_pass_names();
+[[nodiscard]] bool is_required_pass(std::string_view name);
 
 }  // namespace tw

@@ -8,6 +8,7 @@
 
 #include "expr/index.h"
 #include "expr/traverse.h"
+#include "graph/fusion_limits.h"
 #include "graph/rewriter.h"
 #include "passes/dead_code.h"
 #include "passes/patterns.h"
@@ -145,6 +146,7 @@ struct Convolution {
 };
 
 std::optional<Convolution> recognize_convolution(const Graph& graph, const Node& node) {
+  if (!may_restructure(node.origins)) return std::nullopt;
   const std::optional<WeightedSum> sum = weighted_sum(graph, node);
   if (!sum || sum->weights.dtype() != DType::F32 || sum->activation.has_check())
     return std::nullopt;

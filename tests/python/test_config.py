@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+
 from small_models import GOOD, GOOD_INPUTS, assert_good_score, good_inputs, identity_file
 
 

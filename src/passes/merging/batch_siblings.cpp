@@ -7,6 +7,7 @@
 
 #include "expr/traverse.h"
 #include "graph/dependencies.h"
+#include "graph/fusion_limits.h"
 #include "passes/merging/merger.h"
 #include "passes/merging/stages.h"
 #include "passes/patterns.h"
@@ -82,7 +83,7 @@ class SiblingBatcher {
   static bool is_plain(const Node& node) {
     const auto* compute = node.as<Compute>();
     if (compute == nullptr || compute->body.has_guard() || compute->body.has_check()) return false;
-    bool plain = true;
+    bool plain = may_merge(node.origins);
     visit(compute->body, [&](Expr part) {
       plain = plain && !(part.dtype() == DType::Index && part.has_load());
       return part.has_load();

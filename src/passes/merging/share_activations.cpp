@@ -3,6 +3,7 @@
 #include "expr/index.h"
 #include "expr/sizes.h"
 #include "expr/traverse.h"
+#include "graph/fusion_limits.h"
 #include "passes/merging/merger.h"
 #include "passes/merging/stages.h"
 #include "passes/patterns.h"
@@ -49,7 +50,7 @@ class ActivationSharer {
  private:
   Sharers* join_group(const Node& node, int barriers, ByGroupKey<Sharers>& groups) const {
     const std::optional<WeightedSum> sum = weighted_sum(graph_, node);
-    if (!sum || !is_direct_load(sum->activation)) return nullptr;
+    if (!sum || !may_merge(node.origins) || !is_direct_load(sum->activation)) return nullptr;
     const Shape& shape = graph_.type(node.outputs[0]).shape;
     const Shape& summed = node.as<Compute>()->reduce_extents;
     const int last = static_cast<int>(shape.size()) - 1;

@@ -3,6 +3,7 @@
 #include <queue>
 
 #include "graph/dependencies.h"
+#include "graph/fusion_limits.h"
 #include "passes/merging/merger.h"
 #include "passes/merging/stages.h"
 #include "passes/patterns.h"
@@ -69,7 +70,7 @@ class RunScheduler {
     for (int index = begin_; index < end_; ++index) {
       const Node& node = graph_.nodes()[index];
       const std::optional<WeightedSum> sum = weighted_sum(graph_, node);
-      if (!sum || !is_direct_load(sum->activation) ||
+      if (!sum || !may_merge(node.origins) || !is_direct_load(sum->activation) ||
           node.as<Compute>()->reduce_extents.size() != 1)
         continue;
       const auto rank = static_cast<int>(graph_.type(node.outputs[0]).shape.size());

@@ -4,6 +4,7 @@
 
 #include "expr/traverse.h"
 #include "graph/dependencies.h"
+#include "graph/fusion_limits.h"
 #include "passes/merging/merger.h"
 #include "passes/merging/stages.h"
 #include "passes/patterns.h"
@@ -77,6 +78,7 @@ class ConcatSinker {
  private:
   bool rewrite(int index) {
     const Node& node = graph_.nodes()[index];
+    if (!may_merge(node.origins)) return false;
     Concatenation concatenation;
     if (!is_map(node) || node.as<Compute>()->body.op() != Op::Guard ||
         !concatenation.collect(body_over_values(node)))
@@ -114,7 +116,7 @@ class ConcatSinker {
   [[nodiscard]] Expr pointwise_body(const Node& node) const {
     if (!is_map(node) || node.inputs.empty() || node.as<Compute>()->body.has_check()) return {};
     const Shape& shape = graph_.type(node.outputs[0]).shape;
-    bool aligned = true;
+    bool aligned = may_merge(node.origins);
     const Expr body = replace_loads(body_over_values(node), [&](Expr read) {
       aligned = aligned && graph_.type(read.id()).shape == shape &&
                 std::ranges::equal(read.args(), vars_over(shape));

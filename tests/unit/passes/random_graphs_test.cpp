@@ -39,7 +39,7 @@ const NamedPass kPasses[] = {
     {"dead_code", dead_code},
     {"fold_constants", fold_constants},
     {"common_subexpressions", common_subexpressions},
-    {"apply_rules", [](const Graph& graph) { return apply_rules(graph, false); }},
+    {"apply_rules", [](const Graph& graph) { return apply_rules(graph, {}); }},
     {"fold_scales", fold_scales},
     {"merge_operators", merge_operators},
     {"factor_repeats", factor_repeats},

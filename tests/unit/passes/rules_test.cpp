@@ -78,23 +78,23 @@ TEST(Rules, HoldOnRandomValues) {
 
 TEST(Rules, ApplyInsideExpressionsAndToEitherOperandOrder) {
   const Expr x = load(7, DType::F32, {});
-  EXPECT_EQ(apply_rules(exp(1 * pow(-(-x), 2)) / 4, false), exp(x * x) * 0.25);
-  EXPECT_EQ(apply_rules(cast(DType::F32, cast(DType::F64, x)), false), x);
+  EXPECT_EQ(apply_rules(exp(1 * pow(-(-x), 2)) / 4, {}), exp(x * x) * 0.25);
+  EXPECT_EQ(apply_rules(cast(DType::F32, cast(DType::F64, x)), {}), x);
 }
 
 TEST(Rules, LeaveWhatIsFalseForMachineNumbers) {
   const Expr x = load(7, DType::F32, {});
   for (const Expr expr :
        {x * 0, x - x, x / x, x + 0, floor(x / 49), cast(DType::F32, cast(DType::I32, x))}) {
-    EXPECT_EQ(apply_rules(expr, false), expr) << cat(expr);
+    EXPECT_EQ(apply_rules(expr, {}), expr) << cat(expr);
   }
-  EXPECT_EQ(apply_rules(x * 0, true), constant(DType::F32, 0));
+  EXPECT_EQ(apply_rules(x * 0, {.relaxed_math = true}), constant(DType::F32, 0));
 }
 
 TEST(Rules, KeepChecks) {
   const Expr id = load(0, DType::I32, {});
   const Expr vanishing = load(1, DType::I32, Indices{checked_index(id, 0, 4, 0, "Gather")}) * 0;
-  EXPECT_EQ(apply_rules(vanishing, true), vanishing);
+  EXPECT_EQ(apply_rules(vanishing, {.relaxed_math = true}), vanishing);
 }
 
 }  // namespace

@@ -36,8 +36,8 @@ std::string explain_part(const FusionMap& map, int number, const std::string& na
     const bool reads = edge.to == number;
     const std::string line =
         cat("  the group ", reads ? "reads " : "writes ", edge.type, reads ? " from " : " for ",
-            describe(reads ? edge.maker : edge.reader), "\n    not fused: ", edge.reason, '\n');
-    if (said.insert(line).second) text += line;
+            describe(reads ? edge.maker : edge.reader));
+    if (said.insert(line).second) text += cat(line, "\n    not fused: ", edge.reason, '\n');
   }
   return text;
 }

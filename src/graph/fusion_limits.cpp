@@ -34,7 +34,7 @@ std::string rule_against_fusing(const Origins& a, const Origins& b, int level) {
   Origins both = a;
   both.insert(both.end(), b.begin(), b.end());
   both = distinct_origins(std::move(both));
-  if (both.size() == std::max(distinct_origins(a).size(), distinct_origins(b).size())) return "";
+  if (both.size() == std::min(distinct_origins(a).size(), distinct_origins(b).size())) return "";
   const bool asked_for = in_one_sequence(a, b);
   for (const auto& origin : both) {
     const FusionLimits& limits = *origin->limits;

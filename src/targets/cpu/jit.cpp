@@ -32,7 +32,11 @@ void initialize_llvm() {
   llvm::InitializeNativeTargetAsmPrinter();
   // The emitter orders address arithmetic by loop already. Strength reduction takes a third of the
   // compile time to give each row of a tile its own counter, and moves divisions back into loops.
-  llvm::cl::getRegisteredOptions().lookup("disable-lsr")->addOccurrence(0, "", "true");
+  auto& options = llvm::cl::getRegisteredOptions();
+  options.lookup("disable-lsr")->addOccurrence(0, "", "true");
+  // Schedules order statements to fit the vector registers. Where address registers run short, the
+  // machine scheduler moves all of a tile's loads ahead of its products, and then spills them.
+  options.lookup("enable-misched")->addOccurrence(0, "", "false");
 }
 
 llvm::orc::JITTargetMachineBuilder machine_for(const Target& target) {

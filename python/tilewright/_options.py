@@ -19,6 +19,8 @@ class Options(TypedDict, total=False):
     """Sizes for what an input leaves open. None or -1 keeps a size open."""
     signature: str
     """Which signature of a SavedModel."""
+    operators: StrPath | Mapping[str, Any] | Sequence[StrPath | Mapping[str, Any]]
+    """Custom operators: files, or dictionaries with `file` or `source`, and `nodes`."""
     device: str
     """As the command's --device. Default: "cpu"."""
     target: str

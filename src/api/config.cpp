@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/fusion_config.h"
+#include "api/operator_config.h"
 #include "base/error.h"
 
 namespace tw {
@@ -50,6 +51,8 @@ std::span<const OptionSpec> option_specs() {
       {"outputs", "--output", "", read_outputs},
       {"shapes", "", "", read_shapes},
       {"signature", "--signature", "", [](Value value, To to) { to.signature = value.as_text(); }},
+      {"operators", "--operators FILE", "Custom operators, for every node that has one of them",
+       [](Value value, To to) { to.operators = read_operators(value); }},
 
       {"device", "--device NAME", "cpu (default) or reference",
        [](Value value, To to) { to.device = value.as_text(); }},

@@ -76,7 +76,9 @@ Model::Model(const std::string& path, ModelOptions options)
 }
 
 ModelSummary Model::summarize(std::span<const std::string> fed) const {
-  ImportRequest request{.outputs = options().outputs, .signature = options().signature};
+  ImportRequest request{.outputs = options().outputs,
+                        .signature = options().signature,
+                        .operators = options().operators};
   for (const std::string& name : fed) request.feeds.push_back({name});
   const std::scoped_lock lock(loaded_->source_mutex);
   ModelSummary summary = loaded_->source->summarize(request);
@@ -85,7 +87,9 @@ ModelSummary Model::summarize(std::span<const std::string> fed) const {
 }
 
 ImportedModel Model::import() const {
-  ImportRequest request{.outputs = options().outputs, .signature = options().signature};
+  ImportRequest request{.outputs = options().outputs,
+                        .signature = options().signature,
+                        .operators = options().operators};
   const std::vector<DeclaredTensor> inputs = summarize().inputs;
   check_shape_names(options(), inputs);
   for (const DeclaredTensor& input : inputs) {

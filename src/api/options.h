@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "compiler/compile.h"
+#include "custom/catalog.h"
 #include "io/named_tensor.h"
 
 namespace tw {
@@ -17,6 +18,7 @@ struct ModelOptions {
   std::string signature;  ///< Of a SavedModel. Empty: its default.
   /// Fills in what the model leaves open of an input's shape; -1 leaves a size open.
   std::map<std::string, Dims> shapes;
+  custom::Catalog operators;
   /// Hears of conversions and the like. May be called from any thread that runs a request.
   NoticeSink notice = [](const std::string&) {};
 };

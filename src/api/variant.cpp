@@ -37,9 +37,12 @@ Variant::Variant(LoadedModel& model, std::vector<Feed> feeds)
   ImportedModel imported;
   {
     const std::scoped_lock lock(model.source_mutex);
-    imported = model.source->import({feeds_, model.options.outputs, model.options.signature});
+    imported = model.source->import(
+        {feeds_, model.options.outputs, model.options.signature, model.options.operators});
   }
   graph_ = std::move(imported.graph);
+  for (const std::string& notice : model.options.operators.unused_in(graph_))
+    model.options.notice(notice);
   const size_t variable_count = imported.variables.size();
   match_inputs(graph_.inputs().size() - variable_count);
   for (size_t i = 0; i + variable_count < graph_.outputs().size(); ++i) {

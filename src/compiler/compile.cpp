@@ -6,6 +6,7 @@
 #include "compiler/build_routine.h"
 #include "graph/text_form.h"
 #include "passes/pipeline.h"
+#include "passes/select_schedules.h"
 #include "runtime/compiled_model.h"
 #include "targets/cpu/cpu_target.h"
 
@@ -45,8 +46,9 @@ std::unique_ptr<Executable> compile(const Graph& graph, const CompileOptions& op
   KernelTable kernels(target);
   ProgramParts parts{kernels, fusion_at(options.level)};
   Program program;
-  program.main = build_routine(
-      optimize(graph, options.level, options.relaxed_math, options.rules, dump_graph), parts);
+  program.main = build_routine(optimize(select_schedules(graph, ScheduleTarget::Cpu), options.level,
+                                        options.relaxed_math, options.rules, dump_graph),
+                               parts);
   program.segment_count = parts.segment_count;
   const int cores = available_cores();
   program.plan_options = {target, options.threads > 0 ? options.threads : cores,

@@ -7,6 +7,7 @@
 #include "graph/dependencies.h"
 #include "kernel/groups.h"
 #include "passes/pipeline.h"
+#include "passes/select_schedules.h"
 
 namespace tw {
 namespace {
@@ -115,8 +116,8 @@ FusionMap map_fusion(const Graph& graph, const CompileOptions& options) {
     }
     working = std::move(left);
   };
-  const Graph optimized =
-      optimize(graph, options.level, options.relaxed_math, options.rules, observe);
+  const Graph optimized = optimize(select_schedules(graph, ScheduleTarget::Cpu), options.level,
+                                   options.relaxed_math, options.rules, observe);
   PartFinder(optimized, fusion_at(options.level), map).run();
   std::erase_if(map.nodes, [](const auto& entry) { return entry.second.origin == nullptr; });
   return map;

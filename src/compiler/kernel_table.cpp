@@ -88,7 +88,8 @@ void KernelTable::compile_into(Program& program, int threads, Dump& dump) const 
   std::vector<std::string> loop_listings(count);
   const auto nest_of = [&](int number) {
     const Kernel& kernel = tiled_[number].kernel;
-    const KernelSchedule schedule = default_schedule(kernel, target_);
+    const std::optional<KernelSchedule>& directed = tiled_[number].directed;
+    const KernelSchedule schedule = directed ? *directed : default_schedule(kernel, target_);
     LoopNest nest = lower_to_loops(kernel, schedule);
     if (dump.enabled()) loop_listings[number] = cat("  schedule: ", schedule.stages, '\n', nest);
     return nest;

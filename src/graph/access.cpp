@@ -79,7 +79,8 @@ Expr ReadBounds::clamped_offset(Expr read) const {
 
 bool is_view(const Node& node) {
   const auto* compute = node.as<Compute>();
-  return compute != nullptr && compute->reducer == Reducer::None && is_plain_load(compute->body);
+  return compute != nullptr && compute->reducer == Reducer::None && !is_scheduled(node) &&
+         is_plain_load(compute->body);
 }
 
 bool is_windowed(const Graph& graph, const Node& node) {
@@ -100,7 +101,8 @@ bool is_windowed(const Graph& graph, const Node& node) {
 std::optional<Factors> match_contraction(const Graph& graph, const Node& node) {
   constexpr int64_t kFewestColumns = 4;
   const auto* compute = node.as<Compute>();
-  if (compute == nullptr || compute->reducer != Reducer::Sum) return std::nullopt;
+  if (compute == nullptr || compute->reducer != Reducer::Sum || is_scheduled(node))
+    return std::nullopt;
   const Expr body = compute->body;
   if (body.op() != Op::Mul || body.dtype() != DType::F32) return std::nullopt;
   if (!is_plain_load(body.arg(0)) || !is_plain_load(body.arg(1))) return std::nullopt;

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "expr/index.h"
 #include "expr/syntax.h"
+#include "graph/directives.h"
 #include "graph/text_form.h"
 #include "graph/verify.h"
 
@@ -266,15 +267,41 @@ class GraphParser {
   }
 
   Compute compute(const Shape& shape) {
-    const auto* name = std::ranges::find(kReducerNames, tokens_.peek());
-    if (name == kReducerNames.end()) tokens_.fail_expecting("an operation");
-    tokens_.next();
-    Compute result{.reducer = static_cast<Reducer>(name - kReducerNames.begin())};
+    Compute result{.reducer = one_of<Reducer>(kReducerNames, "an operation")};
     if (result.reducer != Reducer::None) result.reduce_extents = sizes();
     extents_ = shape;
     extents_.insert(extents_.end(), result.reduce_extents.begin(), result.reduce_extents.end());
     result.body = expression();
     extents_.clear();
+    Directives directives;
+    while (tokens_.accept("schedule")) directives.schedules.push_back(schedule());
+    if (!directives.schedules.empty())
+      result.directives = std::make_shared<const Directives>(std::move(directives));
+    return result;
+  }
+
+  template <typename Enum>
+  Enum one_of(std::span<const std::string_view> names, const std::string& what) {
+    const auto name = std::ranges::find(names, tokens_.peek());
+    if (name == names.end()) tokens_.fail_expecting(what);
+    tokens_.next();
+    return static_cast<Enum>(name - names.begin());
+  }
+
+  UserSchedule schedule() {
+    const auto place = [&] {
+      return SourcePlace{tokens_.string(), tokens_.string(), tokens_.string()};
+    };
+    const auto step = [&] {
+      return Directive{one_of<Directive::Kind>(kDirectiveNames, "a directive"),
+                       list("[", "]", [&] { return tokens_.number<int>(); }),
+                       tokens_.number<int64_t>(),
+                       list("[", "]", [&] { return tokens_.number<uint64_t>(); }), place()};
+    };
+    UserSchedule result{one_of<ScheduleTarget>(kScheduleTargetNames, "a target")};
+    result.loop_names = list("[", "]", [&] { return tokens_.string(); });
+    result.place = place();
+    result.steps = list("{", "}", step);
     return result;
   }
 

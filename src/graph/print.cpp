@@ -1,5 +1,6 @@
 #include "base/text.h"
 #include "expr/syntax.h"
+#include "graph/directives.h"
 #include "graph/text_form.h"
 
 namespace tw {
@@ -32,6 +33,10 @@ struct GraphPrinter {
         node.outputs, [&](ValueId value) { return cat('$', value, ": ", graph.type(value)); });
     if (!out.empty()) out += " = ";
     out += operation(node);
+    if (is_scheduled(node)) {
+      for (const UserSchedule& schedule : node.as<Compute>()->directives->schedules)
+        out += cat(' ', schedule);
+    }
     if (!node.defines.empty())
       out += cat(" defines ", comma_separated(node.defines, std::identity()));
     if (options.origins && !node.origins.empty()) {

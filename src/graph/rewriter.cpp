@@ -41,7 +41,7 @@ void Rewriter::copy(const Node& node) { commit(node, draft(node)); }
 
 void Rewriter::set_body(const Node& node, Expr body) {
   const Compute& old = *node.as<Compute>();
-  const Compute compute{translate(body), old.reducer, resized(old.reduce_extents)};
+  const Compute compute{translate(body), old.reducer, resized(old.reduce_extents), old.directives};
   replace(node.outputs[0],
           target_.add_compute(resized(source_.type(node.outputs[0]).shape), compute, node.origins));
 }

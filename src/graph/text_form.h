@@ -22,6 +22,8 @@ namespace tw {
 //
 //     call 'name' ($1, $2) [ints] [floats] [strings]       read_size ($1) defines S
 //     loop ($1, $2) carries 1 { graph }                    branch ($1) { graph } else { graph }
+//
+// A Compute may be followed by the schedules that a user wrote for it: see directives.h.
 
 struct PrintOptions {
   /// Constants with more elements are written `{...}`, which cannot be read back.

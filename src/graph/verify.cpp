@@ -7,6 +7,7 @@
 #include "expr/index.h"
 #include "expr/traverse.h"
 #include "graph/dependencies.h"
+#include "graph/directives.h"
 
 namespace tw {
 namespace {
@@ -110,6 +111,10 @@ class Verifier {
     for (const Expr extent : compute.reduce_extents) {
       expect(is_plain_size(extent), extent, " is not a size");
       extents.push_back(extent);
+    }
+    if (compute.directives != nullptr) {
+      for (const UserSchedule& schedule : compute.directives->schedules)
+        expect(is_well_formed(schedule, extents.size()), "a schedule names loops that it lacks");
     }
     std::unordered_set<ValueId> read;
     visit(compute.body, [&](Expr part) {

@@ -1,1 +1,1 @@
-tilewright_layer(import USES tw_ops tw_io)
+tilewright_layer(import USES tw_ops tw_custom tw_io)

@@ -52,7 +52,7 @@ class KernelBuilder {
     stage_.output_axes = stage_.axes();
     for (size_t axis = leading; axis < space.size(); ++axis) {
       axes.push_back(var(stage_.axes(), space[axis]));
-      if (space[axis] != 1) stage_.extents.push_back(space[axis]);
+      if (space[axis] != 1 || is_scheduled(anchor)) stage_.extents.push_back(space[axis]);
       if (axis < rank) stage_.output_axes = stage_.axes();
     }
     return axes;
@@ -64,6 +64,7 @@ class KernelBuilder {
     const Node& anchor = graph_.nodes()[chain[0]];
     const Compute& compute = *anchor.as<Compute>();
     const Indices axes = choose_axes(anchor);
+    result_.kernel.directives = compute.directives;
     const Shape outputs(stage_.extents.begin(), stage_.extents.begin() + stage_.output_axes);
     const Expr position = linearize(vars_over(outputs), outputs);
 

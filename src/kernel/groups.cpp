@@ -100,6 +100,7 @@ class EpilogueFuser {
     const Cluster<NodeChain>& chain = stages_[stage];
     const Compute& compute = *node.as<Compute>();
     const Node& anchor = graph_.nodes()[chain.contents[0]];
+    if (is_scheduled(node)) return "the reader has a schedule of its own";
     if (compute.reducer != Reducer::None)
       return "the reader is a product, convolution or reduction, and so has loops of its own";
     if (compute.body.has_guard()) return "the reader pads or concatenates";
@@ -243,7 +244,8 @@ class RowStitcher {
 
   /// The ways to cut one stage into rows that fit the nearest cache.
   std::vector<Expr> row_counts(const Node& anchor) const {
-    if (match_contraction(graph_, anchor) || is_windowed(graph_, anchor)) return {};
+    if (is_scheduled(anchor) || match_contraction(graph_, anchor) || is_windowed(graph_, anchor))
+      return {};
     const std::span<const Expr> shape = shape_of(graph_, anchor);
     const uint64_t guarded = guarded_vars(anchor.as<Compute>()->body);
     std::vector<Expr> counts;

@@ -7,6 +7,7 @@
 #include "expr/traverse.h"
 #include "graph/access.h"
 #include "kernel/axes.h"
+#include "kernel/directed.h"
 
 namespace tw {
 namespace {
@@ -123,9 +124,17 @@ std::optional<Packing> tile_contraction(Kernel& kernel, const Target& target) {
   return packing;
 }
 
+TiledKernel tile_as_directed(Kernel kernel) {
+  const DirectedSchedule directed = follow_directives(kernel);
+  if (const auto objection = find_objection(kernel, kernel.stages[0], directed.schedule))
+    directed.refuse(*objection);
+  return {std::move(kernel), std::nullopt, KernelSchedule{{directed.schedule}}};
+}
+
 }  // namespace
 
 TiledKernel tile_kernel(Kernel kernel, const Target& target) {
+  if (kernel.directives != nullptr) return tile_as_directed(std::move(kernel));
   std::optional<Packing> packing;
   if (kernel.stages[0].kind == StageKind::Contract) {
     packing = tile_contraction(kernel, target);

@@ -4,6 +4,7 @@
 
 #include "base/target.h"
 #include "kernel/pack.h"
+#include "kernel/schedule.h"
 #include "kernel/tile_ir.h"
 
 namespace tw {
@@ -11,6 +12,7 @@ namespace tw {
 struct TiledKernel {
   Kernel kernel;
   std::optional<Packing> packing;
+  std::optional<KernelSchedule> directed;  ///< The user's schedule, which has proved legal.
 };
 
 /// Fits a kernel to a target: tidies its axes, chooses its grid, and gives a contraction its

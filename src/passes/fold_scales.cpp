@@ -139,7 +139,7 @@ class ScaleFolder {
  private:
   bool fold_into(int index) {
     const Node& node = graph_.nodes()[index];
-    const std::optional<WeightedSum> sum = weighted_sum(graph_, node);
+    const std::optional<WeightedSum> sum = weighted_terms(graph_, node);
     if (!sum || !uses_.sole_consumer(sum->weights.id())) return false;
     const DType dtype = sum->weights.dtype();
     if (dtype != DType::F32 && dtype != DType::F64) return false;

@@ -96,7 +96,7 @@ class ElementwiseInliner {
 
   bool can_move(const Node& node, const Demand& demand) const {
     const Compute& compute = *node.as<Compute>();
-    if (demand.root < 0 || compute.reducer != Reducer::None) return false;
+    if (demand.root < 0 || compute.reducer != Reducer::None || is_scheduled(node)) return false;
     const Root& root = roots_.at(demand.root);
     if (!root.accepts || root.inlined >= kMostInlinedNodes || demand.depth > kDeepestBody)
       return false;
@@ -164,7 +164,7 @@ class ElementwiseInliner {
       if (inlined_[value]) {
         elements[value] = body;
       } else {
-        const Compute merged{body, compute->reducer, compute->reduce_extents};
+        const Compute merged{body, compute->reducer, compute->reduce_extents, compute->directives};
         rewriter.replace(value, rewriter.target().add_compute(graph_.type(value).shape, merged,
                                                               std::move(names)));
       }

@@ -58,7 +58,7 @@ class ViewInliner {
     Compute compute = *node.as<Compute>();
     compute.body =
         replace_loads(compute.body, [&](Expr read) { return read_through_views(node, read); });
-    if (must_be_copied(node.origins))
+    if (is_scheduled(node) || must_be_copied(node.origins))
       return rewriter_.target().add_compute(shape, std::move(compute), node.origins);
     if (compute.reducer == Reducer::None && is_rearrangement(compute.body))
       return add_view(shape, compute.body, node.origins);
@@ -110,7 +110,8 @@ class ViewInliner {
   bool has_fixed_layout(const Node& node) const {
     const auto sets_order = [&](const Node& other) {
       return other.as<Compute>() != nullptr &&
-             (match_contraction(graph_, other) || is_windowed(graph_, other));
+             (is_scheduled(other) || match_contraction(graph_, other) ||
+              is_windowed(graph_, other));
     };
     return sets_order(node) ||
            std::ranges::any_of(uses_.consumers(node.outputs[0]),

@@ -32,7 +32,8 @@ bool is_combined_by_columns(const Graph& graph, const Uses& uses, const Node& no
   for (const int index : uses.consumers(node.outputs[0])) {
     const Node& reader = graph.nodes()[index];
     const auto* compute = reader.as<Compute>();
-    if (compute == nullptr || compute->reducer != Reducer::None || compute->body.has_guard())
+    if (compute == nullptr || is_scheduled(reader) || compute->reducer != Reducer::None ||
+        compute->body.has_guard())
       return false;
     const Indices axes = vars_over(graph.type(reader.outputs[0]).shape);
     int slices = 0;

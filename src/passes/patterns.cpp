@@ -12,7 +12,7 @@ namespace tw {
 
 bool is_map(const Node& node) {
   const auto* compute = node.as<Compute>();
-  return compute != nullptr && compute->reducer == Reducer::None;
+  return compute != nullptr && compute->reducer == Reducer::None && !is_scheduled(node);
 }
 
 bool is_movable(const Node& node) {
@@ -77,6 +77,10 @@ bool all_finite(const Tensor& tensor) {
 }
 
 std::optional<WeightedSum> weighted_sum(const Graph& graph, const Node& node) {
+  return is_scheduled(node) ? std::nullopt : weighted_terms(graph, node);
+}
+
+std::optional<WeightedSum> weighted_terms(const Graph& graph, const Node& node) {
   const auto* compute = node.as<Compute>();
   if (compute == nullptr || compute->reducer != Reducer::Sum || compute->body.op() != Op::Mul)
     return std::nullopt;

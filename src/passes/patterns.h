@@ -39,5 +39,7 @@ struct WeightedSum {
   Expr weights;  ///< A table.
 };
 [[nodiscard]] std::optional<WeightedSum> weighted_sum(const Graph& graph, const Node& node);
+/// The same, but also of a node with a schedule, for a pass that changes only the weights.
+[[nodiscard]] std::optional<WeightedSum> weighted_terms(const Graph& graph, const Node& node);
 
 }  // namespace tw

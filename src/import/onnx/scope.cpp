@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "import/onnx/custom_node.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/tensor_proto.h"
 
@@ -98,8 +99,9 @@ Dependencies find_dependencies(const GraphProto& graph, const Names& wanted,
   return result;
 }
 
-Scope::Scope(const ModelProto& model, Builder& builder)
+Scope::Scope(const ModelProto& model, const custom::Catalog& operators, Builder& builder)
     : model_(&model),
+      operators_(&operators),
       graph_(&model.graph),
       builder_(&builder),
       root_(this),
@@ -107,6 +109,7 @@ Scope::Scope(const ModelProto& model, Builder& builder)
 
 Scope::Scope(Scope& outer, const GraphProto& graph, Builder& builder)
     : model_(outer.model_),
+      operators_(outer.operators_),
       graph_(&graph),
       builder_(&builder),
       root_(outer.root_),
@@ -217,7 +220,9 @@ void Scope::convert(const NodeProto& node) {
 
   std::vector<Binding> results;
   blame_node();
-  if (const FunctionProto* function = model_->function_of(node)) {
+  if (const auto* own = operators_->find(node.domain, node.op, cat(prefix_, node.label()))) {
+    results = convert_custom(*own, attributes_of(node), inputs, *builder_);
+  } else if (const FunctionProto* function = model_->function_of(node)) {
     results = inline_function(*function, node, inputs);
     blame_node();
   } else {

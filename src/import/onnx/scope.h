@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/function_ref.h"
+#include "custom/catalog.h"
 #include "import/onnx/call.h"
 #include "import/onnx/model.h"
 
@@ -26,7 +27,7 @@ struct Dependencies {
 class Scope {
  public:
   /// For the model's main graph.
-  Scope(const ModelProto& model, Builder& builder);
+  Scope(const ModelProto& model, const custom::Catalog& operators, Builder& builder);
 
   [[nodiscard]] const ModelProto& model() const { return *model_; }
   [[nodiscard]] Builder& builder() const { return *builder_; }
@@ -52,6 +53,7 @@ class Scope {
                                        const std::vector<Binding>& inputs);
 
   const ModelProto* model_;
+  const custom::Catalog* operators_;
   const GraphProto* graph_;
   Builder* builder_;
   Scope* root_;

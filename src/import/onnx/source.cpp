@@ -83,8 +83,8 @@ DeclaredTensor as_declared(const ValueInfo& info) {
 }
 
 /// Counts operators, also those in subgraphs and, once each, those in local functions.
-void count_operators(const ModelProto& model, std::vector<const NodeProto*> nodes,
-                     ModelSummary& summary) {
+void count_operators(const ModelProto& model, const custom::Catalog& operators,
+                     std::vector<const NodeProto*> nodes, ModelSummary& summary) {
   std::set<const FunctionProto*> seen;
   const auto add_nodes = [&](const GraphProto& graph) {
     for (const NodeProto& node : graph.nodes) nodes.push_back(&node);
@@ -96,6 +96,7 @@ void count_operators(const ModelProto& model, std::vector<const NodeProto*> node
     for (const Attribute& attribute : node.attributes) {
       if (attribute.graph) add_nodes(*attribute.graph);
     }
+    if (operators.find(node.domain, node.op, node.label()) != nullptr) continue;
     if (const FunctionProto* function = model.function_of(node)) {
       if (seen.insert(function).second) add_nodes(function->body);
     } else if (find_converter(node.domain, node.op) == nullptr) {
@@ -141,15 +142,15 @@ class OnnxSource : public ModelSource {
     for (const std::string_view name : selection.outputs) {
       summary.outputs.push_back(as_declared(tensors_.at(name)));
     }
-    count_operators(model_, selection.nodes, summary);
+    count_operators(model_, request.operators, selection.nodes, summary);
     return summary;
   }
 
   [[nodiscard]] ImportedModel import(const ImportRequest& request) const override {
     const Selection selection = select_part(request);
-    refuse_unsupported(selection);
+    refuse_unsupported(selection, request.operators);
     Builder builder;
-    Scope scope(model_, builder);
+    Scope scope(model_, request.operators, builder);
     InputSymbols symbols(selection.inputs);
     for (const ValueInfo* info : selection.inputs) {
       const auto found = selection.feeds.find(info->name);
@@ -219,16 +220,17 @@ class OnnxSource : public ModelSource {
     return selection;
   }
 
-  void refuse_unsupported(const Selection& selection) const {
+  void refuse_unsupported(const Selection& selection, const custom::Catalog& operators) const {
     ModelSummary summary;
-    count_operators(model_, selection.nodes, summary);
+    count_operators(model_, operators, selection.nodes, summary);
     if (summary.unsupported.empty()) return;
     std::string list;
     for (const auto& [op, node] : summary.unsupported) {
       list += cat(list.empty() ? "" : ", ", quote(op), " (node ", quote(node), ')');
     }
     throw UserError(cat("the model uses operators that are not supported: ", list),
-                    "export it without them, or choose tensors before them with --output");
+                    "define them with --operators, choose tensors before them with --output, or "
+                    "export it without them");
   }
 
   ModelProto model_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "import/tensorflow/control_flow.h"
+#include "import/tensorflow/custom_node.h"
 #include "import/tensorflow/output_names.h"
 #include "ops/elementwise.h"
 
@@ -65,7 +66,9 @@ class Importer::Activation {
     for (const Edge edge : node(n).inputs) {
       if (!edge.is_control()) inputs.push_back(item_at(edge));
     }
-    if (importer_->model().graph().function(def.op) != nullptr) {
+    if (const custom::Definition* own = importer_->operators_.find("", def.op, def.name)) {
+      outputs_[n] = convert_as_defined(scope, def, *own, inputs);
+    } else if (importer_->model().graph().function(def.op) != nullptr) {
       outputs_[n] = importer_->call(scope, def.op, def, inputs);
     } else if (const auto found = handlers().all().find(def.op); found != handlers().all().end()) {
       Invocation invocation(scope, def, std::move(inputs));
@@ -73,6 +76,21 @@ class Importer::Activation {
     } else {
       outputs_[n] = convert_ordinary(scope, def, inputs);
     }
+  }
+
+  [[nodiscard]] Items convert_as_defined(const Scope& scope, const NodeDef& def,
+                                         const custom::Definition& definition,
+                                         const Items& inputs) const {
+    std::vector<Value> tensors;
+    tensors.reserve(inputs.size());
+    for (const Item& input : inputs) tensors.push_back(scope.tensor(input));
+    const std::vector<Value> results = convert_custom(definition, def, tensors, scope.builder);
+    // A function reads outputs by their names, and the file does not say in which order they come.
+    if (results.size() > 1 && procedure_->body.is_function && !has_output_names(def.op)) {
+      scope.builder.fail("within a function, an unknown operator can have only one output",
+                         "freeze the model into a GraphDef");
+    }
+    return {results.begin(), results.end()};
   }
 
   [[nodiscard]] Items convert_ordinary(const Scope& scope, const NodeDef& def,
@@ -148,11 +166,12 @@ class Importer::Activation {
   std::vector<Items> outputs_;
 };
 
-Importer::Importer(const ModelFile& model, Builder& builder, Resources* loading)
-    : model_(&model), loading_(loading), root_{*this, builder} {}
+Importer::Importer(const ModelFile& model, Builder& builder, Resources* loading,
+                   custom::Catalog operators)
+    : model_(&model), loading_(loading), operators_(std::move(operators)), root_{*this, builder} {}
 
 Items Importer::run(const Procedure& procedure, const Items& arguments) {
-  Survey found = survey(*model_, procedure);
+  Survey found = survey(*model_, procedure, operators_);
   if (!found.unsupported.empty()) refuse_operators(found.unsupported);
   possibly_unsupported_ = std::move(found.possibly_unsupported);
   return Activation(*this, procedure, arguments).run(root_);

@@ -56,7 +56,8 @@ struct Scope {
 class Importer {
  public:
   /// With `loading`, assignments fill those resources instead of becoming part of the graph.
-  Importer(const ModelFile& model, Builder& builder, Resources* loading = nullptr);
+  Importer(const ModelFile& model, Builder& builder, Resources* loading,
+           custom::Catalog operators = {});
 
   /// Converts the outermost procedure, and gives its data results.
   Items run(const Procedure& procedure, const Items& arguments);
@@ -83,6 +84,7 @@ class Importer {
 
   const ModelFile* model_;
   Resources* loading_;
+  custom::Catalog operators_;
   Scope root_;
   OperatorUses possibly_unsupported_;
   std::map<std::string, Value> loaded_values_;

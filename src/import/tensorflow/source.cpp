@@ -123,9 +123,10 @@ Value next_value(const Scope& scope, const std::string& name, const Tensor& firs
 /// Imports with the variables in `updated` as state. Gives nothing, and adds to them, if the model
 /// turns out to assign others.
 std::optional<ImportedModel> import_with_state(const ModelFile& model, const PrunedGraph& pruned,
+                                               const custom::Catalog& operators,
                                                std::set<std::string>& updated) {
   Builder builder;
-  Importer importer(model, builder);
+  Importer importer(model, builder, nullptr, operators);
   Items arguments(pruned.procedure().body.uses_argument.size());
   int open_sizes = 0;
   for (const auto& [port, argument] : pruned.inputs()) {
@@ -168,7 +169,7 @@ class TensorFlowSource final : public ModelSource {
       const PrunedGraph pruned(model_, request);
       for (const auto& [port, argument] : pruned.inputs()) summary.inputs.push_back(port->declared);
       for (const Port& port : pruned.outputs()) summary.outputs.push_back(port.declared);
-      Survey found = survey(model_, pruned.procedure());
+      Survey found = survey(model_, pruned.procedure(), request.operators);
       summary.operator_counts = std::move(found.operator_counts);
       summary.unsupported = std::move(found.unsupported);
     });
@@ -181,7 +182,7 @@ class TensorFlowSource final : public ModelSource {
       const PrunedGraph pruned(model_, request);
       std::set<std::string> updated;
       std::optional<ImportedModel> imported;
-      while (!imported) imported = import_with_state(model_, pruned, updated);
+      while (!imported) imported = import_with_state(model_, pruned, request.operators, updated);
       result = *std::move(imported);
     });
     return result;

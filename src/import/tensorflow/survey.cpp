@@ -9,7 +9,8 @@ namespace {
 
 class Surveyor {
  public:
-  explicit Surveyor(const ModelFile& model) : model_(&model) {}
+  Surveyor(const ModelFile& model, const custom::Catalog& operators)
+      : model_(&model), operators_(&operators) {}
 
   /// Returns the number of nodes with all calls inlined. `certain` says that the procedure runs.
   int64_t visit(const Procedure& procedure, bool certain, int depth) {
@@ -48,6 +49,7 @@ class Surveyor {
 
   /// Returns the inlined size of the functions that `node` calls.
   int64_t visit_node(const NodeDef& node, bool certain, int depth) {
+    if (operators_->find("", node.op, node.name) != nullptr) return 0;
     if (model_->graph().function(node.op) != nullptr) {
       return visit(model_->function(node.op, node), certain, depth + 1);
     }
@@ -70,14 +72,16 @@ class Surveyor {
   }
 
   const ModelFile* model_;
+  const custom::Catalog* operators_;
   Survey found_;
   std::map<std::pair<const Procedure*, bool>, int64_t> sizes_;
 };
 
 }  // namespace
 
-Survey survey(const ModelFile& model, const Procedure& procedure) {
-  Surveyor surveyor(model);
+Survey survey(const ModelFile& model, const Procedure& procedure,
+              const custom::Catalog& operators) {
+  Surveyor surveyor(model, operators);
   surveyor.visit(procedure, true, 0);
   return surveyor.take();
 }
@@ -89,8 +93,8 @@ void refuse_operators(const OperatorUses& uses) {
   }
   throw UserError(
       cat("unsupported TensorFlow operator", uses.size() == 1 ? "" : "s", ": ", list),
-      "feed a tensor after such nodes or fetch one before them (--output), or export the model "
-      "without them");
+      "define them (--operators), feed a tensor after such nodes or fetch one before them "
+      "(--output), or export the model without them");
 }
 
 void check_import_limits(int depth, int64_t nodes) {

@@ -3,6 +3,7 @@
 #include <map>
 #include <string>
 
+#include "custom/catalog.h"
 #include "import/tensorflow/model.h"
 
 namespace tw::tf {
@@ -23,7 +24,8 @@ struct Survey {
 };
 
 /// Throws UserError if functions recurse, or are past the limits on nesting or size.
-[[nodiscard]] Survey survey(const ModelFile& model, const Procedure& procedure);
+[[nodiscard]] Survey survey(const ModelFile& model, const Procedure& procedure,
+                            const custom::Catalog& operators);
 
 /// Throws the UserError that lists these operators.
 [[noreturn]] void refuse_operators(const OperatorUses& uses);

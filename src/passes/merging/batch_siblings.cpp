@@ -83,7 +83,7 @@ class SiblingBatcher {
   static bool is_plain(const Node& node) {
     const auto* compute = node.as<Compute>();
     if (compute == nullptr || compute->body.has_guard() || compute->body.has_check()) return false;
-    bool plain = may_merge(node.origins);
+    bool plain = !is_scheduled(node) && may_merge(node.origins);
     visit(compute->body, [&](Expr part) {
       plain = plain && !(part.dtype() == DType::Index && part.has_load());
       return part.has_load();

@@ -100,7 +100,7 @@ void Merger::copy(const Node& node) {
     return rewriter_.copy(node);
   }
   const Compute reading{translate(body_over_values(node)), compute->reducer,
-                        compute->reduce_extents};
+                        compute->reduce_extents, compute->directives};
   rewriter_.replace(node.outputs[0], target().add_compute(source_.type(node.outputs[0]).shape,
                                                           reading, node.origins));
 }

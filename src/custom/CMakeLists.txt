@@ -1,0 +1,1 @@
+tilewright_layer(custom USES tw_ops)

@@ -5,6 +5,8 @@
 source "$(dirname "$0")/setup.sh"
 
 install_python test
+# For the profiler's report. Ubuntu has Chromium only as a snap, so there its tests may be skipped.
+if grep -qsx ID=debian /etc/os-release; then install_packages chromium; fi
 build_with_python all
 cd "$root"
 status=0

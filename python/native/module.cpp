@@ -43,6 +43,8 @@ void define_module(nb::module_& module) {
   define_command(module);
   define_inspect(module);
   define_model(module);
+  define_profile(module);
+  define_verify(module);
 }
 
 }  // namespace

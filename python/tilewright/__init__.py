@@ -9,6 +9,8 @@ from ._core import Error, __version__
 from ._inspect import explain, inspect
 from ._model import Model, TensorInfo, load
 from ._options import Options
+from ._profile import profile
+from ._verify import verify
 
 __all__ = [
     "Error",
@@ -20,4 +22,6 @@ __all__ = [
     "explain",
     "inspect",
     "load",
+    "profile",
+    "verify",
 ]

@@ -28,4 +28,22 @@ def bench(
 ) -> str: ...
 def explain(model: Model, node: str, /) -> str: ...
 def inspect(model: Model, /) -> str: ...
+def profile(
+    path: bytes,
+    options: dict[str, Any],
+    inputs: Mapping[str, Input],
+    batch: int,
+    files: dict[str, bytes],
+    /,
+) -> str: ...
+def verify(
+    path: bytes,
+    options: dict[str, Any],
+    inputs: Mapping[str, Input],
+    expected: Mapping[str, Input],
+    batch: int,
+    rtol: float | None,
+    atol: float | None,
+    /,
+) -> str: ...
 def run_command_line(words: list[bytes], /) -> int: ...

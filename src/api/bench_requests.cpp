@@ -142,4 +142,10 @@ std::vector<Tensor> BenchRequests::make(int64_t batch) const {
   return tensors;
 }
 
+void open_batch_sizes(ModelOptions& options) {
+  for (auto& [name, dims] : options.shapes) {
+    if (!dims.empty()) dims[0] = -1;
+  }
+}
+
 }  // namespace tw

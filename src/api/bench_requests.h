@@ -35,4 +35,7 @@ class BenchRequests {
   std::vector<std::optional<int64_t>> limits_;
 };
 
+/// For when the user names a batch: the leading size of a given shape is then only an example.
+void open_batch_sizes(ModelOptions& options);
+
 }  // namespace tw

@@ -9,10 +9,7 @@ namespace tw {
 
 Benchmark benchmark(const std::string& path, ModelOptions options, const SweepOptions& sweep,
                     FunctionRef<std::vector<NamedTensor>(const Model&)> rows_for) {
-  // When batches are named, the leading size of a given shape is only an example.
-  for (auto& [name, dims] : options.shapes) {
-    if (!sweep.batches.empty() && !dims.empty()) dims[0] = -1;
-  }
+  if (!sweep.batches.empty()) open_batch_sizes(options);
   const auto start = std::chrono::steady_clock::now();
   Model model(path, std::move(options));
   const std::chrono::duration<double> reading = std::chrono::steady_clock::now() - start;

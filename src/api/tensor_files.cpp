@@ -59,23 +59,41 @@ std::vector<NamedTensor> read_any_format(const MappedFile& file,
   return {{std::move(name), std::move(tensor)}};
 }
 
+/// Takes a lone tensor without a name for the only one of `declared`, which are the model's `role`.
+void name_lone_tensor(std::vector<NamedTensor>& tensors, const MappedFile& file,
+                      std::span<const DeclaredTensor> declared, const char* role,
+                      const char* option) {
+  if (tensors.size() != 1) return;
+  std::string& name = tensors[0].name;
+  // `arr_0` is what numpy.savez calls an array given without a keyword.
+  const bool nameless =
+      name.empty() || (name == "arr_0" && find_declared(declared, name) == nullptr);
+  if (!nameless) return;
+  if (declared.size() != 1) {
+    throw UserError(cat(quote(file.path), " holds one tensor without a name, and the model has ",
+                        declared.size(), ' ', role),
+                    cat("say which one it is, with ", option));
+  }
+  name = declared[0].name;
+}
+
 }  // namespace
 
 std::vector<NamedTensor> read_tensors(const MappedFile& file,
                                       std::span<const DeclaredTensor> inputs,
                                       const NoticeSink& notice) {
   std::vector<NamedTensor> tensors = read_any_format(file, inputs, notice);
-  if (tensors.size() != 1) return tensors;
-  std::string& name = tensors[0].name;
-  // `arr_0` is what numpy.savez calls an array given without a keyword.
-  const bool nameless = name.empty() || (name == "arr_0" && find_declared(inputs, name) == nullptr);
-  if (!nameless) return tensors;
-  if (inputs.size() != 1) {
-    throw UserError(cat(quote(file.path), " holds one tensor without a name, and the model has ",
-                        inputs.size(), " inputs"),
-                    "say which one it is, with --input NAME=FILE");
-  }
-  name = inputs[0].name;
+  name_lone_tensor(tensors, file, inputs, "inputs", "--input NAME=FILE");
+  return tensors;
+}
+
+std::vector<NamedTensor> read_outputs(const MappedFile& file,
+                                      std::span<const DeclaredTensor> outputs,
+                                      const NoticeSink& notice) {
+  std::vector<NamedTensor> tensors = read_any_format(file, outputs, notice);
+  if (tensors.empty())
+    throw UserError(cat(quote(file.path), " holds no tensor"), "save at least one output in it");
+  name_lone_tensor(tensors, file, outputs, "outputs", "--output NAME");
   return tensors;
 }
 

@@ -16,6 +16,11 @@ namespace tw {
                                                     std::span<const DeclaredTensor> inputs,
                                                     const NoticeSink& notice);
 
+/// The same for a file of results, of which there must be at least one.
+[[nodiscard]] std::vector<NamedTensor> read_outputs(const MappedFile& file,
+                                                    std::span<const DeclaredTensor> outputs,
+                                                    const NoticeSink& notice);
+
 /// Reads the tensor for one input from a file that holds only that, or holds it under its name.
 [[nodiscard]] Tensor read_tensor(const MappedFile& file, const DeclaredTensor& input,
                                  const NoticeSink& notice);

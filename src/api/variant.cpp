@@ -121,6 +121,13 @@ RequestStats Variant::run(std::span<const Tensor> inputs, std::vector<Tensor>& o
   return execute(std::span(views).first(order_.size()), outputs);
 }
 
+std::vector<Tensor> Variant::variables() const {
+  const std::scoped_lock lock(model_.variables_mutex);
+  std::vector<Tensor> values;
+  for (const std::string& name : variable_names_) values.push_back(model_.variables.at(name));
+  return values;
+}
+
 RequestStats Variant::run_with_variables(std::span<const Tensor> inputs,
                                          std::vector<Tensor>& outputs) const {
   std::vector<Tensor> arguments;

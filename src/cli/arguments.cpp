@@ -135,6 +135,54 @@ CLI::App& add_command(CLI::App& app, Arguments& arguments, const std::string& na
   return command;
 }
 
+void add_batch_option(CLI::App& command, Arguments& arguments) {
+  add_value(command, "--batch", "N", "Default: the rows of the inputs, or else 1",
+            [&](const std::string& text) {
+              arguments.batch = parse_count("--batch", text, 1, kLargestBatch);
+            });
+}
+
+void add_profile_command(CLI::App& app, Arguments& arguments) {
+  CLI::App& command =
+      add_command(app, arguments, "profile", profile, "Show where the time of a request goes");
+  add_batch_option(command, arguments);
+  add_input_options(command, arguments);
+  add_value(command, "--top", "N", "Rows in each table; default: 15", [&](const std::string& text) {
+    arguments.top_rows = parse_count("--top", text, 1, INT32_MAX);
+  });
+  add_text(command, "--report", "FILE", "Writes one HTML page", arguments.report_file);
+  add_text(command, "--trace", "FILE", "Writes a timeline for Perfetto or Chrome",
+           arguments.trace_file);
+  add_text(command, "--json", "FILE", "Also writes the profile as JSON", arguments.json_file);
+  add_text(command, "--baseline", "FILE", "Compares with an earlier profile's JSON",
+           arguments.baseline_file);
+  add_compile_options(command, arguments.options);
+}
+
+void add_tolerance(CLI::App& command, const std::string& name, const std::string& help,
+                   std::optional<double>& target) {
+  add_value(command, name, "X", help, [&target, name](const std::string& text) {
+    double value = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    if (error != std::errc() || end != text.data() + text.size())
+      throw UserError(cat(name, " cannot be ", quote(text)), "give a number such as 1e-3");
+    target = value;
+  });
+}
+
+void add_verify_command(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = add_command(app, arguments, "verify", verify,
+                                  "Check the answers, and find where a wrong one starts");
+  add_batch_option(command, arguments);
+  add_input_options(command, arguments);
+  add_text(command, "--expected", "FILE", "The right outputs; default: the reference interpreter's",
+           arguments.expected_file);
+  add_tolerance(command, "--rtol", "Relative tolerance; default: 1e-3", arguments.rtol);
+  add_tolerance(command, "--atol", "Absolute tolerance; default: 1e-4", arguments.atol);
+  add_text(command, "--json", "FILE", "Also writes the findings as JSON", arguments.json_file);
+  add_compile_options(command, arguments.options);
+}
+
 void add_commands(CLI::App& app, Arguments& arguments) {
   CLI::App& inspecting = add_command(app, arguments, "inspect", inspect,
                                      "Show inputs, outputs, operators, and anything unsupported");
@@ -165,6 +213,9 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   add_input_options(timing, arguments);
   add_text(timing, "--json", "FILE", "Also writes the results as JSON", arguments.json_file);
   add_compile_options(timing, arguments.options);
+
+  add_profile_command(app, arguments);
+  add_verify_command(app, arguments);
 
   CLI::App& compiling = add_command(app, arguments, "compile", compile, "Compile the model");
   add_input_options(compiling, arguments);

@@ -19,6 +19,14 @@ struct Arguments {
   std::string save_file;
   std::vector<int64_t> batches;
   int streams = 1;
+  int64_t batch = 0;  ///< Of a command that makes one request. 0: not given.
+  std::string baseline_file;
+  std::string trace_file;
+  std::string report_file;
+  int64_t top_rows = 15;
+  std::string expected_file;
+  std::optional<double> rtol;
+  std::optional<double> atol;
   std::string json_file;
   bool as_json = false;
   std::vector<std::string> explained;  ///< Names of model nodes.

@@ -10,6 +10,8 @@ namespace tw::cli {
 int inspect(const Arguments& arguments);
 int run(const Arguments& arguments);
 int bench(const Arguments& arguments);
+int profile(const Arguments& arguments);
+int verify(const Arguments& arguments);
 int compile(const Arguments& arguments);
 
 /// What `inspect --json` prints.

@@ -14,7 +14,8 @@ using Tensors = std::vector<Tensor>;
 
 constexpr const char* kCheckShapes = "check the shapes of the inputs";
 
-Tensors run_graph(const Graph& graph, std::span<const Tensor> inputs, Sizes& sizes) {
+Tensors run_graph(const Graph& graph, std::span<const Tensor> inputs, Sizes& sizes,
+                  const NodeObserver* observer) {
   TW_ASSERT(inputs.size() == graph.inputs().size());
   std::vector<int> readers(graph.value_count());
   for (const Node& node : graph.nodes()) {
@@ -31,7 +32,7 @@ Tensors run_graph(const Graph& graph, std::span<const Tensor> inputs, Sizes& siz
       operands.push_back(values[input]);
       if (--readers[input] == 0) values[input] = Tensor();
     }
-    Tensors results = evaluate_node(graph, node, operands, sizes);
+    Tensors results = evaluate_node(graph, node, operands, sizes, observer);
     for (size_t i = 0; i < results.size(); ++i) values[node.outputs[i]] = std::move(results[i]);
   }
   Tensors outputs;
@@ -50,6 +51,7 @@ struct NodeRunner {
   const Node& node;
   std::span<const Tensor> inputs;
   Sizes& sizes;
+  const NodeObserver* observer;
 
   Tensors operator()(const Input& /*input*/) const { return {inputs[0]}; }
   Tensors operator()(const Constant& constant) const { return {constant.tensor}; }
@@ -80,7 +82,7 @@ struct NodeRunner {
     std::vector<Tensors> slices(node.outputs.size() - loop.carried);
     for (bool running = is_set(inputs[0]); running;) {
       check_interrupt();
-      const Tensors results = run_graph(*loop.body, state, sizes);
+      const Tensors results = run_graph(*loop.body, state, sizes, observer);
       running = is_set(results[0]);
       std::copy_n(results.begin() + 1, loop.carried, state.begin());
       for (size_t i = 0; i < slices.size(); ++i) slices[i].push_back(results[1 + loop.carried + i]);
@@ -93,7 +95,7 @@ struct NodeRunner {
 
   Tensors operator()(const Branch& branch) const {
     return run_graph(is_set(inputs[0]) ? *branch.if_true : *branch.if_false, inputs.subspan(1),
-                     sizes);
+                     sizes, observer);
   }
 
   Tensors operator()(const ReadSize& /*read*/) const {
@@ -177,7 +179,7 @@ class Interpreter final : public Executable {
 
   RequestStats run(std::span<const Tensor> inputs, Tensors& outputs) override {
     Sizes sizes;
-    const Tensors results = run_graph(graph_, inputs, sizes);
+    const Tensors results = run_graph(graph_, inputs, sizes, nullptr);
     outputs.resize(results.size());
     for (size_t i = 0; i < results.size(); ++i) {
       outputs[i].reset(results[i].dtype(), results[i].dims());
@@ -197,10 +199,11 @@ std::unique_ptr<Executable> make_interpreter(Graph graph) {
 }
 
 Tensors evaluate_node(const Graph& graph, const Node& node, std::span<const Tensor> inputs,
-                      Sizes& sizes) {
-  const NodeRunner runner{graph, node, inputs, sizes};
+                      Sizes& sizes, const NodeObserver* observer) {
+  const NodeRunner runner{graph, node, inputs, sizes, observer};
   Tensors results = std::visit(runner, node.operation);
   runner.bind(results);
+  if (observer != nullptr) (*observer)(graph, node, results);
   return results;
 }
 

@@ -48,6 +48,28 @@ double distinct_outside_bytes(const SizedSegment& sized) {
   return static_cast<double>(total);
 }
 
+/// The pieces of tensors that pass between one task's kernels. They are shown past the arena, in
+/// the scratch of the worker that the task is planned for.
+void add_scratch_blocks(const Plan& plan, const SizedSegment& sized, const Task& task,
+                        std::vector<Trace::Block>& blocks) {
+  std::map<int, std::pair<Interval, std::vector<int>>> by_tensor;
+  for (int index = task.first_call; index < task.first_call + task.call_count; ++index) {
+    const Call& call = plan.calls[index];
+    const auto touches = sized.touches(call.use, plan.box_of(call, sized.kernel(call.use)));
+    for (int i = 0; i < call.place_count; ++i) {
+      const Place& place = plan.places[call.first_place + i];
+      const auto [tensor, first] = sized.segment.uses[call.use].operands[i];
+      if (place.base != Place::kScratch || tensor < 0) continue;
+      auto& [span, calls] = by_tensor[tensor];
+      if (touches[i].written) span = span.joined(touches[i].span.shifted(place.offset - first));
+      calls.push_back(index);
+    }
+  }
+  const int64_t start = plan.arena_bytes + task.worker * plan.scratch_bytes;
+  for (auto& [tensor, piece] : by_tensor)
+    blocks.push_back({start + piece.first.begin, piece.first.size(), std::move(piece.second)});
+}
+
 std::vector<Trace::Block> arena_blocks(const Plan& plan, const SizedSegment& sized) {
   std::vector<Trace::Block> blocks(sized.segment.tensors.size());
   for (int index = 0; index < std::ssize(plan.calls); ++index) {
@@ -61,6 +83,7 @@ std::vector<Trace::Block> arena_blocks(const Plan& plan, const SizedSegment& siz
       blocks[tensor].calls.push_back(index);
     }
   }
+  for (const Task& task : plan.tasks) add_scratch_blocks(plan, sized, task, blocks);
   std::erase_if(blocks, [](const Trace::Block& block) { return block.bytes == 0; });
   return blocks;
 }

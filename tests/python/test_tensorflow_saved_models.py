@@ -55,6 +55,13 @@ def test_variables_last_from_call_to_call(tilewright, accumulator, signature, de
     assert_matches_signature(model, accumulator, requests, signature)
 
 
+def test_verify_starts_from_the_saved_variables_and_checks_the_next(tilewright, accumulator):
+    request = {"inputs": {"ids": np.int32([2, 0, 5])}, "signature": "update"}
+    assert tilewright.verify(accumulator, expected={"calls": 6}, **request)["ok"]
+    found = tilewright.verify(accumulator, **request)
+    assert found["ok"] and len(found["outputs"]) == 4 + 4
+
+
 @pytest.mark.parametrize("signature", ["", "serve"])
 def test_signatures_are_listed(tilewright, accumulator, signature):
     with pytest.raises(tilewright.Error, match="--signature: 'look_up', 'update'"):

@@ -1,0 +1,130 @@
+#include "profile/profile_model.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+#include <set>
+
+#include "base/error.h"
+#include "io/mapped_file.h"
+#include "io/write_file.h"
+#include "profile/analyze.h"
+#include "profile/chrome_trace.h"
+#include "profile/machine.h"
+#include "profile/profile_json.h"
+#include "profile/report.h"
+#include "profile/totals.h"
+#include "targets/cpu/cpu_target.h"
+
+namespace tw {
+namespace {
+
+constexpr double kRecordedSeconds = 1;
+constexpr int kProbedRounds = 5;
+constexpr double kProbedSeconds = 0.02;
+// A report's sweep is briefer than that of `bench`.
+constexpr double kSweptSeconds = 0.05;
+constexpr double kSweptSlowMs = 150;
+
+[[noreturn]] void refuse_device(const std::string& device) {
+  throw UserError(cat("the device ", quote(device), " does not time its kernels"),
+                  "profile on cpu, or time whole requests with `tilewright bench`");
+}
+
+void check_files(const ProfileOptions& options) {
+  std::set<std::filesystem::path> seen;
+  for (const std::string& path : {options.json_file, options.trace_file, options.report_file}) {
+    if (path.empty()) continue;
+    check_writable(path);
+    if (!seen.insert(std::filesystem::absolute(path).lexically_normal()).second)
+      throw UserError(cat(quote(path), " is given for two outputs"), "give each its own file");
+  }
+}
+
+std::optional<Profile> read_baseline_file(const std::string& path) {
+  if (path.empty()) return std::nullopt;
+  return read_baseline(map_file(path).bytes, cat("the baseline ", quote(path)));
+}
+
+/// The weights, inputs and outputs that a request touches. Their size decides which cache, if any,
+/// still holds them when they are next needed.
+int64_t footprint_of(const Recording& recording) {
+  constexpr double kPastEveryCache = 512 << 20;
+  std::map<const void*, double> by_plan;
+  for (const Trace::Run& run : recording.runs) by_plan[run.blocks.get()] = run.outside_bytes;
+  double bytes = 0;
+  for (const auto& [plan, plan_bytes] : by_plan) bytes += plan_bytes;
+  return static_cast<int64_t>(std::min(bytes, kPastEveryCache));
+}
+
+Roofline measure_roofline(const Target& target, const Recording& recording) {
+  const int workers = recording.workers();
+  const int64_t cached = workers * target.private_bytes / 2;
+  const int64_t footprint = footprint_of(recording);
+  // A neighbour, or a virtual machine's host, can only slow a round down, so the best counts.
+  Roofline best;
+  for (int round = 0; round < kProbedRounds; ++round) {
+    const double peak = measure_peak_gflops(target, workers, kProbedSeconds);
+    const double cache = measure_gb_per_s(target, workers, cached, kProbedSeconds);
+    const double memory =
+        footprint > cached ? measure_gb_per_s(target, workers, footprint, kProbedSeconds) : cache;
+    best = {std::max(best.peak_gflops, peak), std::max({best.cache_gb_per_s, cache, memory}),
+            std::max(best.memory_gb_per_s, memory)};
+  }
+  return best;
+}
+
+Profile analyze_on_device(Recording recording, const ModelOptions& options) {
+  Trace::Device& device = recording.device;
+  if (!device.name.empty())
+    return analyze_recording(recording, {device.peak_gflops, device.gb_per_s, device.gb_per_s});
+  if (options.device != "cpu") refuse_device(options.device);
+  const Target target = cpu_target(options.compile.target);
+  device.name = target.name;
+  return analyze_recording(recording, measure_roofline(target, recording));
+}
+
+void write_files(const Profile& profile, const ProfileOptions& options) {
+  if (!options.json_file.empty()) write_file(options.json_file, profile_as_json(profile));
+  if (!options.trace_file.empty()) write_file(options.trace_file, profile_as_chrome_trace(profile));
+  if (!options.report_file.empty()) write_file(options.report_file, profile_as_report(profile));
+}
+
+}  // namespace
+
+Profile profile_model(const std::string& path, ModelOptions model_options,
+                      const ProfileOptions& options,
+                      FunctionRef<std::vector<NamedTensor>(const Model&)> rows_for) {
+  if (model_options.device == "reference") refuse_device("reference");
+  check_files(options);
+  const std::optional<Profile> baseline = read_baseline_file(options.baseline_file);
+  if (options.batch > 0) open_batch_sizes(model_options);
+  Model model(path, std::move(model_options));
+  options.progress(0, 3, "compiling");
+  const BenchRequests requests(model, rows_for(model));
+  const int64_t batch = options.batch > 0 ? options.batch : requests.own_batch();
+  check_batches(requests, {batch});
+  const std::vector<Tensor> inputs = requests.make(batch);
+  std::vector<Tensor> outputs;
+  RequestStats stats;
+  const auto request = [&] { stats = requests.entry().run(inputs, outputs).stats; };
+
+  options.progress(1, 3, "tracing requests");
+  Recording recording = record_requests(request, kRecordedSeconds);
+  options.progress(2, 3, "measuring the machine");
+  Profile profile = analyze_on_device(std::move(recording), model.options());
+  profile.summary.model = as_valid_text(path);
+  profile.summary.batch = batch;
+  profile.summary.arena_bytes = stats.arena_bytes;
+  if (baseline) profile.comparison = compare_profiles(*baseline, profile);
+  // A sweep of a simulated device would time the simulator.
+  if (!options.report_file.empty() && !profile.summary.estimated) {
+    profile.sweep = sweep_batches(
+        requests,
+        {.slow_ms = kSweptSlowMs, .seconds = kSweptSeconds, .progress = options.progress});
+  }
+  write_files(profile, options);
+  return profile;
+}
+
+}  // namespace tw

@@ -1,0 +1,1 @@
+tilewright_layer(verify USES tw_api)

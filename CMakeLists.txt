@@ -10,7 +10,7 @@ include(cmake/layers.cmake)
 
 # One library a folder, lowest first. A layer includes only the layers that it links.
 foreach(layer base expr io library graph ops custom import passes kernel plan drivers runtime targets
-              compiler api profile verify cli)
+              compiler api profile verify tune cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
     add_subdirectory(src/${layer})
   endif()

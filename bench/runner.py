@@ -98,6 +98,7 @@ class _Worker:
 
 def _serve(pipe: Connection, engine: str, threads: int) -> None:
     os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", OMP_NUM_THREADS=str(threads))
+    os.environ.setdefault("TILEWRIGHT_TUNING_DB", "off")
     if engine.startswith("tensorflow"):
         # TensorFlow logs to standard error whatever it is told.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)

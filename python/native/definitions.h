@@ -11,6 +11,7 @@ void define_command(nanobind::module_& module);
 void define_inspect(nanobind::module_& module);
 void define_model(nanobind::module_& module);
 void define_profile(nanobind::module_& module);
+void define_tune(nanobind::module_& module);
 void define_verify(nanobind::module_& module);
 
 }  // namespace tw::python

@@ -10,6 +10,7 @@ from ._inspect import explain, inspect
 from ._model import Model, TensorInfo, load
 from ._options import Options
 from ._profile import profile
+from ._tune import tune
 from ._verify import verify
 
 __all__ = [
@@ -23,5 +24,6 @@ __all__ = [
     "inspect",
     "load",
     "profile",
+    "tune",
     "verify",
 ]

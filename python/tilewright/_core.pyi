@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from numpy.typing import ArrayLike, NDArray
@@ -47,3 +47,13 @@ def verify(
     /,
 ) -> str: ...
 def run_command_line(words: list[bytes], /) -> int: ...
+def tune(
+    path: bytes,
+    options: dict[str, Any],
+    inputs: Mapping[str, Input],
+    batches: list[int],
+    budget: float,
+    from_plain: bool,
+    progress: Callable[[float, str], object],
+    /,
+) -> str: ...

@@ -33,6 +33,8 @@ class Options(TypedDict, total=False):
     """The private memory that tiles are cut to. Default: the target's."""
     relaxed_math: bool
     """Allows rewrites that are false for NaN, Inf or overflow."""
+    tuning_db: StrPath
+    """Where `tune` keeps its results, or "off". Default: in the user's data folder."""
     dump_ir: StrPath
     """A folder for the IR of every stage."""
     fusion: Mapping[str, Any]

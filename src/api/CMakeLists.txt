@@ -1,1 +1,4 @@
-tilewright_layer(api HOT USES tw_import tw_graph tw_io tw_compiler)
+find_package(SQLite3 REQUIRED)
+tilewright_layer(api HOT USES tw_import tw_graph tw_io tw_compiler SQLite::SQLite3)
+set_source_files_properties(tuning_database.cpp PROPERTIES
+                            COMPILE_DEFINITIONS TILEWRIGHT_VERSION="${PROJECT_VERSION}")

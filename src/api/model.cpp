@@ -5,6 +5,7 @@
 
 #include "api/devices.h"
 #include "api/feeds.h"
+#include "api/tuning_database.h"
 #include "base/error.h"
 #include "base/strings.h"
 #include "import/open.h"
@@ -69,6 +70,7 @@ Model::Model(const std::string& path, ModelOptions options)
   std::set<std::string> seen;
   std::erase_if(options.outputs,
                 [&](const std::string& name) { return !seen.insert(name).second; });
+  apply_tuning_database(options);
   loaded_->options = std::move(options);
   StringScope scope;
   loaded_->source = open_model(path);

@@ -19,6 +19,7 @@ struct ModelOptions {
   /// Fills in what the model leaves open of an input's shape; -1 leaves a size open.
   std::map<std::string, Dims> shapes;
   custom::Catalog operators;
+  std::string tuning_db;  ///< See `tuning_database_path`.
   /// Hears of conversions and the like. May be called from any thread that runs a request.
   NoticeSink notice = [](const std::string&) {};
 };

@@ -25,6 +25,16 @@ int64_t parse_count(std::string_view option, std::string_view text, int64_t leas
   return value;
 }
 
+double parse_budget(std::string_view text) {
+  constexpr double kLongestBudget = 86'400;
+  double seconds = 0;
+  const char* const last = text.data() + text.size() - (text.ends_with('s') ? 1 : 0);
+  const bool is_number = std::from_chars(text.data(), last, seconds).ptr == last;
+  if (is_number && seconds > 0 && seconds <= kLongestBudget) return seconds;
+  throw UserError(cat("--budget cannot be ", quote(text)),
+                  cat("give seconds, up to ", kLongestBudget));
+}
+
 std::vector<std::string_view> split_list(std::string_view text, std::string_view separators) {
   std::vector<std::string_view> items;
   for (size_t end = 0; end != std::string_view::npos; text.remove_prefix(end + 1)) {
@@ -108,6 +118,14 @@ void add_input_options(CLI::App& command, Arguments& arguments) {
            arguments.inputs_file);
   add_repeated(command, "--input", "NAME=FILE", "One input, from a file of its own",
                [&](const std::string& text) { add_input_file(arguments, text); });
+}
+
+void add_batch_list(CLI::App& command, const std::string& help, Arguments& arguments) {
+  add_value(command, "--batch", "1,2,4", help, [&](const std::string& text) {
+    for (const std::string_view item : split_list(text, ",")) {
+      arguments.batches.push_back(parse_count("--batch", item, 1, kLargestBatch));
+    }
+  })->take_all();
 }
 
 /// As with a C compiler, the last of a repeated option counts.
@@ -201,11 +219,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
 
   CLI::App& timing =
       add_command(app, arguments, "bench", bench, "Time the model at each batch size");
-  add_value(timing, "--batch", "1,2,4", "Default: 1, 2, 4 ... 4096", [&](const std::string& text) {
-    for (const std::string_view item : split_list(text, ",")) {
-      arguments.batches.push_back(parse_count("--batch", item, 1, kLargestBatch));
-    }
-  })->take_all();
+  add_batch_list(timing, "Default: 1, 2, 4 ... 4096", arguments);
   add_value(timing, "--streams", "N", "Threads that make requests at once; default: 1",
             [&](const std::string& text) {
               arguments.streams = static_cast<int>(parse_count("--streams", text, 1, 1024));
@@ -220,6 +234,17 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   CLI::App& compiling = add_command(app, arguments, "compile", compile, "Compile the model");
   add_input_options(compiling, arguments);
   add_compile_options(compiling, arguments.options);
+
+  CLI::App& tuning = add_command(app, arguments, "tune", tune_kernels,
+                                 "Search for faster schedules on this machine");
+  add_value(tuning, "--budget", "SECONDS", "Default: 60",
+            [&](const std::string& text) { arguments.budget_seconds = parse_budget(text); });
+  add_batch_list(tuning, "Default: the rows of the inputs, or else up to 1, 16 and 256", arguments);
+  tuning.add_flag_callback(
+      "--from-plain", [&] { arguments.from_plain = true; }, "Starts from the plainest schedules");
+  add_input_options(tuning, arguments);
+  add_text(tuning, "--json", "FILE", "Also writes the results as JSON", arguments.json_file);
+  add_compile_options(tuning, arguments.options);
 }
 
 /// The option that a key in a command's table stands for.

@@ -29,6 +29,8 @@ struct Arguments {
   std::optional<double> atol;
   std::string json_file;
   bool as_json = false;
+  double budget_seconds = 60;
+  bool from_plain = false;
   std::vector<std::string> explained;  ///< Names of model nodes.
   bool as_dot = false;
 };

@@ -13,6 +13,7 @@ int bench(const Arguments& arguments);
 int profile(const Arguments& arguments);
 int verify(const Arguments& arguments);
 int compile(const Arguments& arguments);
+int tune_kernels(const Arguments& arguments);
 
 /// What `inspect --json` prints.
 [[nodiscard]] std::string inspect_as_json(const Model& model);

@@ -4,6 +4,7 @@
 
 #include "base/parallel.h"
 #include "compiler/build_routine.h"
+#include "compiler/tuning_keys.h"
 #include "graph/text_form.h"
 #include "passes/pipeline.h"
 #include "passes/select_schedules.h"
@@ -43,7 +44,7 @@ std::unique_ptr<Executable> compile(const Graph& graph, const CompileOptions& op
   };
   dump_graph("imported", graph);
 
-  KernelTable kernels(target);
+  KernelTable kernels(target, entry_or_empty(options.tuned, machine_key(target)));
   ProgramParts parts{kernels, fusion_at(options.level)};
   Program program;
   program.main = build_routine(optimize(select_schedules(graph, ScheduleTarget::Cpu), options.level,

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/executable.h"
+#include "base/picks.h"
 #include "base/target.h"
 #include "graph/fusion_rules.h"
 #include "graph/graph.h"
@@ -18,6 +19,7 @@ struct CompileOptions {
   bool relaxed_math = false;   ///< Allows rewrites that are false for NaN, Inf or overflow.
   std::string dump_directory;  ///< Where to write the IR of every stage, if anywhere.
   FusionRules rules;
+  TunedPicks tuned;  ///< Overrules the default schedules. It changes no result.
 };
 
 /// Compiles a graph for the CPU, once for all values of its symbolic sizes. With the environment

@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "compiler/tuning_keys.h"
 #include "expr/index.h"
 #include "expr/traverse.h"
+#include "kernel/candidate.h"
 #include "kernel/default_schedule.h"
 #include "kernel/flops.h"
 #include "kernel/lower.h"
@@ -62,25 +64,43 @@ KernelInfo describe_kernel(const Kernel& kernel, NativeKernel native) {
 int KernelTable::add(Kernel kernel) {
   const auto [entry, added] = numbers_.try_emplace(std::move(kernel), tiled_.size());
   if (added) {
+    sources_.push_back(&entry->first);
+    Choices choices(picks_.emplace_back(legal_picks(entry->first)));
+    tiled_.push_back(tile_kernel(entry->first, target_, choices));
     std::vector<bool>& used = used_buffers_.emplace_back();
-    for (const auto& offsets :
-         offsets_by_buffer(tiled_.emplace_back(tile_kernel(entry->first, target_)).kernel)) {
+    for (const auto& offsets : offsets_by_buffer(tiled_.back().kernel))
       used.push_back(!offsets.empty());
-    }
   }
   return entry->second;
 }
 
-Tensor KernelTable::packed(int number, const Tensor& weights, int64_t first) {
-  const Packing& packing = tiled_[number].packing.value();
+Picks KernelTable::legal_picks(const Kernel& kernel) const {
+  if (wanted_picks_.empty()) return {};
+  const Picks wanted = entry_or_empty(wanted_picks_, kernel_key(kernel));
+  if (wanted.empty()) return {};
+  return consider_picks(kernel, wanted, target_).value_or(Candidate{}).picks();
+}
+
+const Tensor* KernelTable::find_packed(const Packing& packing, const Tensor& weights,
+                                       int64_t first) const {
   const auto [begin, end] = packed_.equal_range({weights.data(), first});
   for (auto entry = begin; entry != end; ++entry) {
     if (entry->second.packing == &packing || entry->second.packing->layout == packing.layout)
-      return entry->second.packed;
+      return &entry->second.packed;
   }
-  return packed_
-      .insert({{weights.data(), first}, {&packing, weights, pack(packing.layout, weights, first)}})
-      ->second.packed;
+  return nullptr;
+}
+
+Tensor KernelTable::packed(int number, const Tensor& weights, int64_t first) {
+  const Packing& packing = tiled_[number].packing.value();
+  const Tensor* found = find_packed(packing, weights, first);
+  if (found != nullptr) return *found;
+  for (const KernelTable* lender : lenders_) {
+    if (found == nullptr) found = lender->find_packed(packing, weights, first);
+  }
+  const Tensor packed = found != nullptr ? *found : pack(packing.layout, weights, first);
+  packed_.insert({{weights.data(), first}, {&packing, weights, packed}});
+  return packed;
 }
 
 void KernelTable::compile_into(Program& program, int threads, Dump& dump) const {
@@ -88,8 +108,10 @@ void KernelTable::compile_into(Program& program, int threads, Dump& dump) const 
   std::vector<std::string> loop_listings(count);
   const auto nest_of = [&](int number) {
     const Kernel& kernel = tiled_[number].kernel;
+    Choices choices(picks_[number]);
     const std::optional<KernelSchedule>& directed = tiled_[number].directed;
-    const KernelSchedule schedule = directed ? *directed : default_schedule(kernel, target_);
+    const KernelSchedule schedule =
+        directed ? *directed : default_schedule(kernel, target_, choices);
     LoopNest nest = lower_to_loops(kernel, schedule);
     if (dump.enabled()) loop_listings[number] = cat("  schedule: ", schedule.stages, '\n', nest);
     return nest;
@@ -101,7 +123,10 @@ void KernelTable::compile_into(Program& program, int threads, Dump& dump) const 
     dump.stage(stage, text);
   };
 
-  dump_kernels("tile_ir", [&](int number) { return cat(tiled_[number].kernel); });
+  dump_kernels("tile_ir", [&](int number) {
+    return cat(tiled_[number].kernel, "  tuned as ", quote(machine_key(target_)), ' ',
+               quote(kernel_key(source(number))), '\n');
+  });
   NativeCode code = compile_native(count, nest_of, target_, threads, dump.enabled());
   dump_kernels("loop_ir", [&](int number) { return loop_listings[number]; });
   dump_kernels("native", [&](int number) { return code.kernels[number].listing; });

@@ -14,10 +14,16 @@ namespace tw {
 /// The distinct kernels of a program, and the packed forms of its weights.
 class KernelTable {
  public:
-  explicit KernelTable(const Target& target) : target_(target) {}
+  /// Picks that would make a kernel's schedule illegal are ignored.
+  explicit KernelTable(const Target& target, PicksByKernel picks = {})
+      : target_(target), wanted_picks_(std::move(picks)) {}
 
   /// The number of a kernel fresh from `build_kernel`. It is tiled the first time that it is met.
   int add(Kernel kernel);
+  [[nodiscard]] int count() const { return static_cast<int>(tiled_.size()); }
+  /// A kernel as it was added, and the picks that it follows.
+  [[nodiscard]] const Kernel& source(int number) const { return *sources_[number]; }
+  [[nodiscard]] const Picks& picks(int number) const { return picks_[number]; }
   [[nodiscard]] const TiledKernel& tiled(int number) const { return tiled_[number]; }
   /// Whether a buffer of the tiled kernel is still read or written.
   [[nodiscard]] bool uses_buffer(int number, int buffer) const {
@@ -26,6 +32,8 @@ class KernelTable {
 
   /// `weights` packed for a kernel. Kernels that pack the same weights alike share one tensor.
   Tensor packed(int number, const Tensor& weights, int64_t first);
+  /// Has `packed` look in these tables too, before it packs anything.
+  void borrow_weights_from(std::vector<const KernelTable*> tables) { lenders_ = std::move(tables); }
 
   /// Compiles every kernel into `program`.
   void compile_into(Program& program, int threads, Dump& dump) const;
@@ -40,8 +48,16 @@ class KernelTable {
     Tensor packed;
   };
 
+  [[nodiscard]] Picks legal_picks(const Kernel& kernel) const;
+  [[nodiscard]] const Tensor* find_packed(const Packing& packing, const Tensor& weights,
+                                          int64_t first) const;
+
   const Target& target_;
+  PicksByKernel wanted_picks_;
+  std::vector<const KernelTable*> lenders_;
   std::unordered_map<Kernel, int, KernelHash> numbers_;
+  std::vector<const Kernel*> sources_;
+  std::vector<Picks> picks_;
   std::deque<TiledKernel> tiled_;
   std::vector<std::vector<bool>> used_buffers_;
   std::multimap<std::pair<const std::byte*, int64_t>, PackedWeights> packed_;

@@ -59,22 +59,38 @@ void choose_map_grid(Kernel& kernel) {
   }
 }
 
-/// The register tile that wastes least on `columns` columns.
-ProductTile choose_tile(Expr columns, const Target& target) {
-  constexpr int kMostRows = 8;
-  const int lanes = target.float_lanes();
+/// The vectors across a register tile that waste least on `vectors` vectors of columns.
+int64_t least_wasteful_width(std::optional<int64_t> vectors, const Target& target) {
   const int preferred = target.vector_registers >= 32 ? 4 : 2;
-  const auto tile_of = [&](int vectors) {
-    // One register for each vector of the right factor, and one or two for the left.
-    const int accumulators = target.vector_registers - vectors - (target.has_fma ? 1 : 2);
-    return ProductTile{.rows = std::min(accumulators / vectors, kMostRows),
-                       .columns = vectors * lanes};
-  };
-  if (!columns.is_const()) return tile_of(preferred);
-  const int64_t vectors = std::max<int64_t>((*columns.as_int() + lanes - 1) / lanes, 1);
-  if (vectors <= preferred + 1) return tile_of(static_cast<int>(vectors));
-  const bool odd_one_out = vectors % preferred != 0 && vectors % (preferred + 1) == 0;
-  return tile_of(odd_one_out ? preferred + 1 : preferred);
+  if (!vectors) return preferred;
+  if (*vectors <= preferred + 1) return *vectors;
+  const bool odd_one_out = *vectors % preferred != 0 && *vectors % (preferred + 1) == 0;
+  return odd_one_out ? preferred + 1 : preferred;
+}
+
+std::vector<int64_t> numbers_from(int64_t first, int64_t last) {
+  std::vector<int64_t> numbers;
+  for (int64_t number = first; number <= last; ++number) numbers.push_back(number);
+  return numbers;
+}
+
+ProductTile choose_tile(int row_axis, Expr columns, const Target& target, Choices& choices) {
+  constexpr int64_t kUsualRows = 8;
+  constexpr int64_t kMostRows = 14;
+  const int lanes = target.float_lanes();
+  std::optional<int64_t> needed;
+  if (columns.is_const()) needed = std::max<int64_t>((*columns.as_int() + lanes - 1) / lanes, 1);
+  const int64_t widest =
+      std::min<int64_t>(needed.value_or(INT64_MAX), 2 + target.vector_registers / 8);
+  const int64_t vectors =
+      choices.pick("tile_vectors", least_wasteful_width(needed, target), numbers_from(1, widest));
+  // One register for each vector of the right factor, and one or two for the left.
+  const int64_t fitting = (target.vector_registers - vectors - (target.has_fma ? 1 : 2)) / vectors;
+  int64_t rows = std::min(fitting, kUsualRows);
+  // One row more fits if some vectors of the right factor are read from memory by each row.
+  if (row_axis >= 0)
+    rows = choices.pick("tile_rows", rows, numbers_from(2, std::min(fitting + 1, kMostRows)));
+  return {row_axis, static_cast<int>(rows), static_cast<int>(vectors * lanes)};
 }
 
 /// Fuses the last run of axes that only the left factor varies along, and returns the result.
@@ -103,21 +119,20 @@ int count_column_axes(const Stage& stage) {
   return stage.output_axes - first;
 }
 
-std::optional<Packing> tile_contraction(Kernel& kernel, const Target& target) {
+std::optional<Packing> tile_contraction(Kernel& kernel, const Target& target, Choices& choices) {
   Stage& stage = kernel.stages[0];
   split_divided_axes(stage, 0, true);
   const int row_axis = fuse_row_axes(stage);
   const int column_axes = count_column_axes(stage);
   const std::span<const Expr> outputs = std::span(stage.extents).first(stage.output_axes);
-  kernel.tile = choose_tile(product(outputs.last(column_axes)), target);
+  kernel.tile = choose_tile(row_axis, product(outputs.last(column_axes)), target, choices);
   std::optional<Packing> packing = read_packed(kernel, column_axes);
   if (packing) {
     for (int i = 1; i < column_axes; ++i) fuse_axes(stage, stage.output_axes - 2);
   } else {
-    kernel.tile = choose_tile(outputs.back(), target);
+    kernel.tile = choose_tile(row_axis, outputs.back(), target, choices);
   }
   fuse_free_reductions(stage);
-  kernel.tile.row_axis = row_axis;
   kernel.row_axes = row_axis + 1;
   kernel.granules.assign(stage.output_axes, 1);
   kernel.granules.back() = kernel.tile.columns;
@@ -133,11 +148,11 @@ TiledKernel tile_as_directed(Kernel kernel) {
 
 }  // namespace
 
-TiledKernel tile_kernel(Kernel kernel, const Target& target) {
+TiledKernel tile_kernel(Kernel kernel, const Target& target, Choices& choices) {
   if (kernel.directives != nullptr) return tile_as_directed(std::move(kernel));
   std::optional<Packing> packing;
   if (kernel.stages[0].kind == StageKind::Contract) {
-    packing = tile_contraction(kernel, target);
+    packing = tile_contraction(kernel, target, choices);
   } else {
     for (Stage& stage : kernel.stages) {
       split_divided_axes(stage, kernel.grid_axes(), false);

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "base/target.h"
+#include "kernel/choices.h"
 #include "kernel/pack.h"
 #include "kernel/schedule.h"
 #include "kernel/tile_ir.h"
@@ -17,7 +18,7 @@ struct TiledKernel {
 
 /// Fits a kernel to a target: tidies its axes, chooses its grid, and gives a contraction its
 /// register tile and packed weights. Buffers keep their numbers.
-[[nodiscard]] TiledKernel tile_kernel(Kernel kernel, const Target& target);
+[[nodiscard]] TiledKernel tile_kernel(Kernel kernel, const Target& target, Choices& choices);
 
 /// Whether guards pick a different formula for each of the few points of `axis`, as in a Winograd
 /// transform. Unrolled side by side, those formulas share their subexpressions.

@@ -16,6 +16,7 @@ BUILD = Path(os.environ.get("TILEWRIGHT_BUILD", ROOT / "build")).resolve()
 sys.path[:0] = [str(BUILD / "python"), str(ROOT / "tests")]
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("TILEWRIGHT_CHECK_PLANS", "1")
+os.environ["TILEWRIGHT_TUNING_DB"] = "off"
 
 
 @pytest.fixture(scope="session")

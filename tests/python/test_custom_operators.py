@@ -268,7 +268,7 @@ def test_the_depthwise_example_agrees_with_tensorflow(tilewright, tmp_path, stri
     assert_same(model.run({"x": image}).values(), [layer(tf.constant(image)).numpy()])
     (listing,) = (tmp_path / "ir").glob("*loop_ir*")
     (schedule,) = re.findall("schedule: .*", listing.read_text())
-    assert "i0/1 i1/1 i2/4 i3/8" in schedule
+    assert "i0/1 i1/1 i2/4 i3/16" in schedule
 
 
 def test_the_manual_shows_the_examples_as_they_are():

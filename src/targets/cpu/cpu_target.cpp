@@ -57,6 +57,8 @@ Target describe_architecture(const Architecture& architecture) {
 
 }  // namespace
 
+std::string host_processor() { return llvm::sys::getHostCPUName().str(); }
+
 Target cpu_target(const std::string& name) {
   const Architecture& newest =
       *std::find_if(kArchitectures.rbegin(), kArchitectures.rend(), runs_here);

@@ -10,4 +10,7 @@ namespace tw {
 /// Throws UserError if the name is unknown, or if this machine could not run its code.
 [[nodiscard]] Target cpu_target(const std::string& name);
 
+/// The design of this machine's processor, as in `znver3`.
+[[nodiscard]] std::string host_processor();
+
 }  // namespace tw

@@ -1,0 +1,40 @@
+#include "compiler/expose_results.h"
+
+#include <algorithm>
+#include <set>
+
+namespace tw {
+namespace {
+
+void expose_tensor(Routine& routine, Step& step, SegmentTensor& tensor, DType dtype) {
+  if (dtype == DType::String) return;
+  if (tensor.home == SegmentTensor::Home::Arena) {
+    tensor.home = SegmentTensor::Home::Slot;
+    tensor.slot = static_cast<int>(routine.slots.size());
+    routine.slots.push_back(
+        {"a kernel's result", dtype, {tensor.bytes / byte_size(dtype)}, {false}});
+    step.outputs.push_back(tensor.slot);
+  }
+  if (std::ranges::count(routine.outputs, tensor.slot) == 0) routine.outputs.push_back(tensor.slot);
+}
+
+}  // namespace
+
+void expose_results(Routine& routine, const std::vector<KernelInfo>& kernels,
+                    FunctionRef<DType(int, int)> dtype_of) {
+  std::set<int> met;
+  for (Step& step : routine.steps) {
+    auto* const action = std::get_if<SegmentStep>(&step.action);
+    if (action == nullptr) continue;
+    for (const KernelUse& use : action->segment.uses) {
+      if (!met.insert(use.kernel).second) continue;
+      for (int i = 0; i < std::ssize(use.operands); ++i) {
+        const int tensor = use.operands[i].tensor;
+        if (tensor >= 0 && kernels[use.kernel].parameters[i].written)
+          expose_tensor(routine, step, action->segment.tensors[tensor], dtype_of(use.kernel, i));
+      }
+    }
+  }
+}
+
+}  // namespace tw

@@ -1,0 +1,1 @@
+tilewright_layer(tune USES tw_api)

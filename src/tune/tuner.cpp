@@ -26,7 +26,8 @@ bool is_a_gain(const std::vector<Contrast>& contrasts) {
   double sum = 0;
   double variance = 0;
   for (const Contrast& contrast : contrasts) {
-    if (contrast.log_ratio > kModelMargin / 2) return false;
+    if (contrast.log_ratio + std::max(contrast.error, kModelMargin / 2) > kModelMargin)
+      return false;
     sum += contrast.log_ratio;
     variance += contrast.error * contrast.error;
   }

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "runtime/frame.h"
+#include "runtime/machine_code.h"
 
 namespace tw {
 namespace {
@@ -36,6 +37,8 @@ class CompiledModel final : public Executable {
     return static_cast<int>(program_.kernels.size());
   }
 
+  [[nodiscard]] const Program& program() const { return program_; }
+
  private:
   struct Context {
     Context(const Program& program, PlanCache& plans)
@@ -46,7 +49,10 @@ class CompiledModel final : public Executable {
 
   std::unique_ptr<Context> take_context() {
     const std::lock_guard lock(mutex_);
-    if (idle_.empty()) return std::make_unique<Context>(program_, plans_);
+    if (idle_.empty()) {
+      if (program_.code) program_.code->require_runnable();
+      return std::make_unique<Context>(program_, plans_);
+    }
     std::unique_ptr<Context> context = std::move(idle_.back());
     idle_.pop_back();
     return context;
@@ -62,6 +68,11 @@ class CompiledModel final : public Executable {
 
 std::unique_ptr<Executable> load_program(Program program, PlanObserver observer) {
   return std::make_unique<CompiledModel>(std::move(program), std::move(observer));
+}
+
+const Program* program_of(const Executable& executable) {
+  const auto* compiled = dynamic_cast<const CompiledModel*>(&executable);
+  return compiled != nullptr ? &compiled->program() : nullptr;
 }
 
 }  // namespace tw

@@ -12,4 +12,7 @@ namespace tw {
 [[nodiscard]] std::unique_ptr<Executable> load_program(Program program,
                                                        PlanObserver observer = nullptr);
 
+/// The program of an executable that `load_program` made, and null for any other.
+[[nodiscard]] const Program* program_of(const Executable& executable);
+
 }  // namespace tw

@@ -14,6 +14,7 @@ namespace tw {
 // A program is segments of kernels, joined by the steps that no static plan can hold: loops,
 // branches, library calls, and learning a size from data. It is immutable.
 
+class LoadedCode;
 struct Routine;
 
 /// A tensor that outlives a step. Each request has its own.
@@ -75,7 +76,7 @@ struct Routine {
 struct Program {
   Routine main;
   std::vector<KernelInfo> kernels;
-  std::shared_ptr<void> code;  ///< Keeps the kernels loaded.
+  std::shared_ptr<LoadedCode> code;  ///< Keeps the kernels loaded.
   int segment_count = 0;
   PlanOptions plan_options;
 };

@@ -7,7 +7,7 @@
 namespace tw {
 
 /// The CPU target called `name`, or this machine's if the name is empty or `cpu`.
-/// Throws UserError if the name is unknown, or if this machine could not run its code.
+/// Throws UserError if the name is unknown.
 [[nodiscard]] Target cpu_target(const std::string& name);
 
 /// The design of this machine's processor, as in `znver3`.

@@ -1,35 +1,33 @@
 #include "targets/cpu/jit.h"
 
-#include <llvm/ExecutionEngine/Orc/LLJIT.h>
 #include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
+#include <llvm/MC/TargetRegistry.h>
 #include <llvm/Pass.h>
 #include <llvm/Support/CommandLine.h>
-#include <llvm/Support/SmallVectorMemoryBuffer.h>
 #include <llvm/Support/TargetSelect.h>
+#include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Scalar.h>
 #include <llvm/Transforms/Utils.h>
 
 #include "base/error.h"
 #include "base/parallel.h"
 #include "targets/cpu/emit.h"
+#include "targets/cpu/link.h"
 
 namespace tw {
 namespace {
 
-void succeed(llvm::Error error) {
-  if (error) TW_UNREACHABLE("LLVM: ", llvm::toString(std::move(error)));
-}
-
-template <typename T>
-T succeed(llvm::Expected<T> result) {
-  succeed(result.takeError());
-  return std::move(*result);
-}
-
 void initialize_llvm() {
-  llvm::InitializeNativeTarget();
-  llvm::InitializeNativeTargetAsmPrinter();
+  LLVMInitializeX86TargetInfo();
+  LLVMInitializeX86Target();
+  LLVMInitializeX86TargetMC();
+  LLVMInitializeX86AsmPrinter();
+  LLVMInitializeAArch64TargetInfo();
+  LLVMInitializeAArch64Target();
+  LLVMInitializeAArch64TargetMC();
+  LLVMInitializeAArch64AsmPrinter();
   // The emitter orders address arithmetic by loop already. Strength reduction takes a third of the
   // compile time to give each row of a tile its own counter, and moves divisions back into loops.
   auto& options = llvm::cl::getRegisteredOptions();
@@ -39,13 +37,15 @@ void initialize_llvm() {
   options.lookup("enable-misched")->addOccurrence(0, "", "false");
 }
 
-llvm::orc::JITTargetMachineBuilder machine_for(const Target& target) {
+std::unique_ptr<llvm::TargetMachine> machine_for(const Target& target) {
   [[maybe_unused]] static const bool initialized = (initialize_llvm(), true);
-  llvm::orc::JITTargetMachineBuilder machine{llvm::Triple(LLVM_HOST_TRIPLE)};
-  machine.setCPU(target.cpu)
-      .setRelocationModel(llvm::Reloc::PIC_)
-      .setCodeModel(llvm::CodeModel::Small);
-  return machine;
+  const std::string triple =
+      cat(target.name == "cpu:aarch64" ? "aarch64" : "x86_64", "-unknown-linux-gnu");
+  std::string complaint;
+  const llvm::Target* const back_end = llvm::TargetRegistry::lookupTarget(triple, complaint);
+  TW_ASSERT(back_end != nullptr, complaint);
+  return std::unique_ptr<llvm::TargetMachine>(back_end->createTargetMachine(
+      triple, target.cpu, "", {}, llvm::Reloc::PIC_, llvm::CodeModel::Small));
 }
 
 std::string kernel_symbol(int index) { return cat("kernel_", index); }
@@ -74,6 +74,7 @@ struct KernelModule {
   KernelModule(const LoopNest& nest, int index, const Target& target,
                const llvm::TargetMachine& machine) {
     context.setDiscardValueNames(true);
+    module.setTargetTriple(machine.getTargetTriple().str());
     module.setDataLayout(machine.createDataLayout());
     checks = emit_kernel(nest, target, kernel_symbol(index), module);
     std::string complaints;
@@ -97,7 +98,7 @@ NativeCode compile_native(int count, FunctionRef<LoopNest(int)> nest_of, const T
   if (count == 0) return code;
   std::vector<llvm::SmallVector<char, 0>> objects(count);
   std::vector<std::unique_ptr<llvm::TargetMachine>> machines(std::min(threads, count));
-  for (auto& machine : machines) machine = succeed(machine_for(target).createTargetMachine());
+  for (auto& machine : machines) machine = machine_for(target);
   parallel_for(count, threads, [&](int index, int thread) {
     llvm::TargetMachine& machine = *machines[thread];
     const LoopNest nest = nest_of(index);
@@ -108,18 +109,11 @@ NativeCode compile_native(int count, FunctionRef<LoopNest(int)> nest_of, const T
     code.kernels[index].checks = std::move(kernel.checks);
   });
 
-  const std::shared_ptr<llvm::orc::LLJIT> jit =
-      succeed(llvm::orc::LLJITBuilder().setJITTargetMachineBuilder(machine_for(target)).create());
-  // A host that loaded us privately, as Python does, need not have the math library in its scope.
-  jit->getMainJITDylib().addGenerator(
-      succeed(llvm::orc::DynamicLibrarySearchGenerator::Load("libm.so.6", '\0')));
-  for (int index = 0; index < count; ++index) {
-    succeed(jit->addObjectFile(
-        std::make_unique<llvm::SmallVectorMemoryBuffer>(std::move(objects[index]), false)));
-    code.kernels[index].function =
-        succeed(jit->lookup(kernel_symbol(index))).toPtr<KernelFunction>();
-  }
-  code.owner = jit;
+  std::vector<std::string_view> views;
+  for (const auto& object : objects) views.emplace_back(object.data(), object.size());
+  code.owner = std::make_shared<LoadedCode>(link_kernels(views, target.name));
+  for (int index = 0; index < count; ++index)
+    code.kernels[index].function = code.owner->kernel(index);
   return code;
 }
 

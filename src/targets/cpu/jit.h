@@ -7,7 +7,7 @@
 #include "base/function_ref.h"
 #include "base/target.h"
 #include "kernel/loop_ir.h"
-#include "plan/kernel_abi.h"
+#include "runtime/machine_code.h"
 
 namespace tw {
 
@@ -19,10 +19,10 @@ struct NativeKernel {
 
 struct NativeCode {
   std::vector<NativeKernel> kernels;
-  std::shared_ptr<void> owner;  ///< Keeps the functions loaded.
+  std::shared_ptr<LoadedCode> owner;  ///< Keeps the functions loaded.
 };
 
-/// Compiles `count` kernels on `threads` threads, and loads them into this process.
+/// Compiles `count` kernels on `threads` threads, and loads them if they can run here.
 /// `nest_of` is called once for each, on any of those threads.
 [[nodiscard]] NativeCode compile_native(int count, FunctionRef<LoopNest(int)> nest_of,
                                         const Target& target, int threads, bool with_listings);

@@ -35,7 +35,7 @@ def _start_tilewright() -> str:
 def _tilewright_model(path: Path, outputs: tuple[str, ...], threads: int, level: int) -> Any:
     import tilewright
 
-    return tilewright.load(path, outputs=outputs, threads=threads, opt_level=level)
+    return tilewright.load(path, outputs=outputs, threads=threads, opt_level=level, no_cache=True)
 
 
 def _tilewright(

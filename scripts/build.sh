@@ -2,4 +2,4 @@
 # Installs what is missing, and builds an optimised build/tilewright.
 source "$(dirname "$0")/setup.sh"
 
-build_command
+build_command library runtime_library

@@ -56,11 +56,11 @@ configure() {
   log=$(cd "$root" && cmake --preset "$@" 2>&1) || { echo "$log" >&2 && return 1; }
 }
 
-# build_command: builds build/tilewright.
+# build_command [TARGET...]: builds build/tilewright, and these.
 build_command() {
   install_build_tools
   configure release
-  cmake --build "$root/build" --target tilewright
+  cmake --build "$root/build" --target tilewright "$@"
 }
 
 # build_with_python TARGET...: builds with the Python package, in build/python.

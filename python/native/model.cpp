@@ -11,6 +11,7 @@
 #include "arrays.h"
 #include "base/error.h"
 #include "definitions.h"
+#include "graph/rows.h"
 #include "options.h"
 #include "unlocked.h"
 
@@ -26,6 +27,16 @@ nb::list to_list(const std::vector<DeclaredTensor>& tensors) {
         nb::make_tuple(to_text(name), dtype ? nb::cast(name_of(*dtype)) : nb::none(), dims));
   }
   return list;
+}
+
+/// The options that say where a model runs, and so still apply once it is compiled.
+nb::dict placement_of(PythonModel& model) {
+  const ModelOptions& options = model.model().options();
+  nb::dict keywords;
+  keywords["device"] = options.device;
+  keywords["no_cache"] = options.no_cache;
+  if (options.compile.threads > 0) keywords["threads"] = options.compile.threads;
+  return keywords;
 }
 
 void construct(PythonModel* self, const nb::bytes& path, const nb::dict& checked) {
@@ -125,9 +136,31 @@ nb::tuple PythonModel::prepare(const std::vector<std::string>& fed) {
       throw UserError(cat("the model has no tensor ", quote(name), " to feed"),
                       "check the names in `inputs`");
     }
-    model_.entry_point(names_in(summary.inputs))->prepare();
+    usual_entry_ = model_.entry_point(names_in(summary.inputs));
+    usual_entry_->prepare();
   }
   return nb::make_tuple(to_list(summary.inputs), to_list(summary.outputs));
+}
+
+void PythonModel::save(const nb::bytes& path, nb::handle typical) {
+  const std::string file = to_path(path);
+  const std::vector<NamedTensor> inputs = to_tensors(typical);
+  const Unlocked unlocked;
+  (inputs.empty() ? usual_entry_->general_variant() : model_.compile(inputs))->save(file);
+}
+
+bool PythonModel::rows_stay_apart() {
+  const Unlocked unlocked;
+  const std::shared_ptr<const Variant> variant = usual_entry_->prepare();
+  if (!variant || variant->has_variables()) return false;
+  const Graph& graph = variant->graph();
+  Expr batch;
+  for (const ValueId input : graph.inputs()) {
+    const Shape& shape = graph.type(input).shape;
+    if (shape.empty() || (batch.defined() && shape[0] != batch)) return false;
+    batch = shape[0];
+  }
+  return batch.defined() && batch.op() == Op::Symbol && tw::rows_stay_apart(graph, batch);
 }
 
 nb::dict PythonModel::run(nb::handle mapping) {
@@ -157,6 +190,9 @@ void define_model(nb::module_& module) {
   nb::class_<PythonModel>(module, "Model")
       .def("__init__", construct)
       .def("_prepare", &PythonModel::prepare)
+      .def("_save", &PythonModel::save)
+      .def("_rows_stay_apart", &PythonModel::rows_stay_apart)
+      .def("_placement", placement_of)
       .def("run", &PythonModel::run,
            "Run one request: a mapping from names to arrays in, a dict of new arrays out.");
 }

@@ -20,12 +20,17 @@ class PythonModel {
 
   /// Compiles for the usual request, and returns its inputs and outputs.
   nanobind::tuple prepare(const std::vector<std::string>& fed);
+  /// Saves the program for requests like `typical`, or else the one that `prepare` made.
+  void save(const nanobind::bytes& path, nanobind::handle typical);
+  /// Whether it is proved that requests may be joined and split along the first axis.
+  bool rows_stay_apart();
   nanobind::dict run(nanobind::handle mapping);
 
  private:
   class Call;
 
   Model model_;
+  std::shared_ptr<EntryPoint> usual_entry_;
   std::vector<std::unique_ptr<Call>> idle_;  ///< Latest last. Guarded by the GIL.
 };
 

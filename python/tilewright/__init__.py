@@ -7,19 +7,22 @@
 from ._bench import bench
 from ._core import Error, __version__
 from ._inspect import explain, inspect
-from ._model import Model, TensorInfo, load
+from ._model import Model, TensorInfo, compile, load
 from ._options import Options
 from ._profile import profile
+from ._session import InferenceSession
 from ._tune import tune
 from ._verify import verify
 
 __all__ = [
     "Error",
+    "InferenceSession",
     "Model",
     "Options",
     "TensorInfo",
     "__version__",
     "bench",
+    "compile",
     "explain",
     "inspect",
     "load",

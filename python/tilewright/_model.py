@@ -1,9 +1,10 @@
-"""`load`, and the model that it returns."""
+"""`load` and `compile`, and the model that they return."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _core
 from ._options import Options, StrPath, checked, checked_names, checked_path
@@ -26,6 +27,25 @@ class Model(_core.Model):
     inputs: list[TensorInfo]
     outputs: list[TensorInfo]
 
+    def save(self, path: StrPath, inputs: Mapping[str, _core.Input] | None = None) -> None:
+        """Write a .twm file, which `load` reads without compiling.
+
+        Args:
+            path: The file. It is written whole or not at all.
+            inputs: A typical request, for a model that declares too little to compile without one.
+        """
+        self._save(checked_path("the path", path), {} if inputs is None else inputs)
+
+    def __reduce__(self) -> tuple[Callable[..., Model], tuple[Any, ...]]:
+        """A pickle holds the .twm file, so it needs neither the original nor the same machine."""
+        import tempfile
+
+        with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
+            path = os.path.join(folder, "model.twm")
+            self.save(path)
+            with open(path, "rb") as file:
+                return load_bytes, (file.read(), self._placement())
+
 
 def load(path: StrPath, *, inputs: Sequence[str] = (), **options: Unpack[Options]) -> Model:
     """Read and compile a model.
@@ -44,3 +64,31 @@ def load(path: StrPath, *, inputs: Sequence[str] = (), **options: Unpack[Options
         for of in model._prepare(checked_names("inputs", inputs))
     )
     return model
+
+
+def load_bytes(content: bytes, options: Options) -> Model:
+    """`load` for the content of a file. Pickles name this function, so it must stay as it is."""
+    import tempfile  # Only here: importing it takes longer than loading a small model.
+
+    with tempfile.NamedTemporaryFile(prefix="tilewright-") as file:
+        file.write(content)
+        file.flush()
+        return load(file.name, **options)
+
+
+def compile(
+    path: StrPath,
+    save: StrPath,
+    *,
+    inputs: Mapping[str, _core.Input] | None = None,
+    **options: Unpack[Options],
+) -> None:
+    """Compile a model to a .twm file, as the command does.
+
+    Args:
+        path: The model.
+        save: The file to write.
+        inputs: A typical request, for a model that declares too little to compile without one.
+        options: Any of `tilewright.Options`. With `target`, the file is for another machine.
+    """
+    load(path, inputs=list(inputs or ()), **options).save(save, inputs)

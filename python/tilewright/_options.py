@@ -35,6 +35,8 @@ class Options(TypedDict, total=False):
     """Allows rewrites that are false for NaN, Inf or overflow."""
     tuning_db: StrPath
     """Where `tune` keeps its results, or "off". Default: in the user's data folder."""
+    no_cache: bool
+    """Neither reads nor writes the compile cache."""
     dump_ir: StrPath
     """A folder for the IR of every stage."""
     fusion: Mapping[str, Any]

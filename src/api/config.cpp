@@ -72,6 +72,8 @@ std::span<const OptionSpec> option_specs() {
        [](Value value, To to) { to.compile.relaxed_math = value.as_flag(); }},
       {"tuning_db", "--tuning-db FILE", "Where tune keeps its results, or off",
        [](Value value, To to) { to.tuning_db = value.text == "off" ? "off" : value.as_path(); }},
+      {"no_cache", "--no-cache", "Neither reads nor writes the compile cache",
+       [](Value value, To to) { to.no_cache = value.as_flag(); }},
       {"dump_ir", "--dump-ir DIR", "Writes the IR of every stage",
        [](Value value, To to) { to.compile.dump_directory = value.as_path(); }},
       {"fusion", "", "", [](Value value, To to) { read_fusion_table(value, to.compile.rules); }},

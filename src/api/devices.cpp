@@ -1,8 +1,10 @@
 #include "api/devices.h"
 
+#include "api/compile_cache.h"
 #include "base/error.h"
 #include "compiler/explain.h"
 #include "graph/interpreter.h"
+#include "import/open.h"
 
 namespace tw {
 
@@ -25,11 +27,27 @@ void check_device_options(const ModelOptions& options) {
   }
 }
 
+void review_options_for_twm(const std::string& path, const ModelOptions& options) {
+  if (!options.signature.empty()) {
+    throw UserError(cat(quote(path), " is compiled, and has no signatures to choose from"),
+                    "give the signature when compiling, and leave it out here");
+  }
+  if (!options.operators.canonical_text().empty())
+    options.notice(cat(quote(path), " keeps the operators that it was compiled with, not these"));
+}
+
+std::unique_ptr<ModelSource> open_source(const std::string& path, const ModelOptions& options) {
+  const bool cached = options.device == "cpu" && !options.no_cache;
+  return open_model(path, cached ? read_through_cache : map_file);
+}
+
 std::unique_ptr<Executable> make_executable(const Graph& graph, const ModelOptions& options) {
+  for (const std::string& notice : options.operators.unused_in(graph)) options.notice(notice);
   if (options.device == "reference") return make_interpreter(graph);
   for (const std::string& complaint : review_rules(graph, options.compile))
     options.notice(complaint);
-  return compile(graph, options.compile);
+  return options.no_cache ? compile(graph, options.compile)
+                          : compile_through_cache(graph, options.compile);
 }
 
 }  // namespace tw

@@ -4,12 +4,22 @@
 
 #include "api/options.h"
 #include "base/executable.h"
-#include "graph/graph.h"
+#include "import/request.h"
 
 namespace tw {
 
+// Requests reach the importers and the compiler only through these functions. The runtime-only
+// library defines them again, in sdk/without_compiler.cpp.
+
 /// Throws UserError if an option names no device, or is out of range.
 void check_device_options(const ModelOptions& options);
+
+/// Refuses, or gives notice of, the options that come too late for a compiled file.
+void review_options_for_twm(const std::string& path, const ModelOptions& options);
+
+/// Reads a model that is not compiled yet. Throws UserError.
+[[nodiscard]] std::unique_ptr<ModelSource> open_source(const std::string& path,
+                                                       const ModelOptions& options);
 
 /// Makes `graph` ready to run on the device that `options` name.
 [[nodiscard]] std::unique_ptr<Executable> make_executable(const Graph& graph,

@@ -44,6 +44,12 @@ std::shared_ptr<const Variant> EntryPoint::prepare() {
   }
 }
 
+std::shared_ptr<const Variant> EntryPoint::general_variant() {
+  if (auto variant = prepare()) return variant;
+  throw UserError("the model cannot be compiled without knowing more of its inputs",
+                  "give their shapes with --shape, or a typical request with --inputs");
+}
+
 std::shared_ptr<const Variant> EntryPoint::variant_for(std::span<const Tensor> inputs) {
   return choose(inputs, false).variant;
 }
@@ -59,8 +65,14 @@ EntryPoint::Result EntryPoint::run(std::span<const Tensor> inputs, std::vector<T
   Choice choice = choose(inputs, false);
   try {
     return run_on(choice);
-  } catch (const SizeError&) {
+  } catch (const SizeError& error) {
     if (choice.specialized) throw;
+    if (model_->twm != nullptr) {
+      const std::string rows = describe_uneven_rows(inputs_, inputs);
+      throw UserError(rows.empty() ? error.cause() : "the inputs differ in their batch: " + rows,
+                      "check the shapes of the inputs; if they are meant, compile the original "
+                      "model again, and give them with --shape");
+    }
   }
   choice = choose(inputs, true);
   return run_on(choice);

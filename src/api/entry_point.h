@@ -29,6 +29,9 @@ class EntryPoint {
   /// at fault.
   std::shared_ptr<const Variant> prepare();
 
+  /// What `prepare` gives, or a UserError in place of null.
+  [[nodiscard]] std::shared_ptr<const Variant> general_variant();
+
   /// The variant that a request would first be tried on, compiled if there is none.
   [[nodiscard]] std::shared_ptr<const Variant> variant_for(std::span<const Tensor> inputs);
 

@@ -10,11 +10,14 @@
 
 namespace tw {
 
+class TwmSource;
+
 /// What all the compiled forms of one model share.
 struct LoadedModel {
   ModelOptions options;
   std::shared_ptr<const void> texts;  ///< Of the strings in `source`.
   std::unique_ptr<ModelSource> source;
+  const TwmSource* twm = nullptr;  ///< `source`, if that is a compiled file.
 
   /// Held while `source` is in use.
   std::mutex source_mutex;

@@ -6,9 +6,10 @@
 #include "api/devices.h"
 #include "api/feeds.h"
 #include "api/tuning_database.h"
+#include "api/twm_source.h"
 #include "base/error.h"
 #include "base/strings.h"
-#include "import/open.h"
+#include "runtime/machine_code.h"
 
 namespace tw {
 namespace {
@@ -73,7 +74,14 @@ Model::Model(const std::string& path, ModelOptions options)
   apply_tuning_database(options);
   loaded_->options = std::move(options);
   StringScope scope;
-  loaded_->source = open_model(path);
+  if (is_blob_file(path)) {
+    review_options_for_twm(path, loaded_->options);
+    auto twm = std::make_unique<TwmSource>(path);
+    loaded_->twm = twm.get();
+    loaded_->source = std::move(twm);
+  } else {
+    loaded_->source = open_source(path, loaded_->options);
+  }
   loaded_->texts = scope.release();
 }
 
@@ -137,6 +145,21 @@ std::shared_ptr<EntryPoint> Model::entry_point(std::vector<std::string> names) {
   entry_points_.emplace(entry_points_.begin(), std::move(names), entry);
   if (entry_points_.size() > kMostEntryPoints) entry_points_.pop_back();
   return entry;
+}
+
+std::shared_ptr<const Variant> Model::compile(std::span<const NamedTensor> typical) {
+  if (typical.empty()) return entry_point(names_in(summarize().inputs))->general_variant();
+  const std::shared_ptr<EntryPoint> entry = entry_point(names_in(typical));
+  const std::vector<Tensor> inputs = in_order_of(*entry, typical);
+  std::shared_ptr<const Variant> variant = entry->variant_for(inputs);
+  // Only running shows whether the request breaks what the variant assumes of sizes.
+  const Program* const program = variant->program();
+  if (program == nullptr || variant->has_variables() ||
+      !runs_on_this_machine(program->plan_options.target.name)) {
+    return variant;
+  }
+  std::vector<Tensor> outputs;
+  return entry->run(inputs, outputs).variant;
 }
 
 std::vector<NamedTensor> Model::run(std::span<const NamedTensor> inputs) {

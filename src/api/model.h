@@ -34,6 +34,9 @@ class Model {
   /// For requests that feed these tensors, which need not be declared inputs.
   [[nodiscard]] std::shared_ptr<EntryPoint> entry_point(std::vector<std::string> names);
 
+  /// Compiles for requests like `typical`, or for the declared inputs if it is empty.
+  std::shared_ptr<const Variant> compile(std::span<const NamedTensor> typical = {});
+
   [[nodiscard]] std::vector<NamedTensor> run(std::span<const NamedTensor> inputs);
 
  private:

@@ -13,6 +13,7 @@ namespace tw {
 struct ModelOptions {
   std::string device = "cpu";
   CompileOptions compile;
+  bool no_cache = false;
   /// Empty: the declared outputs, or a GraphDef's sinks.
   std::vector<std::string> outputs;
   std::string signature;  ///< Of a SavedModel. Empty: its default.

@@ -4,9 +4,11 @@
 
 #include "api/devices.h"
 #include "api/feeds.h"
+#include "api/twm_source.h"
 #include "base/error.h"
 #include "base/strings.h"
 #include "io/literals.h"
+#include "runtime/compiled_model.h"
 
 namespace tw {
 namespace {
@@ -41,14 +43,13 @@ Variant::Variant(LoadedModel& model, std::vector<Feed> feeds)
         {feeds_, model.options.outputs, model.options.signature, model.options.operators});
   }
   graph_ = std::move(imported.graph);
-  for (const std::string& notice : model.options.operators.unused_in(graph_))
-    model.options.notice(notice);
   const size_t variable_count = imported.variables.size();
   match_inputs(graph_.inputs().size() - variable_count);
   for (size_t i = 0; i + variable_count < graph_.outputs().size(); ++i) {
     output_names_.push_back(graph_.outputs()[i].name);
   }
-  executable_ = make_executable(graph_, model.options);
+  executable_ = model.twm != nullptr ? model.twm->executable_for(graph_, model.options)
+                                     : make_executable(graph_, model.options);
 
   const std::scoped_lock lock(model.variables_mutex);
   for (const Tensor& first : imported.variables) {
@@ -86,6 +87,18 @@ void Variant::match_inputs(size_t count) {
         {input.dtype.value(), feed.value.has_value(), static_cast<int>(pattern.size())});
     patterns_.insert(patterns_.end(), pattern.begin(), pattern.end());
   }
+}
+
+const Program* Variant::program() const { return program_of(*executable_); }
+
+void Variant::save(const std::string& path) const {
+  PortableModel portable{graph_};
+  for (const Feed& feed : feeds_) {
+    if (feed.value) portable.fixed_inputs.push_back({feed.name, *feed.value});
+  }
+  for (const Tensor& value : variables())
+    portable.variables.push_back({variable_names_[portable.variables.size()], value});
+  write_twm(path, portable, program(), twm_options(model_.options.compile));
 }
 
 Variant::Fit Variant::fit(std::span<const Tensor> inputs) const {

@@ -10,6 +10,8 @@
 
 namespace tw {
 
+struct Program;
+
 /// A model imported and compiled for one description of its inputs. Tensors are in the order of the
 /// feeds that it was made from, whatever order the graph takes them in.
 class Variant {
@@ -24,6 +26,11 @@ class Variant {
   /// Requires an exact fit.
   RequestStats run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs) const;
 
+  /// Writes a .twm file, with the variables as they are now. Throws UserError.
+  void save(const std::string& path) const;
+
+  /// Null unless it is for a CPU.
+  [[nodiscard]] const Program* program() const;
   [[nodiscard]] DType dtype(size_t input) const { return slots_[input].dtype; }
   [[nodiscard]] const Graph& graph() const { return graph_; }
   /// For each fed input of the graph, its position among the feeds.

@@ -101,7 +101,7 @@ void add_repeated(CLI::App& command, const std::string& name, const std::string&
 
 void add_model_options(CLI::App& command, Arguments& arguments) {
   ModelOptions& options = arguments.options;
-  add_text(command, "MODEL", "PATH", "A GraphDef, a SavedModel folder or an ONNX file",
+  add_text(command, "MODEL", "PATH", "A GraphDef, a SavedModel folder, an ONNX file or a .twm",
            arguments.model)
       ->required();
   add_repeated(command, "--output", "NAME", "A tensor to compute; default: the model's outputs",
@@ -232,6 +232,8 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   add_verify_command(app, arguments);
 
   CLI::App& compiling = add_command(app, arguments, "compile", compile, "Compile the model");
+  add_text(compiling, "-o,--save", "FILE", "Writes the compiled model, as in model.twm",
+           arguments.save_file);
   add_input_options(compiling, arguments);
   add_compile_options(compiling, arguments.options);
 

@@ -1,28 +1,17 @@
-#include "base/error.h"
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
+#include "io/write_file.h"
 
 namespace tw::cli {
-namespace {
-
-/// For the inputs given, or else for the declared ones.
-std::shared_ptr<const Variant> compile_variant(Model& model,
-                                               const std::vector<NamedTensor>& inputs) {
-  if (!inputs.empty()) {
-    const std::shared_ptr<EntryPoint> entry = model.entry_point(names_in(inputs));
-    return entry->variant_for(in_order_of(*entry, inputs));
-  }
-  if (auto variant = model.entry_point(names_in(model.summarize().inputs))->prepare())
-    return variant;
-  throw UserError("the model cannot be compiled without knowing more of its inputs",
-                  "give their shapes with --shape, or a typical request with --inputs");
-}
-
-}  // namespace
 
 int compile(const Arguments& arguments) {
+  if (!arguments.save_file.empty()) check_writable(arguments.save_file);
   Model model(arguments.model, arguments.options);
-  const int kernels = compile_variant(model, read_inputs(arguments, model))->kernel_count();
+  const std::shared_ptr<const Variant> variant = model.compile(read_inputs(arguments, model));
+  if (!arguments.save_file.empty()) variant->save(arguments.save_file);
+  if (arguments.save_file == "/dev/stdout") return 0;
+  const int kernels = variant->kernel_count();
   print(cat("Compiled ", kernels, kernels == 1 ? " kernel\n" : " kernels\n"));
   return 0;
 }

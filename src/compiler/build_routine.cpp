@@ -39,6 +39,20 @@ class RoutineBuilder {
   }
 
  private:
+  /// A constant lies wherever its model file has it. Rows that straddle cache lines cost every
+  /// request, so it is moved, unless it is so large that it had better stay in its mapped file.
+  Tensor aligned(const Tensor& constant) {
+    constexpr int64_t kLargestMoved = int64_t{256} << 20;
+    const auto address = reinterpret_cast<uintptr_t>(constant.data());
+    if (address % byte_size(constant.dtype()) == 0 || constant.bytes() > kLargestMoved)
+      return constant;
+    const auto [copy, added] = parts_.aligned.try_emplace({constant.data(), constant.bytes()});
+    if (added)
+      copy->second = Tensor::borrow(DType::U8, {constant.bytes()}, constant.data()).clone();
+    return Tensor::borrow(constant.dtype(), constant.dims(), copy->second.data(),
+                          std::make_shared<const Tensor>(copy->second));
+  }
+
   int slot_of(ValueId value) {
     const auto [entry, added] = slots_.try_emplace(value, routine_.slots.size());
     if (!added) return entry->second;
@@ -50,7 +64,7 @@ class RoutineBuilder {
               type.dtype, type.shape};
     for (const Expr size : type.shape)
       slot.defines.push_back(std::ranges::count(producer.defines, size) > 0);
-    if (const auto* constant = producer.as<Constant>()) slot.constant = constant->tensor;
+    if (const auto* constant = producer.as<Constant>()) slot.constant = aligned(constant->tensor);
     routine_.slots.push_back(std::move(slot));
     return entry->second;
   }
@@ -126,7 +140,7 @@ class RoutineBuilder {
         !std::ranges::all_of(uses_.consumers(value), [&](int node) { return is_pending(node); });
     if (const auto* constant = graph_.producer(value).as<Constant>()) {
       tensor.home = SegmentTensor::Home::Constant;
-      tensor.constant = constant->tensor;
+      tensor.constant = aligned(constant->tensor);
     } else if (!made_here || read_elsewhere) {
       tensor.home = SegmentTensor::Home::Slot;
       tensor.slot = slot_of(value);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "compiler/kernel_table.h"
 #include "kernel/groups.h"
 
@@ -10,6 +12,8 @@ struct ProgramParts {
   KernelTable& kernels;
   Fusion fusion = Fusion::Rows;
   int segment_count = 0;
+  /// Aligned copies of constants, by their address and size.
+  std::map<std::pair<const std::byte*, int64_t>, Tensor> aligned;
 };
 
 /// Turns an optimised graph into steps. Each run of Compute nodes becomes a segment of kernels.

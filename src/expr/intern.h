@@ -6,7 +6,8 @@
 
 namespace tw {
 
-/// The one expression with exactly this structure. Simplifies nothing; private to this layer.
+/// The one expression with exactly this structure. It simplifies nothing, so outside this layer it
+/// only serves to read back what this layer made.
 [[nodiscard]] Expr intern(Op op, DType dtype, std::span<const Expr> args, int64_t immediate = 0,
                           std::string_view name = {});
 

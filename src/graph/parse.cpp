@@ -116,10 +116,17 @@ class Tokens {
   int line_ = 1;
 };
 
+/// What a graph and the graphs inside it share.
+struct ParseContext {
+  const StoredTensors& stored;
+  std::map<std::pair<std::string, std::string>, std::shared_ptr<const Origin>> origins;
+};
+
 /// Reads one graph, up to a closing brace or the end.
 class GraphParser {
  public:
-  GraphParser(Tokens& tokens, int nesting) : tokens_(tokens), nesting_(nesting) {}
+  GraphParser(Tokens& tokens, ParseContext& context, int nesting)
+      : tokens_(tokens), context_(context), nesting_(nesting) {}
 
   Graph parse() {
     while (!tokens_.peek().empty() && tokens_.peek() != "}") {
@@ -199,8 +206,11 @@ class GraphParser {
   }
 
   std::shared_ptr<const Origin> origin() {
-    std::string op = tokens_.string();
-    return std::make_shared<const Origin>(Origin{tokens_.string(), std::move(op)});
+    const std::string op = tokens_.string();
+    const std::string name = tokens_.string();
+    std::shared_ptr<const Origin>& known = context_.origins[{op, name}];
+    if (!known) known = std::make_shared<const Origin>(Origin{name, op});
+    return known;
   }
 
   Node operation(const std::vector<TensorType>& types) {
@@ -238,15 +248,17 @@ class GraphParser {
   std::shared_ptr<const Graph> block() {
     if (nesting_ >= kMaxNesting) tokens_.fail("graphs are nested too deeply");
     tokens_.expect("{");
-    Graph body = GraphParser(tokens_, nesting_ + 1).parse();
+    Graph body = GraphParser(tokens_, context_, nesting_ + 1).parse();
     tokens_.expect("}");
     return std::make_shared<const Graph>(std::move(body));
   }
 
   Tensor tensor(const TensorType& type) {
+    const std::optional<Dims> dims = static_dims(type.shape);
+    if (dims && context_.stored && tokens_.accept("@"))
+      return context_.stored(tokens_.number<int64_t>(), type.dtype, *dims);
     const DType stored = type.dtype <= DType::F64 ? type.dtype : DType::I64;
     const std::vector<Scalar> elements = list("{", "}", [&] { return literal(stored); });
-    const std::optional<Dims> dims = static_dims(type.shape);
     if (!dims ||
         element_count(*dims) * byte_size(type.dtype) != std::ssize(elements) * byte_size(stored)) {
       tokens_.fail(cat(elements.size(), " numbers do not make a ", type));
@@ -393,6 +405,7 @@ class GraphParser {
   }
 
   Tokens& tokens_;
+  ParseContext& context_;
   int nesting_;
   Graph graph_;
   std::map<int, ValueId> values_;
@@ -402,10 +415,11 @@ class GraphParser {
 
 }  // namespace
 
-Graph parse_graph(std::string_view text) {
+Graph parse_graph(std::string_view text, const StoredTensors& stored) {
   Tokens tokens(text);
+  ParseContext context{stored};
   try {
-    Graph graph = GraphParser(tokens, 0).parse();
+    Graph graph = GraphParser(tokens, context, 0).parse();
     if (!tokens.peek().empty()) tokens.fail_expecting("a node");
     verify(graph);
     return graph;

@@ -49,8 +49,10 @@ struct GraphPrinter {
 
   [[nodiscard]] std::string operation(const Node& node) const {
     if (const auto* input = node.as<Input>()) return cat("input ", quote(input->name));
-    if (const auto* constant = node.as<Constant>())
-      return cat("constant {", elements(constant->tensor), '}');
+    if (const auto* constant = node.as<Constant>()) {
+      return options.store ? cat("constant @", options.store(constant->tensor))
+                           : cat("constant {", elements(constant->tensor), '}');
+    }
     if (const auto* compute = node.as<Compute>()) {
       return cat(kReducerNames[static_cast<int>(compute->reducer)],
                  compute->reducer == Reducer::None ? "" : cat(compute->reduce_extents), ' ',

@@ -29,6 +29,8 @@ constexpr ForeignFormat kForeignFormats[] = {
     {0, "\x89HDF", "an HDF5 file, as Keras saves", "load it in Keras and call model.export"},
     {4, "TFL3", "a TensorFlow Lite model", "use the SavedModel that it was converted from"},
     {4, "ORTM", "a model in ONNX Runtime's own format", "use the ONNX file that it was made from"},
+    {0, "\x89TWM", "a compiled model that is damaged or comes through a pipe",
+     "give the path of the .twm file itself, copied in binary mode"},
     {0, "GGUF", "a GGUF file", kExportModel},
     {0, "\x80\x02", "a Python pickle", kExportModel},
     {0, "\x80\x04\x95", "a Python pickle", kExportModel},
@@ -64,13 +66,14 @@ std::string saved_model_file_in(const std::string& folder) {
 
 }  // namespace
 
-std::unique_ptr<ModelSource> open_model(const std::string& path) {
+std::unique_ptr<ModelSource> open_model(const std::string& path,
+                                        MappedFile (*read)(const std::string&)) {
   const std::string file_path = is_folder(path) ? saved_model_file_in(path) : path;
   if (file_path.empty() && !path.empty()) {
     throw UserError(cat(quote(path), " is a folder without a saved_model.pb"),
                     "give a model file, or the folder of a SavedModel");
   }
-  MappedFile file = map_file(file_path);
+  MappedFile file = read(file_path);
   refuse_stand_ins(file);
   refuse_foreign_formats(file);
   if (looks_like_text(file.bytes)) {

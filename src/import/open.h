@@ -4,11 +4,13 @@
 #include <string>
 
 #include "import/request.h"
+#include "io/mapped_file.h"
 
 namespace tw {
 
 /// Reads a model file or a SavedModel folder. The format is told by content, never by name.
 /// Throws a UserError that says what the file is instead, where that can be told.
-[[nodiscard]] std::unique_ptr<ModelSource> open_model(const std::string& path);
+[[nodiscard]] std::unique_ptr<ModelSource> open_model(
+    const std::string& path, MappedFile (*read)(const std::string&) = map_file);
 
 }  // namespace tw

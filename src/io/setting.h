@@ -48,5 +48,7 @@ struct Setting {
 
 /// The file's top table, with entries in the order they are written. Throws UserError.
 [[nodiscard]] Setting read_toml(const std::string& path);
+/// The same for a text. Errors name it as `path`, and its own paths start from that one's folder.
+[[nodiscard]] Setting parse_toml(const std::string& text, const std::string& path);
 
 }  // namespace tw

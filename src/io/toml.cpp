@@ -107,7 +107,10 @@ Setting to_setting(const toml::node& node, std::string_view key, const std::stri
 }  // namespace
 
 Setting read_toml(const std::string& path) {
-  const std::string text = decode_text(map_file(path).bytes);
+  return parse_toml(decode_text(map_file(path).bytes), path);
+}
+
+Setting parse_toml(const std::string& text, const std::string& path) {
   const std::vector<std::string_view> lines = toml_lines(text);
   check_key_depth(path, lines);
   try {

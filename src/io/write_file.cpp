@@ -25,11 +25,13 @@ namespace {
                       : "name a file in a folder that exists and that you may write to");
 }
 
-bool write_all(const Descriptor& file, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = write(file.get(), bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) return false;
-    if (count > 0) bytes.remove_prefix(count);
+bool write_all(const Descriptor& file, std::span<const std::string_view> pieces) {
+  for (std::string_view bytes : pieces) {
+    while (!bytes.empty()) {
+      const ssize_t count = write(file.get(), bytes.data(), bytes.size());
+      if (count < 0 && errno != EINTR) return false;
+      if (count > 0) bytes.remove_prefix(count);
+    }
   }
   return true;
 }
@@ -60,12 +62,16 @@ void check_writable(const std::string& path) {
 }
 
 void write_file(const std::string& path, std::string_view bytes) {
+  write_file(path, std::span(&bytes, 1));
+}
+
+void write_file(const std::string& path, std::span<const std::string_view> pieces) {
   check_writable(path);
   struct stat status = {};
   const bool exists = stat(path.c_str(), &status) == 0;
   if (exists && !S_ISREG(status.st_mode)) {
     const Descriptor stream(open(path.c_str(), O_WRONLY | O_CLOEXEC));
-    if (stream.get() < 0 || !write_all(stream, bytes)) fail_writing(path, errno);
+    if (stream.get() < 0 || !write_all(stream, pieces)) fail_writing(path, errno);
     return;
   }
 
@@ -75,7 +81,7 @@ void write_file(const std::string& path, std::string_view bytes) {
   const Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (file.get() < 0) fail_writing(path, errno);
   if (exists) fchmod(file.get(), status.st_mode & 0777);
-  if (!write_all(file, bytes) || std::rename(draft.c_str(), target.c_str()) != 0) {
+  if (!write_all(file, pieces) || std::rename(draft.c_str(), target.c_str()) != 0) {
     const int code = errno;
     unlink(draft.c_str());
     fail_writing(path, code);

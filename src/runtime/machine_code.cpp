@@ -78,8 +78,9 @@ KernelFunction LoadedCode::kernel(size_t number) const {
 
 void LoadedCode::require_runnable() const {
   if (runs_on_this_machine(code_.target)) return;
-  throw UserError(cat("this machine is ", this_machine(), " and cannot run code for ", code_.target),
-                  cat("leave out --target, or use --target ", this_machine()));
+  throw UserError(
+      cat("this machine is ", this_machine(), " and cannot run code for ", code_.target),
+      cat("leave out --target, or use --target ", this_machine()));
 }
 
 }  // namespace tw

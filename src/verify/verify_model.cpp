@@ -188,6 +188,7 @@ class Verifier {
     ModelOptions for_parts = model_options_;
     for_parts.notice = [](const std::string&) {};
     for_parts.compile.dump_directory.clear();
+    for_parts.no_cache = true;
     const Search search{
         [&](const Graph& part) { return make_executable(part, for_parts); }, for_parts.compile,
         options_.tolerance,

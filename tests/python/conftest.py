@@ -17,6 +17,8 @@ sys.path[:0] = [str(BUILD / "python"), str(ROOT / "tests")]
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("TILEWRIGHT_CHECK_PLANS", "1")
 os.environ["TILEWRIGHT_TUNING_DB"] = "off"
+# Only the tests of the compile cache use one, and they use their own.
+os.environ["TILEWRIGHT_CACHE_MB"] = "0"
 
 
 @pytest.fixture(scope="session")

@@ -171,7 +171,7 @@ Tensor tensor_from_bytes(DType dtype, Dims dims, std::string_view bytes,
     return flags;
   }
   const bool aligned = reinterpret_cast<uintptr_t>(bytes.data()) % byte_size(dtype) == 0;
-  return aligned ? borrowed : borrowed.clone();
+  return aligned || is_float(dtype) ? borrowed : borrowed.clone();
 }
 
 std::optional<Tensor> strings_from_bytes(Dims dims, std::string_view encoded, size_t gap) {

@@ -22,7 +22,8 @@ namespace tw::tf {
 /// Reads a TensorShapeProto: -1 for an open size, and nothing for an open rank.
 [[nodiscard]] std::optional<Dims> read_shape(std::string_view message);
 
-/// A tensor from its elements' bytes, which `owner` keeps alive. They are borrowed if aligned.
+/// A tensor from its elements' bytes, which `owner` keeps alive. They are borrowed if they are
+/// aligned, or floats: weights are mostly packed anyway, and so need not be copied first.
 [[nodiscard]] Tensor tensor_from_bytes(DType dtype, Dims dims, std::string_view bytes,
                                        const std::shared_ptr<const void>& owner);
 

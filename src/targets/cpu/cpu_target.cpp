@@ -1,5 +1,7 @@
 #include "targets/cpu/cpu_target.h"
 
+#include <llvm/ADT/StringRef.h>
+#include <llvm/TargetParser/Host.h>
 #include <unistd.h>
 
 #include <algorithm>

@@ -110,8 +110,8 @@ class KernelLinker {
       for (const Elf64_Rela& relocation : object.table<Elf64_Rela>(section))
         relocate(object, relocation, starts_[section.sh_info]);
     }
-    const auto entry = std::ranges::find(object.symbols, ELF64_ST_INFO(STB_GLOBAL, STT_FUNC),
-                                         &Elf64_Sym::st_info);
+    const auto entry =
+        std::ranges::find(object.symbols, ELF64_ST_INFO(STB_GLOBAL, STT_FUNC), &Elf64_Sym::st_info);
     TW_ASSERT(entry != object.symbols.end());
     code_.entries.push_back(offset_of(object, *entry));
   }

@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# On x86-64 Debian: cross-builds the runtime-only library in build-aarch64, and runs case folders
+# with it under qemu-user. Default: the traps and the demo model.
+source "$(dirname "$0")/setup.sh"
+
+install_packages g++-aarch64-linux-gnu qemu-user
+install_python test
+build_command
+out=$root/build-aarch64
+
+# The two libraries are unpacked, not installed, so the system gains no second architecture.
+if [[ ! -d $out/sysroot ]]; then
+  mkdir -p "$out/apt/partial"
+  apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64
+    -o Dir::State::Lists="$out/apt" -o Dir::Cache="$out/apt" -o Dir::State::Status=/dev/null)
+  "${apt[@]}" update
+  (cd "$out/apt" && "${apt[@]}" download libfarmhash-dev zlib1g-dev)
+  for package in "$out"/apt/*.deb; do dpkg-deb -x "$package" "$out/sysroot"; done
+fi
+
+configure release -B "$out" -DTILEWRIGHT_COMPILER=OFF -DCMAKE_UNITY_BUILD=ON \
+  -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+  -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
+  -DCMAKE_PREFIX_PATH="$out/sysroot/usr" -DZLIB_USE_STATIC_LIBS=ON
+cmake --build "$out"
+aarch64-linux-gnu-gcc -I"$root/include" "$root/tests/aarch64/run.c" -o "$out/run" \
+  -L"$out" -ltilewright_runtime -Wl,-rpath,"$out"
+
+(($# > 0)) || set -- "$root"/tests/traps/* "$root/examples/ranker"
+"$python" "$root/tests/aarch64/check.py" "$root/build/tilewright" "$out/run" "$@"

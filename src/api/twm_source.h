@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "api/options.h"
+#include "import/request.h"
+#include "saved/twm_file.h"
+
+namespace tw {
+
+/// Bytes that differ whenever the options could give different code for one target. They are made
+/// from every field, so a new option counts unless it is cleared here.
+[[nodiscard]] std::string code_options(CompileOptions options);
+
+/// The same, as a .twm file records it. Tuning does not count, so a file keeps the schedules that
+/// it was given on a machine with another database.
+[[nodiscard]] std::string twm_options(CompileOptions options);
+
+/// A .twm file as a model. It has one graph, which it gives whatever the request's sizes are.
+class TwmSource final : public ModelSource {
+ public:
+  explicit TwmSource(const std::string& path) : path_(path), file_(path) {}
+
+  [[nodiscard]] ModelSummary summarize(const ImportRequest& request) const override;
+  [[nodiscard]] ImportedModel import(const ImportRequest& request) const override;
+
+  /// The file's own program, if it suits this machine, this release and `options`. Otherwise
+  /// `graph`, which `import` gave, is compiled again, and a notice says why.
+  [[nodiscard]] std::unique_ptr<Executable> executable_for(const Graph& graph,
+                                                           const ModelOptions& options) const;
+
+ private:
+  [[nodiscard]] std::vector<Output> chosen_outputs(const std::vector<std::string>& names) const;
+  void check_fixed_inputs(const std::vector<Feed>& feeds) const;
+  /// Empty if the program can be used.
+  [[nodiscard]] std::string objection(const Graph& graph, const CompileOptions& options) const;
+
+  std::string path_;
+  TwmFile file_;
+};
+
+}  // namespace tw

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <ranges>
+#include <string>
+#include <unordered_map>
+#include <variant>
+
+#include "expr/expr.h"
+#include "saved/blobs.h"
+#include "saved/fields.h"
+
+namespace tw {
+
+template <typename T, template <typename...> typename Template>
+inline constexpr bool kIsInstance = false;
+template <template <typename...> typename Template, typename... Arguments>
+inline constexpr bool kIsInstance<Template<Arguments...>, Template> = true;
+
+/// Writes plain data as bytes, field by field, so values that differ give bytes that differ. The
+/// layout follows the structs, and only the same release can read it.
+///
+/// An expression or a shared object is written where it first occurs, and by its number after that.
+class Encoder {
+ public:
+  /// Tensors' elements go to `blobs`.
+  explicit Encoder(Blobs& blobs) : blobs_(blobs) {}
+
+  template <typename... Values>
+  void operator()(const Values&... values) {
+    (write(values), ...);
+  }
+
+  std::string bytes;
+
+ private:
+  /// Writes `key`'s number, and returns whether it is new.
+  template <typename Numbers, typename Key>
+  bool introduce(Numbers& numbers, const Key& key) {
+    const auto [entry, added] = numbers.try_emplace(key, static_cast<uint32_t>(numbers.size()));
+    write(entry->second);
+    return added;
+  }
+
+  void write(const std::string& text) {
+    write(text.size());
+    bytes += text;
+  }
+
+  void write(const Tensor& tensor) {
+    const bool is_unset = tensor.rank() == 0 && tensor.size() == 0;
+    (*this)(tensor.dtype(), tensor.dims(), is_unset ? int64_t{-1} : blobs_.add(tensor));
+  }
+
+  void write(Expr expr) {
+    write(expr.defined());
+    if (!expr.defined() || !introduce(expressions_, expr)) return;
+    (*this)(expr.op(), expr.dtype(), expr.value().as_int(), std::string(expr.name()), expr.args());
+  }
+
+  template <typename T>
+  void write(const T& value) {
+    if constexpr (std::is_arithmetic_v<T> || std::is_enum_v<T>) {
+      bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+    } else if constexpr (requires { write_in_place_of(value, *this); }) {
+      write_in_place_of(value, *this);
+    } else if constexpr (kIsInstance<T, std::optional> || kIsInstance<T, std::unique_ptr>) {
+      write(static_cast<bool>(value));
+      if (value) write(*value);
+    } else if constexpr (kIsInstance<T, std::shared_ptr>) {
+      write(value != nullptr);
+      if (value && introduce(objects_, value.get())) write(*value);
+    } else if constexpr (kIsInstance<T, std::variant>) {
+      write(value.index());
+      std::visit(*this, value);
+    } else if constexpr (kIsInstance<T, std::pair>) {
+      (*this)(value.first, value.second);
+    } else if constexpr (std::ranges::sized_range<T>) {
+      write(value.size());
+      for (const typename T::value_type& item : value) write(item);
+    } else {
+      static_assert(std::is_aggregate_v<T>, "not plain data: overload write_in_place_of for it");
+      visit_fields(value, *this);
+    }
+  }
+
+  Blobs& blobs_;
+  std::unordered_map<Expr, uint32_t> expressions_;
+  std::unordered_map<const void*, uint32_t> objects_;
+};
+
+}  // namespace tw

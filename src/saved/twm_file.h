@@ -1,0 +1,49 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "io/named_tensor.h"
+#include "runtime/program.h"
+#include "saved/blobs.h"
+
+namespace tw {
+
+/// What every later release can read of a .twm file, on any machine. See docs/twm-format.md.
+struct PortableModel {
+  Graph graph;  ///< As it was imported.
+  /// The values of the graph's last inputs, whose next values are its last outputs.
+  std::vector<NamedTensor> variables;
+  /// Inputs that decided the graph's shape. It ignores them, so a request must give these values.
+  std::vector<NamedTensor> fixed_inputs;
+};
+
+/// A graph's text form, with its constants added to `blobs`.
+[[nodiscard]] std::string encode_graph(const Graph& graph, Blobs& blobs);
+
+/// `program` may be null. `options` stands for those that it was compiled with. Throws UserError.
+void write_twm(const std::string& path, const PortableModel& model, const Program* program,
+               const std::string& options);
+
+class TwmFile {
+ public:
+  /// Throws UserError if the file is damaged, or of a later format.
+  explicit TwmFile(const std::string& path);
+
+  [[nodiscard]] const PortableModel& model() const { return model_; }
+
+  // Of the program. All are empty if there is none.
+  [[nodiscard]] std::string target() const;
+  [[nodiscard]] std::string release() const;
+  [[nodiscard]] std::string options() const;
+
+  /// Requires `release()` to be this one.
+  [[nodiscard]] Program program(int threads) const;
+
+ private:
+  Blobs blobs_;
+  PortableModel model_;
+};
+
+}  // namespace tw

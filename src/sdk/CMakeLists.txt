@@ -1,0 +1,46 @@
+# The installed libraries: one C interface, with and without the compiler.
+
+add_library(tw_sdk OBJECT c_interface.cpp)
+target_include_directories(tw_sdk PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(tw_sdk PRIVATE $<$<CONFIG:Release>:-O2>)
+
+# installed_library(TARGET FILE_NAME EXPORTED_NAME)
+function(installed_library target name exported)
+  add_library(${target} SHARED $<TARGET_OBJECTS:tw_sdk>)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} EXPORT_NAME ${exported}
+                        VERSION ${PROJECT_VERSION} SOVERSION 0
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  target_include_directories(${target} INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  # The workers never end, so their code must outlast a dlclose.
+  target_link_options(${target} PRIVATE LINKER:-z,nodelete LINKER:--no-undefined
+                      LINKER:--gc-sections
+                      LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  install(TARGETS ${target} EXPORT Tilewright)
+
+  file(RELATIVE_PATH prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
+  configure_file(library.pc.in ${name}.pc @ONLY)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endfunction()
+
+# The part of the api layer that a request passes through. What it calls of the importers and the
+# compiler is defined by without_compiler.cpp.
+installed_library(runtime_library tilewright_runtime runtime)
+target_sources(runtime_library PRIVATE without_compiler.cpp ../api/entry_point.cpp ../api/feeds.cpp
+               ../api/model.cpp ../api/twm_source.cpp ../api/variant.cpp)
+target_compile_options(runtime_library PRIVATE $<$<CONFIG:Release>:-O2>)
+target_link_libraries(runtime_library PRIVATE tw_saved)
+set_target_properties(runtime_library PROPERTIES DEFINE_SYMBOL "")
+
+if(TILEWRIGHT_COMPILER)
+  installed_library(library tilewright tilewright)
+  target_link_libraries(library PRIVATE tw_api)
+  install(TARGETS tilewright)
+endif()
+
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(TilewrightConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Tilewright)
+install(EXPORT Tilewright NAMESPACE Tilewright:: FILE TilewrightConfig.cmake
+        DESTINATION ${package_folder})
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/TilewrightConfigVersion.cmake DESTINATION ${package_folder})
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/tilewright TYPE INCLUDE)

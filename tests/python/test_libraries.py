@@ -1,0 +1,162 @@
+"""The installed tree: its examples, built as a user would, and the C interface's contract."""
+
+import ctypes
+import os
+import platform
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from small_models import GOOD, identity_file
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+STRING, FLOAT32 = 16, 12
+
+
+def output_of(*command, **environment):
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def libraries(binary, tmp_path_factory):
+    """The folder of libraries, in a tree that has been moved since it was installed."""
+    folder = tmp_path_factory.mktemp("tree")
+    output_of("cmake", "--install", binary.parent, "--prefix", folder / "first", "--strip")
+    return next((folder / "first").rename(folder / "moved").glob("**/libtilewright.so")).parent
+
+
+def test_examples_run_the_demo_model(tilewright, libraries, tmp_path):
+    prefix = next(folder for folder in libraries.parents if folder.name == "moved")
+    demo, twm = EXAMPLES / "ranker/model.pb", tmp_path / "ranker.twm"
+    output_of(prefix / "bin/tilewright", "compile", demo, "-o", twm)
+
+    query = ["pkg-config", "--cflags", "--libs", "tilewright_runtime"]
+    flags = output_of(*query, PKG_CONFIG_PATH=str(libraries / "pkgconfig")).split()
+    strict = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
+    output_of("cc", "-std=c99", *strict, EXAMPLES / "c/score.c", *flags, "-o", tmp_path / "in_c")
+    search = f"-DCMAKE_PREFIX_PATH={prefix}"
+    output_of(
+        "cmake", "-GNinja", EXAMPLES / "cpp", "-B", tmp_path, search, CXXFLAGS=" ".join(strict)
+    )
+    output_of("cmake", "--build", tmp_path)
+
+    model = tilewright.load(twm)
+    zeros = {i.name: np.zeros([2 if n < 0 else n for n in i.shape], i.dtype) for i in model.inputs}
+    expected = model.run(zeros)["predicts"].ravel()
+    for command in ([tmp_path / "in_c", twm], [tmp_path / "score", demo]):
+        name, *values = output_of(*command, LD_LIBRARY_PATH=str(libraries)).split()
+        assert name == "predicts:"
+        np.testing.assert_allclose(np.float32(values), expected, rtol=1e-5)
+
+
+def test_only_our_symbols_are_exported_and_the_runtime_is_small(libraries):
+    for name in ("libtilewright.so", "libtilewright_runtime.so"):
+        symbols = output_of("nm", "-D", "--defined-only", "-j", libraries / name).split()
+        assert symbols and all(symbol.startswith("tilewright_") for symbol in symbols)
+    assert (libraries / "libtilewright_runtime.so").stat().st_size < 3_000_000
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = [
+        ("name", ctypes.c_char_p),
+        ("dtype", ctypes.c_int32),
+        ("rank", ctypes.c_int32),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("data", ctypes.c_void_p),
+    ]
+
+
+class Tensors(ctypes.Structure):
+    _fields_ = [("items", ctypes.POINTER(Tensor)), ("count", ctypes.c_size_t)]
+
+
+class String(ctypes.Structure):
+    _fields_ = [("data", ctypes.POINTER(ctypes.c_char)), ("size", ctypes.c_size_t)]
+
+
+class Caller:
+    """Calls a library directly. A method returns the error's text, which is empty on success."""
+
+    def __init__(self, path):
+        self.c = ctypes.CDLL(path)
+        self.c.tilewright_last_error.restype = ctypes.c_char_p
+        self.c.tilewright_result_tensors.restype = Tensors
+        self.model, self.results = ctypes.c_void_p(), ctypes.c_void_p()
+
+    def _error(self, status):
+        assert status in (0, 2), self.c.tilewright_last_error()
+        return self.c.tilewright_last_error().decode() if status else ""
+
+    def load(self, path, options=None):
+        encoded = path and os.fsencode(path)
+        return self._error(self.c.tilewright_load(encoded, options, ctypes.byref(self.model)))
+
+    def run(self, name, dtype, shape, data):
+        sizes = (ctypes.c_int64 * len(shape))(*shape)
+        tensor = ctypes.byref(Tensor(name, dtype, len(shape), sizes, data))
+        one = ctypes.c_size_t(1)
+        return self._error(
+            self.c.tilewright_run(self.model, tensor, one, ctypes.byref(self.results))
+        )
+
+    def outputs(self):
+        tensors = self.c.tilewright_result_tensors(self.results)
+        return tensors.items[: tensors.count]
+
+
+@pytest.fixture
+def runtime(binary):
+    return Caller(binary.parent / "libtilewright_runtime.so")
+
+
+def test_runtime_library_refuses_what_needs_a_compiler(tilewright, runtime, tmp_path):
+    other = "cpu:x86-64" if platform.machine() == "aarch64" else "cpu:aarch64"
+    tilewright.compile(GOOD, tmp_path / "other.twm", target=other)
+    assert f"holds code for {other}" in runtime.load(tmp_path / "other.twm")
+    assert "is from release" in runtime.load(GOOD.parent.parent / "twm-format-1/state.twm")
+    assert "has no compiler" in runtime.load(GOOD)
+    assert "no option 'opt_level'" in runtime.load(GOOD, b"opt_level = 1")
+    assert "'options' line 1" in runtime.load(GOOD, b"threads: 2")
+    assert "cannot read" in runtime.load(tmp_path / "absent.twm")
+    assert "the path is NULL" in runtime.load(None)
+    assert not runtime.model
+
+
+def test_bad_tensors_leave_the_model_usable(tilewright, runtime, tmp_path):
+    tilewright.compile(identity_file(tmp_path), tmp_path / "model.twm")
+    assert "the model is NULL" in runtime.run(b"x", FLOAT32, [0, 2], None)
+    assert runtime.load(tmp_path / "model.twm") == ""
+    x = np.float32([[1, 2]])
+    good = {"name": b"x", "dtype": FLOAT32, "shape": [1, 2], "data": x.ctypes.data}
+    for change, phrase in [
+        ({"name": None}, "is NULL"),
+        ({"name": b"z"}, "'z' is not an input"),
+        ({"dtype": 17}, "element type 17"),
+        ({"shape": [-1, 2]}, "open size"),
+        ({"shape": [2]}, "batch axis"),
+        ({"shape": [2**62, 2]}, "limit"),
+        ({"data": None}, "has no data"),
+    ]:
+        assert phrase in runtime.run(**good | change)
+        assert runtime.outputs() == []
+        assert runtime.run(**good) == ""
+        assert ctypes.string_at(runtime.outputs()[0].data, x.nbytes) == x.tobytes()
+
+
+def test_strings_and_results_that_outlive_their_model(binary, tmp_path):
+    full = Caller(binary.parent / "libtilewright.so")
+    assert full.load(identity_file(tmp_path, "string", "[N]"), b"opt_level = 1") == ""
+    assert full.c.tilewright_save(full.model, os.fsencode(tmp_path / "saved.twm")) == 0
+    full.c.tilewright_free_model(full.model)
+    assert full.load(tmp_path / "saved.twm") == ""
+    texts = (String * 2)(String(ctypes.create_string_buffer(b"a\0b"), 3), String())
+    assert full.run(b"x", STRING, [2], ctypes.addressof(texts)) == ""
+    full.c.tilewright_free_model(full.model)
+    [output] = full.outputs()
+    got = ctypes.cast(output.data, ctypes.POINTER(String))[:2]
+    assert (output.name, [text.data[: text.size] for text in got]) == (b"y", [b"a\0b", b""])
+    full.c.tilewright_free_results(full.results)

@@ -59,9 +59,9 @@ def format_report(results: Row) -> str:
         f"a 256x512x512 product with bias and ReLU reaches {product / peak:.0%} of it.",
         "P50 latency in ms. The ratio is the fastest correct rival's over Tilewright's: "
         "its median over the rounds, then its range.",
-        _table(latencies),
+        markdown_table(latencies),
         "Seconds from file to first result, without importing the library or converting to ONNX.",
-        _table(first_results),
+        markdown_table(first_results),
         "\n".join(notes),
     ]
     return "\n\n".join(filter(None, sections))
@@ -73,7 +73,7 @@ def _figure(value: float | None) -> str:
     return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
-def _table(rows: list[list[str]]) -> str:
+def markdown_table(rows: list[list[str]]) -> str:
     widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
     rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
     lines = []

@@ -19,7 +19,7 @@ ROOT = Path(__file__).resolve().parents[1]
 def estimated_ns(request: Request, workers: int, binary: Path) -> float:
     """The sum over the segments of the model, each of which counts once."""
     with tempfile.TemporaryDirectory() as dump:
-        command = [binary, "run", request.model, "--inputs", request.inputs_file]
+        command = [str(binary), "run", str(request.model), "--inputs", str(request.inputs_file)]
         options = ["--threads", str(workers), "--dump-ir", dump]
         subprocess.run([*command, *options], check=True, stdout=subprocess.DEVNULL)
         plans = "".join(path.read_text() for path in Path(dump).glob("plan-*"))

@@ -190,7 +190,8 @@ Expr KnownValues::formula_at(const Node& node, const Indices& point) {
   const Compute& compute = *node.as<Compute>();
   const auto term_at = [&](const Indices& indices) {
     return transform(
-        substitute(compute.body, indices), [](Expr part) { return part.dtype() != DType::Index || part.has_load(); },
+        substitute(compute.body, indices),
+        [](Expr part) { return part.dtype() != DType::Index || part.has_load(); },
         [&](Expr part) {
           return part.op() == Op::Load ? read(node.inputs[part.id()], part) : lifted_or_same(part);
         });

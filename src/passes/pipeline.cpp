@@ -14,6 +14,7 @@
 #include "passes/inline_elementwise.h"
 #include "passes/inline_views.h"
 #include "passes/interleave_slices.h"
+#include "passes/lay_out_tables.h"
 #include "passes/merge_operators.h"
 #include "passes/order_for_memory.h"
 #include "passes/own_outputs.h"
@@ -57,6 +58,7 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites) {
       // Fuse, and get ready for kernels.
       {1, "inline_elementwise", inline_elementwise},
       {1, "apply_rules", rules},
+      {1, "lay_out_tables", lay_out_tables},
       {1, "dead_code", dead_code},
       {3, "interleave_slices", interleave_slices},
       {3, "order_for_memory", order_for_memory},

@@ -10,6 +10,7 @@
 #include "ops/matmul.h"
 #include "ops/slicing.h"
 #include "passes/inline_views.h"
+#include "passes/lay_out_tables.h"
 #include "passes/merge_operators.h"
 #include "passes/winograd.h"
 #include "support/compare.h"
@@ -70,6 +71,18 @@ class Contractions : public testing::Test {
   Random random{0};
   Graph result;
 };
+
+TEST_F(Contractions, ByChannelReadTheirFilterAlongTheChannels) {
+  const Value x = input({6, 8});
+  const Value filter = weights({8, 3});
+  const Value y =
+      builder.reduce(Reducer::Sum, {x.dim(0), 4, 8}, {3}, [&](const Indices& i, const Indices& k) {
+        return x(i[0], i[1] + k[0], i[2]) * filter(i[2], k[0]);
+      });
+  EXPECT_EQ(sums_after(lay_out_tables, {y}), Strings{"[N,4,8]"});
+  const Node& sum = result.producer(result.outputs()[0].value);
+  EXPECT_EQ(cat(result.type(sum.inputs[1]).shape), "[3,8]");
+}
 
 TEST_F(Contractions, ThatShareAnActivationBecomeOne) {
   const Value x = input({8});

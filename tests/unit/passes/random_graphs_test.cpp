@@ -13,6 +13,7 @@
 #include "passes/inline_elementwise.h"
 #include "passes/inline_views.h"
 #include "passes/interleave_slices.h"
+#include "passes/lay_out_tables.h"
 #include "passes/merge_operators.h"
 #include "passes/order_for_memory.h"
 #include "passes/own_outputs.h"
@@ -46,6 +47,7 @@ const NamedPass kPasses[] = {
     {"winograd", winograd},
     {"inline_views", inline_views},
     {"inline_elementwise", inline_elementwise},
+    {"lay_out_tables", lay_out_tables},
     {"interleave_slices", interleave_slices},
     {"order_for_memory", order_for_memory},
     {"prepare_contractions", prepare_contractions},

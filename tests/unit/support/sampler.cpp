@@ -31,7 +31,8 @@ Shape Sampler::random_shape() {
 Item Sampler::input(DType dtype, const Shape& shape) {
   // A size that is derived from others cannot be fed, so the input is broadcast along it.
   Shape fed = shape;
-  for (Expr& size : fed) size = size.is_const() || size == symbol("N") || size == symbol("T") ? size : 1;
+  for (Expr& size : fed)
+    size = size.is_const() || size == symbol("N") || size == symbol("T") ? size : 1;
   const Value value = builder.input(cat('x', builder.graph().inputs().size()), {dtype, fed});
   return {fed == shape ? value : ops::broadcast_to(value, shape), true};
 }

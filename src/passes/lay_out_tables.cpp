@@ -1,0 +1,94 @@
+#include "passes/lay_out_tables.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "expr/index.h"
+#include "expr/traverse.h"
+#include "graph/access.h"
+#include "graph/rewriter.h"
+#include "passes/patterns.h"
+
+namespace tw {
+namespace {
+
+class TableTransposer {
+ public:
+  explicit TableTransposer(const Graph& graph) : graph_(graph), rewriter_(graph, lay_out_tables) {}
+
+  Graph run() {
+    for (const Node& node : graph_.nodes()) {
+      if (!rewrite(node)) rewriter_.copy(node);
+    }
+    return rewriter_.finish();
+  }
+
+ private:
+  bool rewrite(const Node& node) {
+    if (node.as<Compute>() == nullptr || match_contraction(graph_, node)) return false;
+    const Shape& shape = graph_.type(node.outputs[0]).shape;
+    const int axis = innermost_axis(shape, static_cast<int>(shape.size()));
+    if (axis < 0) return false;
+    const auto is_contiguous = [&](Expr read) {
+      return stride_of(linearize(read.args(), graph_.type(read.id()).shape), axis) == Expr(1);
+    };
+    const auto sets_vectors = [&](Expr read) {
+      return graph_.producer(read.id()).as<Constant>() == nullptr && is_contiguous(read);
+    };
+    // Under a guard a subscript may stray, and so cannot be tabulated.
+    const auto breaks_vectors = [&](Expr read) {
+      return read.uses_var(axis) && is_table(graph_, read) && !is_contiguous(read) &&
+             stays_inside(read);
+    };
+    Compute compute = *node.as<Compute>();
+    const Expr body = body_over_values(node);
+    const std::vector<Expr> reads = loads_in(body);
+    if (std::ranges::none_of(reads, breaks_vectors) || std::ranges::none_of(reads, sets_vectors))
+      return false;
+
+    std::unordered_map<Expr, Expr> transposed;
+    for (const Expr read : reads) {
+      if (breaks_vectors(read)) transposed[read] = with_axis_last(read, axis);
+    }
+    compute.body = replace_loads(body, [&](Expr read) {
+      const auto found = transposed.find(read);
+      return found != transposed.end() ? found->second
+                                       : load(rewriter_[read.id()], read.dtype(), read.args());
+    });
+    rewriter_.replace(node.outputs[0],
+                      rewriter_.target().add_compute(shape, compute, node.origins));
+    return true;
+  }
+
+  [[nodiscard]] bool stays_inside(Expr read) const {
+    const Shape& shape = graph_.type(read.id()).shape;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (!provably_le(0, read.arg(axis)) || !provably_lt(read.arg(axis), shape[axis]))
+        return false;
+    }
+    return true;
+  }
+
+  /// The same element, read from a table over its variables.
+  Expr with_axis_last(Expr read, int axis) {
+    Indices axes = vars_in(read);
+    std::ranges::stable_partition(axes, [&](Expr variable) { return variable.id() != axis; });
+    Graph& target = rewriter_.target();
+    const auto [table, added] = tables_[axis].try_emplace(read);
+    if (added) {
+      table->second =
+          target.add_constant(tabulate(graph_, read, axes), graph_.producer(read.id()).origins);
+    }
+    return target.element(table->second, axes);
+  }
+
+  const Graph& graph_;
+  Rewriter rewriter_;
+  std::unordered_map<int, std::unordered_map<Expr, ValueId>> tables_;  ///< By axis and read.
+};
+
+}  // namespace
+
+Graph lay_out_tables(const Graph& graph) { return TableTransposer(graph).run(); }
+
+}  // namespace tw

@@ -14,8 +14,9 @@ Reference::Reference(const Graph& graph, std::span<const Tensor> arguments)
 }
 
 const Reference::Values& Reference::at(int cut, const NodeObserver* observer) {
-  auto [index, state] = std::pair<int, State>(*std::prev(states_.upper_bound(cut)));
-  for (; index < cut; ++index) {
+  const auto nearest = std::prev(states_.upper_bound(cut));
+  State state = nearest->second;
+  for (int index = nearest->first; index < cut; ++index) {
     const Node& node = graph_.nodes()[index];
     std::vector<Tensor> operands;
     if (node.as<Input>() != nullptr) operands.push_back(argument(node));

@@ -193,7 +193,9 @@ class Verifier {
         [&](const Graph& part) { return make_executable(part, for_parts); }, for_parts.compile,
         options_.tolerance,
         [&](const std::string& step) { options_.progress(kVerifySteps - 1, kVerifySteps, step); }};
-    std::string reason = "the answers are right when the model is compiled and run again";
+    std::string reason =
+        "the answers are right when the model is compiled again; for a .twm file, give the options "
+        "that it was compiled with";
     try {
       if (auto divergence = locate_divergence(reference_, search)) return divergence;
     } catch (const UserError& error) {

@@ -33,6 +33,7 @@ endif()
 
 if(TILEWRIGHT_TESTS)
   enable_testing()
+  add_subdirectory(tests/fake_gpu)
   add_subdirectory(tests/unit)
   add_subdirectory(tests/fuzz)
 endif()

@@ -8,6 +8,7 @@ install_packages pkgconf
 install_python test
 # For the profiler's report. Ubuntu has Chromium only as a snap, so there its tests may be skipped.
 if grep -qsx ID=debian /etc/os-release; then install_packages chromium; fi
+install_packages pocl-opencl-icd ocl-icd-opencl-dev
 build_with_python all
 cd "$root"
 status=0

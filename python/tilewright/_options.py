@@ -37,6 +37,8 @@ class Options(TypedDict, total=False):
     """Where `tune` keeps its results, or "off". Default: in the user's data folder."""
     no_cache: bool
     """Neither reads nor writes the compile cache."""
+    block_fusion: str
+    """On a GPU: "persistent" (default) or "waves"."""
     dump_ir: StrPath
     """A folder for the IR of every stage."""
     fusion: Mapping[str, Any]

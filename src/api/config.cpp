@@ -54,9 +54,9 @@ std::span<const OptionSpec> option_specs() {
       {"operators", "--operators FILE", "Custom operators, for every node that has one of them",
        [](Value value, To to) { to.operators = read_operators(value); }},
 
-      {"device", "--device NAME", "cpu (default) or reference",
+      {"device", "--device NAME", "cpu (default), reference, cuda[:N], musa[:N] or opencl[:N]",
        [](Value value, To to) { to.device = value.as_text(); }},
-      {"target", "--target NAME", "As in cpu:x86-64-v3; default: this machine",
+      {"target", "--target NAME", "As in cpu:x86-64-v3 or cuda:sm_90; default: the device's own",
        [](Value value, To to) { to.compile.target = value.as_text(); }},
       {"threads", "--threads N", "Default: the cores that this process may use",
        [](Value value, To to) {
@@ -74,6 +74,13 @@ std::span<const OptionSpec> option_specs() {
        [](Value value, To to) { to.tuning_db = value.text == "off" ? "off" : value.as_path(); }},
       {"no_cache", "--no-cache", "Neither reads nor writes the compile cache",
        [](Value value, To to) { to.no_cache = value.as_flag(); }},
+      {"block_fusion", "--block-fusion FORM", "On a GPU: persistent (default) or waves",
+       [](Value value, To to) {
+         const std::string form = value.as_text();
+         if (form != "persistent" && form != "waves")
+           value.refuse_value("give persistent or waves");
+         to.compile.persistent_blocks = form == "persistent";
+       }},
       {"dump_ir", "--dump-ir DIR", "Writes the IR of every stage",
        [](Value value, To to) { to.compile.dump_directory = value.as_path(); }},
       {"fusion", "", "", [](Value value, To to) { read_fusion_table(value, to.compile.rules); }},

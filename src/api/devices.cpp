@@ -2,17 +2,45 @@
 
 #include "api/compile_cache.h"
 #include "base/error.h"
+#include "compiler/compile_gpu.h"
 #include "compiler/explain.h"
 #include "graph/interpreter.h"
 #include "import/open.h"
+#include "runtime/compiled_model.h"
+#include "runtime/gpu_runtime.h"
+#include "targets/gpu/gpu_target.h"
 
 namespace tw {
+namespace {
+
+std::unique_ptr<Executable> make_gpu_executable(const Graph& graph, const ModelOptions& options) {
+  const std::string& named = options.compile.target;
+  if (!names_gpu(options.device)) {
+    // With a target alone no device is needed until the first request.
+    const GpuTarget target = gpu_target(named);
+    return load_program(compile_for_device(graph, options.compile, target, target.api()));
+  }
+  const std::shared_ptr<Device> device = open_device(options.device);
+  if (!named.empty()) require_target(device->info(), named);
+  Program program =
+      compile_for_device(graph, options.compile, gpu_target(device->info()), options.device);
+  program.gpu->load();
+  return load_program(std::move(program));
+}
+
+}  // namespace
+
+bool uses_gpu(const ModelOptions& options) {
+  return names_gpu(options.device) ||
+         (options.device == "cpu" && names_gpu(options.compile.target));
+}
 
 void check_device_options(const ModelOptions& options) {
   constexpr int kMostThreads = 1024;
   const CompileOptions& compile = options.compile;
-  if (options.device != "cpu" && options.device != "reference") {
-    throw UserError(cat("there is no device ", quote(options.device)), "choose cpu or reference");
+  if (options.device != "cpu" && options.device != "reference" && !names_gpu(options.device)) {
+    throw UserError(cat("there is no device ", quote(options.device)),
+                    "choose cpu, reference, cuda, musa or opencl; `tilewright devices` lists them");
   }
   if (compile.level < 0 || compile.level > 3) {
     throw UserError(cat("there is no optimisation level ", compile.level), "choose 0, 1, 2 or 3");
@@ -46,6 +74,7 @@ std::unique_ptr<Executable> make_executable(const Graph& graph, const ModelOptio
   if (options.device == "reference") return make_interpreter(graph);
   for (const std::string& complaint : review_rules(graph, options.compile))
     options.notice(complaint);
+  if (uses_gpu(options)) return make_gpu_executable(graph, options);
   return options.no_cache ? compile(graph, options.compile)
                           : compile_through_cache(graph, options.compile);
 }

@@ -98,7 +98,9 @@ void Variant::save(const std::string& path) const {
   }
   for (const Tensor& value : variables())
     portable.variables.push_back({variable_names_[portable.variables.size()], value});
-  write_twm(path, portable, program(), twm_options(model_.options.compile));
+  // A GPU's code is made anew, for whichever device the file is loaded on.
+  write_twm(path, portable, uses_gpu(model_.options) ? nullptr : program(),
+            twm_options(model_.options.compile));
 }
 
 Variant::Fit Variant::fit(std::span<const Tensor> inputs) const {

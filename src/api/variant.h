@@ -29,7 +29,7 @@ class Variant {
   /// Writes a .twm file, with the variables as they are now. Throws UserError.
   void save(const std::string& path) const;
 
-  /// Null unless it is for a CPU.
+  /// Null for the reference interpreter.
   [[nodiscard]] const Program* program() const;
   [[nodiscard]] DType dtype(size_t input) const { return slots_[input].dtype; }
   [[nodiscard]] const Graph& graph() const { return graph_; }

@@ -234,6 +234,8 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   CLI::App& compiling = add_command(app, arguments, "compile", compile, "Compile the model");
   add_text(compiling, "-o,--save", "FILE", "Writes the compiled model, as in model.twm",
            arguments.save_file);
+  add_text(compiling, "--emit-source", "DIR", "Writes a standalone project for a GPU target",
+           arguments.source_directory);
   add_input_options(compiling, arguments);
   add_compile_options(compiling, arguments.options);
 
@@ -247,6 +249,9 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   add_input_options(tuning, arguments);
   add_text(tuning, "--json", "FILE", "Also writes the results as JSON", arguments.json_file);
   add_compile_options(tuning, arguments.options);
+
+  app.add_subcommand("devices", "List the devices, and say why others are missing")
+      ->callback([&arguments] { arguments.command = devices; });
 }
 
 /// The option that a key in a command's table stands for.

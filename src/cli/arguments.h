@@ -17,6 +17,7 @@ struct Arguments {
   std::string inputs_file;
   std::vector<std::pair<std::string, std::string>> input_files;  ///< Name, then path.
   std::string save_file;
+  std::string source_directory;
   std::vector<int64_t> batches;
   int streams = 1;
   int64_t batch = 0;  ///< Of a command that makes one request. 0: not given.

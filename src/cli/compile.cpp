@@ -1,18 +1,40 @@
-#include "base/text.h"
+#include "api/devices.h"
+#include "api/gpu_export.h"
+#include "base/error.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "io/write_file.h"
 
 namespace tw::cli {
+namespace {
+
+/// Writes the standalone project, or else runs the vendor's compiler. Returns a report.
+std::string finish_for_gpu(const Arguments& arguments, Model& model, const Variant& variant,
+                           const std::vector<NamedTensor>& inputs) {
+  std::vector<Tensor> request;
+  if (!inputs.empty()) request = in_order_of(*model.entry_point(names_in(inputs)), inputs);
+  if (arguments.source_directory.empty()) return build_gpu_code(variant, request);
+  write_gpu_project(variant, request, arguments.source_directory);
+  return cat("Wrote a project to ", printable(arguments.source_directory), '\n');
+}
+
+}  // namespace
 
 int compile(const Arguments& arguments) {
+  const bool for_gpu = uses_gpu(arguments.options);
+  if (!arguments.source_directory.empty() && !for_gpu) {
+    throw UserError("--emit-source is for GPUs",
+                    "add --target cuda:sm_90, musa:mp_21 or opencl:cl_1_2");
+  }
   if (!arguments.save_file.empty()) check_writable(arguments.save_file);
   Model model(arguments.model, arguments.options);
-  const std::shared_ptr<const Variant> variant = model.compile(read_inputs(arguments, model));
+  const std::vector<NamedTensor> inputs = read_inputs(arguments, model);
+  const std::shared_ptr<const Variant> variant = model.compile(inputs);
+  const std::string report = for_gpu ? finish_for_gpu(arguments, model, *variant, inputs) : "";
   if (!arguments.save_file.empty()) variant->save(arguments.save_file);
   if (arguments.save_file == "/dev/stdout") return 0;
   const int kernels = variant->kernel_count();
-  print(cat("Compiled ", kernels, kernels == 1 ? " kernel\n" : " kernels\n"));
+  print(cat("Compiled ", kernels, kernels == 1 ? " kernel\n" : " kernels\n", report));
   return 0;
 }
 

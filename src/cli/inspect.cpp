@@ -1,12 +1,14 @@
 #include <algorithm>
 #include <array>
 
+#include "api/devices.h"
 #include "api/feeds.h"
 #include "api/fusion_report.h"
 #include "base/error.h"
 #include "base/strings.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
+#include "compiler/compile_gpu.h"
 #include "expr/traverse.h"
 #include "graph/builder.h"
 #include "graph/flops.h"
@@ -25,6 +27,7 @@ struct Inspection {
   int64_t nodes = 0;
   std::optional<int64_t> flops;
   std::optional<WeightSizes> weights;
+  std::optional<std::vector<std::string>> on_host;  ///< For a GPU.
   std::string obstacle;  ///< Why the model cannot be imported as it stands.
 };
 
@@ -69,6 +72,7 @@ Inspection examine(const Model& model) {
     const Graph graph = model.import().graph;
     result.flops = count_flops(graph);
     result.weights = weight_sizes(graph);
+    if (uses_gpu(model.options())) result.on_host = host_nodes(graph, model.options().compile);
     for (DeclaredTensor& output : summary.outputs) {
       const auto found = std::ranges::find(graph.outputs(), output.name, &Output::name);
       if (found != graph.outputs().end())
@@ -102,6 +106,9 @@ std::string inspection_as_json(const Inspection& inspection) {
   for (const auto& [op, node] : summary.unsupported) {
     unsupported += cat(unsupported.empty() ? "" : ", ", json_string(op), ": ", json_string(node));
   }
+  std::string on_host;
+  for (const std::string& node : inspection.on_host.value_or(std::vector<std::string>()))
+    on_host += cat(on_host.empty() ? "" : ", ", json_string(node));
   return cat(
       "{\n  \"format\": ", json_string(summary.format),
       ",\n  \"inputs\": ", tensors_as_json(summary.inputs),
@@ -109,6 +116,7 @@ std::string inspection_as_json(const Inspection& inspection) {
       ",\n  \"flops\": ", inspection.flops ? cat(*inspection.flops) : "null",
       ",\n  \"weight_bytes\": ", inspection.weights ? cat(inspection.weights->bytes) : "null",
       ",\n  \"table_bytes\": ", inspection.weights ? cat(inspection.weights->table_bytes) : "null",
+      ",\n  \"on_host\": ", inspection.on_host ? cat('[', on_host, ']') : "null",
       ",\n  \"operators\": {", operators, "},\n  \"unsupported\": {", unsupported, "}\n}\n");
 }
 
@@ -139,6 +147,11 @@ std::string inspection_as_text(const Inspection& inspection) {
   Table operators;
   for (const auto& [count, op] : by_count) operators.push_back({printable(op), with_commas(count)});
   text += cat("\nOperators\n", format_table(operators, Align::Left));
+
+  if (const auto& on_host = inspection.on_host) {
+    text += on_host->empty() ? "\nNo node runs on the host\n" : "\nOn the host\n";
+    for (const std::string& node : *on_host) text += cat("  ", printable(node), '\n');
+  }
 
   Table unsupported;
   for (const auto& [op, node] : summary.unsupported) {

@@ -3,11 +3,8 @@
 #include <cstdlib>
 
 #include "base/parallel.h"
-#include "compiler/build_routine.h"
+#include "compiler/build_program.h"
 #include "compiler/tuning_keys.h"
-#include "graph/text_form.h"
-#include "passes/pipeline.h"
-#include "passes/select_schedules.h"
 #include "runtime/compiled_model.h"
 #include "targets/cpu/cpu_target.h"
 
@@ -35,22 +32,11 @@ std::unique_ptr<Executable> compile(const Graph& graph, const CompileOptions& op
 
 std::unique_ptr<Executable> compile(const Graph& graph, const CompileOptions& options,
                                     Target target) {
-  constexpr int64_t kLongestDumpedConstant = 64;
   if (options.tile_bytes > 0) target.private_bytes = options.tile_bytes;
 
   Dump dump(options.dump_directory);
-  const auto dump_graph = [&](std::string_view stage, const Graph& result) {
-    if (dump.enabled()) dump.stage(stage, print_graph(result, {kLongestDumpedConstant}));
-  };
-  dump_graph("imported", graph);
-
   KernelTable kernels(target, entry_or_empty(options.tuned, machine_key(target)));
-  ProgramParts parts{kernels, fusion_at(options.level)};
-  Program program;
-  program.main = build_routine(optimize(select_schedules(graph, ScheduleTarget::Cpu), options.level,
-                                        options.relaxed_math, options.rules, dump_graph),
-                               parts);
-  program.segment_count = parts.segment_count;
+  Program program = build_program(graph, options, ScheduleTarget::Cpu, kernels, dump);
   const int cores = available_cores();
   program.plan_options = {target, options.threads > 0 ? options.threads : cores,
                           options.level >= 3};

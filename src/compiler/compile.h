@@ -18,6 +18,8 @@ struct CompileOptions {
   int64_t tile_bytes = 0;      ///< The private memory that tiles are cut to. 0: the target's.
   bool relaxed_math = false;   ///< Allows rewrites that are false for NaN, Inf or overflow.
   std::string dump_directory;  ///< Where to write the IR of every stage, if anywhere.
+  /// On a GPU, dependent kernels share a launch if the device allows it.
+  bool persistent_blocks = true;
   FusionRules rules;
   TunedPicks tuned;  ///< Overrules the default schedules. It changes no result.
 };

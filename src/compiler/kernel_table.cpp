@@ -103,6 +103,10 @@ Tensor KernelTable::packed(int number, const Tensor& weights, int64_t first) {
   return packed;
 }
 
+KernelInfo KernelTable::describe(int number) const {
+  return describe_kernel(tiled_[number].kernel, {});
+}
+
 void KernelTable::compile_into(Program& program, int threads, Dump& dump) const {
   const int count = static_cast<int>(tiled_.size());
   std::vector<std::string> loop_listings(count);

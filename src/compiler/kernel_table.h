@@ -35,6 +35,9 @@ class KernelTable {
   /// Has `packed` look in these tables too, before it packs anything.
   void borrow_weights_from(std::vector<const KernelTable*> tables) { lenders_ = std::move(tables); }
 
+  /// What the planner knows of a kernel, but for its code.
+  [[nodiscard]] KernelInfo describe(int number) const;
+
   /// Compiles every kernel into `program`.
   void compile_into(Program& program, int threads, Dump& dump) const;
 

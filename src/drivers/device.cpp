@@ -16,7 +16,7 @@ struct Api {
   std::unique_ptr<Driver> (*open)();
 };
 
-constexpr Api kApis[] = {{"opencl", opencl_driver}};
+constexpr Api kApis[] = {{"cuda", cuda_driver}, {"musa", musa_driver}, {"opencl", opencl_driver}};
 
 const Api* api_of(std::string_view device) {
   const auto* api = std::ranges::find(kApis, device.substr(0, device.find(':')), &Api::name);
@@ -67,6 +67,14 @@ std::shared_ptr<Device> open_device(std::string_view name) {
   return device;
 }
 
+void require_target(const DeviceInfo& device, std::string_view target) {
+  if (device.target() == target) return;
+  throw UserError(cat("the program is for ", target, ", but ", device.id(), ", ",
+                      quote(device.name), ", is ", device.target()),
+                  cat("run the same command with --device ", device.id(), " --target ",
+                      device.target(), ", or leave --target out"));
+}
+
 std::vector<ApiStatus> survey_devices() {
   std::vector<ApiStatus> statuses;
   for (const Api& api : kApis) {
@@ -74,7 +82,7 @@ std::vector<ApiStatus> survey_devices() {
     try {
       const std::unique_ptr<Driver> driver = api.open();
       status.devices = driver->list();
-      driver->check_compiler();
+      check_compiler(api.name);
     } catch (const UserError& error) {
       status.problem = error.cause();
       status.fix = error.fix();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -28,7 +29,7 @@ struct DeviceInfo {
   int64_t shared_bytes = 0;  ///< That one block may declare.
   int64_t memory_bytes = 0;
   bool has_doubles = true;
-  /// Whether the blocks of a resident launch are sure to run at the same time.
+  /// Whether a block that has started keeps running while another waits for it.
   bool blocks_may_wait = false;
 
   /// As `--device` takes it: `cuda:0`.
@@ -57,21 +58,19 @@ class DeviceModule {
   [[nodiscard]] virtual const DeviceKernel& kernel(const std::string& name) = 0;
 };
 
-/// A kernel takes the buffers, and then the scalars.
+/// A kernel takes the buffers, and then the scalar.
 struct KernelLaunch {
   const DeviceKernel* kernel = nullptr;
   int64_t blocks = 1;
   int threads = 1;
-  /// Its blocks wait for each other. Requires `blocks_may_wait`, and at most `resident_blocks`.
-  bool resident = false;
-  std::span<const DeviceBuffer* const> buffers;
-  std::span<const int64_t> scalars;
+  std::array<const DeviceBuffer*, 3> buffers{};
+  int64_t scalar = 0;
 };
 
 /// Commands that were recorded once, to be submitted together.
-class Recording {
+class CommandGraph {
  public:
-  virtual ~Recording() = default;
+  virtual ~CommandGraph() = default;
 };
 
 /// Commands run in order, and later than the call that adds them: all that they name must stay
@@ -90,8 +89,8 @@ class DeviceQueue {
 
   /// Records what `add_commands` adds to this queue, and runs none of it. Copies must be of pinned
   /// memory. Returns null if the device cannot record these commands.
-  [[nodiscard]] virtual std::unique_ptr<Recording> record(FunctionRef<void()> add_commands) = 0;
-  virtual void replay(const Recording& recording) = 0;
+  [[nodiscard]] virtual std::unique_ptr<CommandGraph> record(FunctionRef<void()> add_commands) = 0;
+  virtual void replay(const CommandGraph& recording) = 0;
 };
 
 class Device {
@@ -100,8 +99,7 @@ class Device {
 
   [[nodiscard]] virtual const DeviceInfo& info() const = 0;
 
-  /// Turns source in the API's language into what `load` takes, for this device's architecture.
-  [[nodiscard]] virtual std::string compile(const std::string& source) = 0;
+  /// `code` comes from `compile_for_gpu`.
   [[nodiscard]] virtual std::unique_ptr<DeviceModule> load(const std::string& code) = 0;
 
   /// Uninitialised, and aligned for any vector.
@@ -116,6 +114,18 @@ class Device {
 
 /// Opens `API[:INDEX]`. Callers that name the same device share it.
 [[nodiscard]] std::shared_ptr<Device> open_device(std::string_view name);
+
+/// Throws UserError, with both names, unless code for `target` runs on this device.
+void require_target(const DeviceInfo& device, std::string_view target);
+
+struct CompiledSource {
+  std::string code;
+  std::string log;  ///< For CUDA: the registers and spills of each kernel.
+};
+
+/// Compiles for a target such as `cuda:sm_90`, and needs no device. OpenCL's binaries are good for
+/// one version of one driver, so its source stays source. Throws UserError.
+[[nodiscard]] CompiledSource compile_for_gpu(std::string_view target, const std::string& source);
 
 /// What one API offers on this machine.
 struct ApiStatus {

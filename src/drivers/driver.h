@@ -15,11 +15,14 @@ class Driver {
   /// Never empty: throws UserError, with the reason, if there is no device.
   [[nodiscard]] virtual std::vector<DeviceInfo> list() = 0;
   [[nodiscard]] virtual std::shared_ptr<Device> open(const DeviceInfo& info) = 0;
-  /// Throws UserError if what compiles this API's kernels is missing.
-  virtual void check_compiler() {}
 };
 
 // Each throws UserError if its library cannot be opened.
+[[nodiscard]] std::unique_ptr<Driver> cuda_driver();
+[[nodiscard]] std::unique_ptr<Driver> musa_driver();
 [[nodiscard]] std::unique_ptr<Driver> opencl_driver();
+
+/// Throws UserError if what compiles an API's kernels is missing.
+void check_compiler(std::string_view api);
 
 }  // namespace tw

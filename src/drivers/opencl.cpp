@@ -73,9 +73,6 @@ struct Session {
   Owned<Context> context{nullptr, nullptr};
   /// A kernel's arguments are its state, from being set until it is enqueued.
   std::mutex launch_mutex;
-  /// Two resident launches that shared the device could each wait for blocks that the other keeps
-  /// out, so each starts after the one before, whatever their queues.
-  Owned<Event> last_resident{nullptr, nullptr};
 };
 
 struct ClBuffer final : DeviceBuffer {
@@ -208,10 +205,12 @@ class ClQueue final : public DeviceQueue {
     return static_cast<int64_t>(moment(kCommandEnd) - moment(kCommandStart));
   }
 
-  std::unique_ptr<Recording> record(FunctionRef<void()> /*add_commands*/) override {
+  std::unique_ptr<CommandGraph> record(FunctionRef<void()> /*add_commands*/) override {
     return nullptr;
   }
-  void replay(const Recording& /*recording*/) override { TW_UNREACHABLE("nothing was recorded"); }
+  void replay(const CommandGraph& /*recording*/) override {
+    TW_UNREACHABLE("nothing was recorded");
+  }
 
  private:
   Owned<Event> enqueue(const KernelLaunch& launch) {
@@ -223,24 +222,15 @@ class ClQueue final : public DeviceQueue {
                        "clSetKernelArg");
     };
     for (const DeviceBuffer* buffer : launch.buffers) pass(memory_of(*buffer));
-    for (const int64_t scalar : launch.scalars) pass(scalar);
+    pass(launch.scalar);
 
     const size_t local = launch.threads;
     const size_t global = launch.blocks * local;
-    const Event before = launch.resident ? session_->last_resident.get() : nullptr;
     Event event = nullptr;
-    session_->expect(
-        api_.EnqueueNDRangeKernel(queue_.get(), kernel, 1, nullptr, &global, &local,
-                                  before != nullptr, before != nullptr ? &before : nullptr, &event),
-        "clEnqueueNDRangeKernel");
-    Owned<Event> owned(event, api_.ReleaseEvent);
-    if (launch.resident) {
-      // Another queue may wait only for a command that has been flushed.
-      session_->expect(api_.Flush(queue_.get()), "clFlush");
-      session_->expect(api_.RetainEvent(event), "clRetainEvent");
-      session_->last_resident = {event, api_.ReleaseEvent};
-    }
-    return owned;
+    session_->expect(api_.EnqueueNDRangeKernel(queue_.get(), kernel, 1, nullptr, &global, &local, 0,
+                                               nullptr, &event),
+                     "clEnqueueNDRangeKernel");
+    return {event, api_.ReleaseEvent};
   }
 
   std::shared_ptr<Session> session_;
@@ -254,8 +244,6 @@ class ClDevice final : public Device {
 
   [[nodiscard]] const DeviceInfo& info() const override { return session_->info; }
 
-  // OpenCL's binaries are good for one version of one driver, so source is what gets stored.
-  std::string compile(const std::string& source) override { return source; }
   std::unique_ptr<DeviceModule> load(const std::string& code) override {
     return std::make_unique<ClModule>(session_, code);
   }

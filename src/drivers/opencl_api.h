@@ -91,7 +91,6 @@ TW_OPENCL_CONSTANTS(TW_DEFINE)
   X(EnqueueNDRangeKernel, Status(Queue, Kernel, uint32_t, const size_t*, const size_t*,           \
                                  const size_t*, uint32_t, const Event*, Event*))                  \
   X(GetEventProfilingInfo, Status(Event, uint32_t, size_t, void*, size_t*))                       \
-  X(RetainEvent, Status(Event))                                                                   \
   X(ReleaseEvent, Status(Event))                                                                  \
   X(Flush, Status(Queue))                                                                         \
   X(Finish, Status(Queue))

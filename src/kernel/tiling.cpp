@@ -140,6 +140,8 @@ std::optional<Packing> tile_contraction(Kernel& kernel, const Target& target, Ch
 }
 
 TiledKernel tile_as_directed(Kernel kernel) {
+  // A GPU's lowering follows the schedule itself, since other things are legal there.
+  if (kernel.directives->schedules[0].target == ScheduleTarget::Gpu) return {std::move(kernel)};
   const DirectedSchedule directed = follow_directives(kernel);
   if (const auto objection = find_objection(kernel, kernel.stages[0], directed.schedule))
     directed.refuse(*objection);

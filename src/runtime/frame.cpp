@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/interrupt.h"
+#include "runtime/gpu_runtime.h"
 #include "runtime/plan_tracer.h"
 
 namespace tw {
@@ -100,6 +101,8 @@ void Frame::perform(const SegmentStep& action, const Step& step, StepState& stat
     for (const Expr size : slot.shape) dims_.push_back(sizes(size));
     slots_[index].reset(slot.dtype, dims_);
   }
+  if (const auto& gpu = request_.program.gpu)
+    return gpu->run(request_.program, step, sizes, slots_, request_.stats);
   dims_.clear();
   for (const Expr symbol : action.symbols) dims_.push_back(sizes(symbol));
   Launch& launch = state.launch;

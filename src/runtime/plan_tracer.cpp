@@ -108,6 +108,14 @@ Trace::Call* PlanTracer::add_calls(Trace& trace, const Plan& plan, const Segment
   return trace.calls.data() + first;
 }
 
+std::vector<Trace::Call> whole_calls(const Segment& segment, std::span<const KernelInfo> kernels,
+                                     const Sizes& sizes) {
+  const SizedSegment sized(segment, kernels, sizes);
+  std::vector<Trace::Call> wholes(segment.uses.size());
+  for (const int use : sized.uses()) wholes[use] = whole_call(sized, use);
+  return wholes;
+}
+
 void trace_library_call(Trace& trace, const Step& step, std::span<const Tensor> slots,
                         int64_t start_ns) {
   Trace::Call call{.start_ns = start_ns, .end_ns = Trace::now_ns()};

@@ -15,6 +15,7 @@ namespace tw {
 // branches, library calls, and learning a size from data. It is immutable.
 
 class LoadedCode;
+class GpuRuntime;
 struct Routine;
 
 /// A tensor that outlives a step. Each request has its own.
@@ -79,6 +80,8 @@ struct Program {
   std::shared_ptr<LoadedCode> code;  ///< Keeps the kernels loaded.
   int segment_count = 0;
   PlanOptions plan_options;
+  /// If set, it runs the segments, and the kernels have no functions.
+  std::shared_ptr<GpuRuntime> gpu;
 };
 
 }  // namespace tw

@@ -16,6 +16,10 @@ static void write_in_place_of(KernelFunction /*function*/, Encoder& /*encode*/) 
 static void write_in_place_of(LibraryFunction /*function*/, Encoder& /*encode*/) {}
 static void write_in_place_of(const LoadedCode& code, Encoder& encode) { encode(code.code()); }
 
+static void write_in_place_of(const std::shared_ptr<GpuRuntime>& gpu, Encoder& /*encode*/) {
+  TW_ASSERT(gpu == nullptr, "a GPU's program is not saved");
+}
+
 // A program only names its nodes. The rest of an origin is for the compiler.
 static void write_in_place_of(const Origin& node, Encoder& encode) { encode(node.name, node.op); }
 
@@ -59,6 +63,7 @@ class Decoder {
   void read(std::string& text) { text = take(next<size_t>()); }
   void read(KernelFunction& /*function*/) {}
   void read(LibraryFunction& /*function*/) {}
+  void read(std::shared_ptr<GpuRuntime>& /*gpu*/) {}
   void read(Origin& node) { (*this)(node.name, node.op); }
 
   void read(LibraryStep& step) {

@@ -20,3 +20,10 @@ foreach(layer ${folders})
 endforeach()
 
 target_compile_definitions(api_test PRIVATE TILEWRIGHT_ROOT="${PROJECT_SOURCE_DIR}")
+
+# Whole programs, on the fake GPU.
+target_link_libraries(drivers_test PRIVATE tw_compiler)
+add_dependencies(drivers_test fake_gpu)
+target_compile_definitions(
+  drivers_test PRIVATE FAKE_GPU_LIBRARY="$<TARGET_FILE:fake_gpu>"
+                       FAKE_GPU_COMPILER="${PROJECT_SOURCE_DIR}/tests/fake_gpu/compiler.sh")

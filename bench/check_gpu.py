@@ -1,0 +1,205 @@
+"""Checks a prebuilt tilewright on a device, then races PyTorch there.
+
+Exits with 1 if an answer is wrong. Every timing is of a whole request in float32, from tensors on
+the host to a result on the host. A rival that fails, or has no time left, is reported and left out.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from torch_twins import TWINS, make_twin
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT / "tests"))
+import check_cases  # type: ignore[import-not-found]  # noqa: E402
+
+Result = float | str
+"""A P50 in milliseconds, or why there is none."""
+
+
+def export(name: str, batch: int, folder: Path) -> None:
+    """Write a twin as a case, with PyTorch's answer on the CPU as the expected one."""
+    model, inputs = make_twin(name, batch)
+    arguments = tuple(inputs.values())
+    folder.mkdir()
+    np.savez(folder / "inputs.npz", **{key: value.numpy() for key, value in inputs.items()})
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        np.savez(folder / "expected.npz", result=model(*arguments).numpy())
+        torch.onnx.export(
+            model,
+            arguments,
+            str(folder / "model.onnx"),
+            input_names=list(inputs),
+            output_names=["result"],
+            opset_version=17,
+            dynamo=False,
+        )
+
+
+def time_rival(name: str, batch: int, device: str, rival: str) -> float:
+    """Return PyTorch's P50: `eager`, `graphed` (eager, replayed as a CUDA graph) or `compiled`."""
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.benchmark = True
+    model, inputs = make_twin(name, batch)
+    expected = model(*inputs.values()).numpy()
+    model = model.to(device)
+
+    # The rival too gets its inputs in one transfer for each type, from pinned memory.
+    transfers, placed = [], {}
+    for dtype in {tensor.dtype for tensor in inputs.values()}:
+        members = {key: tensor for key, tensor in inputs.items() if tensor.dtype == dtype}
+        packed = torch.cat([tensor.flatten() for tensor in members.values()])
+        there = packed.to(device, copy=True)
+        transfers.append((there, packed if device == "cpu" else packed.pin_memory()))
+        parts = there.split([tensor.numel() for tensor in members.values()])
+        placed |= {key: x.view(members[key].shape) for key, x in zip(members, parts, strict=True)}
+    arguments = [placed[key] for key in inputs]
+
+    if rival == "compiled":
+        model = torch.compile(model, mode="default" if device == "cpu" else "reduce-overhead")
+    compute: Callable[[], torch.Tensor] = lambda: model(*arguments)  # noqa: E731
+    if rival == "graphed":
+        with torch.cuda.stream(torch.cuda.Stream()):
+            for _ in range(3):
+                compute()
+        torch.cuda.synchronize()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            result = compute()
+        compute = lambda: (graph.replay(), result)[1]  # noqa: E731
+
+    def request() -> np.ndarray:
+        for there, here in transfers:
+            there.copy_(here, non_blocking=True)
+        return compute().cpu().numpy()
+
+    for _ in range(5):
+        if fault := check_cases.difference(request(), expected):
+            sys.exit(fault)
+    times: list[float] = []
+    while len(times) < 5 or sum(times) < 0.5:
+        start = time.perf_counter()
+        request()
+        times.append(time.perf_counter() - start)
+    return 1e3 * statistics.median(times)
+
+
+class Session:
+    def __init__(self, args: argparse.Namespace) -> None:
+        self.args = args
+        self.deadline = time.monotonic() + args.seconds
+
+    def seconds_left(self) -> float:
+        return max(self.deadline - time.monotonic(), 0.001)
+
+    def check(self, case: Path, form: str) -> list[str]:
+        run = [self.args.binary, "run", str(check_cases.model_in(case))]
+        run += ["--device", self.args.device, "--block-fusion", form]
+        return [
+            f"{case.name} ({form}): {fault}"
+            for inputs in sorted(case.glob("inputs*.npz"))
+            if (fault := check_cases.check(run, inputs, self.seconds_left()))
+        ]
+
+    def measure(self, command: list[str], read: Callable[[str], float], share: float) -> Result:
+        limit = share * self.seconds_left()
+        try:
+            done = subprocess.run(command, capture_output=True, text=True, timeout=limit)
+        except subprocess.TimeoutExpired:
+            return f"no answer in {limit:.0f} s"
+        if done.returncode != 0:
+            return f"failed: {done.stderr.strip()[-200:]!r}"
+        return read(done.stdout)
+
+    def ours(self, case: Path) -> Result:
+        command = [self.args.binary, "bench", str(case / "model.onnx"), "--json", "/dev/stdout"]
+        command += ["--inputs", str(case / "inputs.npz"), "--device", self.args.device]
+        return self.measure(command, lambda text: json.loads(text)["results"][0]["p50_ms"], 0.5)
+
+    def rival(self, name: str, rival: str, share: float) -> Result:
+        command = [sys.executable, __file__, name, "--time-rival", rival]
+        command += ["--device", self.args.device, "--batch", str(self.args.batch)]
+        return self.measure(command, lambda text: float(text.split()[-1]), share)
+
+
+def report(name: str, results: dict[str, Result]) -> None:
+    print(name)
+    for engine, result in results.items():
+        print(f"  {engine:11}{result if isinstance(result, str) else f'{result:10.3f} ms'}")
+    ours, *others = results.values()
+    rivals = [result for result in others if not isinstance(result, str)]
+    if rivals and not isinstance(ours, str):
+        print(f"  the fastest rival's time over Tilewright's: {min(rivals) / ours:.2f}")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="scripts/check_gpu.sh", description=__doc__)
+    parser.add_argument("models", nargs="*", default=list(TWINS), help=", ".join(TWINS))
+    parser.add_argument("--binary", default=str(ROOT / "build/tilewright"))
+    parser.add_argument("--device", default="cuda", help="as for tilewright; default: cuda")
+    parser.add_argument("--batch", type=int, default=1)
+    parser.add_argument("--seconds", type=float, default=560, help="for the whole check")
+    parser.add_argument("--json", type=Path, help="also writes the results to this file")
+    parser.add_argument("--time-rival", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if unknown := set(args.models) - set(TWINS):
+        parser.error(f"there is no model {unknown.pop()!r}; choose among {', '.join(TWINS)}")
+    if args.batch < 1:
+        parser.error("--batch must be 1 or more")
+    if not args.time_rival and not Path(args.binary).is_file():
+        parser.error(f"{args.binary} is missing; give a built tilewright with --binary")
+    return args
+
+
+def main() -> int:
+    args = parse_arguments()
+    on_cuda = args.device.startswith("cuda")
+    if args.time_rival:
+        device = args.device if on_cuda else "cpu"
+        with torch.no_grad():
+            print(time_rival(args.models[0], args.batch, device, args.time_rival))
+        return 0
+
+    session = Session(args)
+    subprocess.run([args.binary, "devices"], check=False)
+    print(f"\nPyTorch {torch.__version__}, on {args.device if on_cuda else 'the CPU'}", flush=True)
+    traps = [case for case in sorted((ROOT / "tests/traps").iterdir()) if case.is_dir()]
+    forms = ["persistent"] if args.device == "cpu" else ["persistent", "waves"]
+    with tempfile.TemporaryDirectory() as scratch:
+        twins = [Path(scratch, name) for name in args.models]
+        for twin in twins:
+            export(twin.name, args.batch, twin)
+        jobs = [(case, form) for case in twins + traps for form in forms]
+        with ThreadPoolExecutor(min(torch.get_num_threads(), 8)) as pool:
+            faults = sum(pool.map(lambda job: session.check(*job), jobs), [])
+        print(*(f"FAIL {fault}\n" for fault in faults), sep="", end="")
+        print(f"{len(jobs)} checks, {len(faults)} failed\n", flush=True)
+        race = {twin.name: {"tilewright": session.ours(twin)} for twin in twins if not faults}
+
+    # Compiling takes longest, so it goes last, and the models share what time is left.
+    for rival in ["eager", "graphed", "compiled"] if on_cuda else ["eager", "compiled"]:
+        for done, name in enumerate(race):
+            race[name][rival] = session.rival(name, rival, 1 / (len(race) - done))
+    for name, results in race.items():
+        report(name, results)
+    if args.json:
+        record = {"device": args.device, "batch": args.batch, "faults": faults, "p50_ms": race}
+        args.json.write_text(json.dumps(record, indent=2) + "\n")
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "plan/gpu_code.h"
+
+namespace tw {
+
+struct ProjectFile {
+  std::string name;
+  std::string contents;
+};
+
+/// The files of a standalone project that hold for all sizes: the kernels, `host.cpp`, `device.h`
+/// and `CMakeLists.txt`. The host program also needs `plan.h`, `table.bin` and `weights.bin`.
+[[nodiscard]] std::vector<ProjectFile> gpu_project_files(const GpuCode& code);
+
+}  // namespace tw

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "base/executable.h"
+#include "drivers/device.h"
+#include "plan/gpu_plan.h"
+#include "runtime/program.h"
+
+namespace tw {
+
+struct GpuRunOptions {
+  std::string device;  ///< As in `cuda:1`.
+  BlockFusion fusion = BlockFusion::Persistent;
+  /// If the program is one segment whose rows are proved to stay apart: the number of rows.
+  Expr batch;
+};
+
+/// Runs the segments of a program on a GPU. Its other steps run on the host, as they do for a CPU.
+/// Safe to call from many threads, which share the weights, the code and the plans.
+class GpuRuntime {
+ public:
+  /// Touches no device, so a program can be compiled for one that is absent.
+  GpuRuntime(GpuCode code, GpuConstants constants, GpuRunOptions options);
+  ~GpuRuntime();
+
+  /// Opens the device, loads the code and uploads the weights, unless that has been done. Throws
+  /// UserError, also if the device is not of the architecture that the code is for.
+  void load();
+
+  /// Reads the step's inputs from `slots`, and fills its outputs, which have their shapes already.
+  void run(const Program& program, const Step& step, const Sizes& sizes, std::span<Tensor> slots,
+           RequestStats& stats);
+
+  [[nodiscard]] const GpuRunOptions& options() const { return options_; }
+  [[nodiscard]] const GpuCode& code() const { return code_; }
+  [[nodiscard]] const GpuConstants& constants() const { return constants_; }
+
+ private:
+  struct LoadedPlan;
+  struct Entry;
+  struct Request;
+  class Lane;
+
+  const Entry& entry(int number);
+  std::shared_ptr<const LoadedPlan> plan_for(const Request& request, const Sizes& sizes,
+                                             BlockFusion fusion);
+  std::unique_ptr<Lane> take_lane();
+  void give_back(std::unique_ptr<Lane> lane);
+  bool run_in_slices(const Request& request, int64_t slices);
+
+  GpuCode code_;
+  GpuConstants constants_;
+  GpuRunOptions options_;
+
+  std::mutex mutex_;  ///< Guards all that follows.
+  std::shared_ptr<Device> device_;
+  std::unique_ptr<DeviceBuffer> weights_;
+  std::array<std::unique_ptr<Entry>, kGpuEntries.size()> entries_;
+  /// By the segment's number, the form, and the values of its symbols.
+  std::map<Dims, std::shared_ptr<const LoadedPlan>> plans_;
+  std::vector<std::unique_ptr<Lane>> idle_;
+};
+
+}  // namespace tw

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <vector>
+
+#include "kernel/tile_ir.h"
+#include "plan/gpu_code.h"
+
+namespace tw {
+
+struct GpuKernelSource {
+  Kernel kernel;  ///< Tiled.
+  /// For each parameter: whether every use passes an address that is aligned to a vector.
+  std::vector<bool> aligned;
+};
+
+/// Lowers a program's kernels to source for a GPU, choosing for each the variants that it needs.
+///
+/// Ensures: a routine's results do not depend on which block runs it, or when.
+/// Throws UserError if the target lacks a type that a kernel computes in.
+[[nodiscard]] GpuCode lower_to_gpu(std::vector<GpuKernelSource> kernels, const GpuTarget& target);
+
+}  // namespace tw

@@ -1,0 +1,9 @@
+# One library stands in for CUDA's driver, NVRTC and MUSA's driver.
+find_package(Threads REQUIRED)
+add_library(fake_gpu SHARED driver.cpp blocks.cpp)
+target_compile_definitions(fake_gpu PRIVATE HOST_COMPILER="${CMAKE_CXX_COMPILER}"
+                                            FAKE_GPU_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
+# The fortified longjmp refuses to move between stacks.
+target_compile_options(fake_gpu PRIVATE -U_FORTIFY_SOURCE)
+target_include_directories(fake_gpu PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(fake_gpu PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

@@ -1,0 +1,272 @@
+"""GPUs through the command: OpenCL on whatever is installed, and CUDA and MUSA on a fake GPU."""
+
+import ctypes.util
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import check_cases
+from onnx_models import assert_same, build, runtime_results
+from small_models import BAD_INPUTS, GOOD, GOOD_INPUTS, assert_good_score, good_inputs, onnx_file
+
+ROOT = Path(__file__).resolve().parents[2]
+RANKER = ROOT / "examples/ranker"
+MLP = ROOT / "tests/traps/prime_sizes_mlp"
+FAKE_COMPILER = ROOT / "tests/fake_gpu/compiler.sh"
+RANDOM = np.random.default_rng(6)
+
+needs_nvrtc = pytest.mark.skipif(not ctypes.util.find_library("nvrtc"), reason="NVRTC is missing")
+needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is missing")
+
+
+class FakeGpu:
+    """Puts the fake driver in the place of the vendors', and reads what it has been asked to do."""
+
+    def __init__(self, library, monkeypatch, folder):
+        self.library, self.set, self.file = library, monkeypatch.setenv, folder / "gpu.log"
+        for api in ("CUDA", "NVRTC", "MUSA"):
+            self.set(f"TILEWRIGHT_{api}_LIBRARY", str(library))
+        self.set("TILEWRIGHT_MCC", str(FAKE_COMPILER))
+        self.set("FAKE_GPU_LOG", str(self.file))
+
+    def take_log(self):
+        lines = self.file.read_text().splitlines()
+        self.file.unlink()
+        return lines
+
+
+@pytest.fixture
+def fake(binary, monkeypatch, tmp_path):
+    return FakeGpu(binary.parent / "tests/fake_gpu/libfake_gpu.so", monkeypatch, tmp_path)
+
+
+def fault_of(binary, case, *options):
+    run = [str(binary), "run", str(check_cases.model_in(case)), *options]
+    return check_cases.check(run, next(case.glob("inputs*.npz")), 300)
+
+
+@pytest.mark.parametrize(
+    "trap", ["prime_sizes_mlp", "argmin_after_relu", "inplace_residual_inside_concat"]
+)
+def test_traps_on_opencl(binary, trap):
+    for form in ("persistent", "waves"):
+        options = ["--device", "opencl", "--block-fusion", form]
+        assert fault_of(binary, ROOT / "tests/traps" / trap, *options) is None
+
+
+@pytest.mark.parametrize(("device", "architecture"), [("cuda", "90"), ("musa", "21")])
+def test_the_ranker_is_one_launch_of_resident_blocks(binary, fake, device, architecture):
+    fake.set("FAKE_GPU_ARCH", architecture)
+    assert fault_of(binary, RANKER, "--device", device) is None
+    log = fake.take_log()
+    assert [line for line in log if line.startswith("launch")] == ["launch 3"]
+    assert sum(" pinned " in line for line in log) == 2
+    assert log[-1] == "close 0"
+
+
+def test_waves_are_replayed_as_a_graph_and_allocate_nothing(tilewright, fake):
+    fake.set("FAKE_GPU_WAVES", "1")
+    model = tilewright.load(MLP / "model.onnx", device="cuda")
+    inputs, expected = dict(np.load(MLP / "inputs.npz")), np.load(MLP / "expected.npz").values()
+    model.run(inputs)
+    fake.take_log()
+    assert_same(model.run(inputs).values(), expected)
+    steps = " ".join(line.split()[0] for line in fake.take_log())
+    assert re.fullmatch("replay upload (launch ){2,}download", steps)
+
+
+def test_a_large_batch_goes_in_slices_on_several_queues(tilewright, fake, tmp_path):
+    graph = """g (float[N, 8192] x, int64[N] ids) => (float[N] y)
+               <float[3] table = {1, 2, 3}, int64 first = {0}>
+               { a = Gather<axis = 1>(x, first)  b = Gather(table, ids)  y = Add(a, b) }"""
+    model = tilewright.load(onnx_file(tmp_path, graph), device="cuda")
+    x, ids = RANDOM.random((530, 8192), np.float32), RANDOM.integers(0, 3, 530)
+    np.testing.assert_allclose(model.run({"x": x, "ids": ids})["y"], x[:, 0] + ids + 1, rtol=1e-6)
+    uploads = [line for line in fake.take_log() if line.startswith("upload pinned")]
+    assert (len(uploads), len(set(uploads))) == (4, 3)
+    ids[500] = 3
+    with pytest.raises(tilewright.Error, match="index 3 at position 500 is outside"):
+        model.run({"x": x, "ids": ids})
+
+
+def test_profile_and_verify_work_on_a_device(cli, fake, tmp_path):
+    options = [GOOD, "--inputs", GOOD_INPUTS, "--device", "cuda"]
+    cli("verify", *options, "--expected", BAD_INPUTS / "expected-good.npz")
+    report = cli("profile", *options).stdout
+    assert all(word in report for word in ("on Fake GPU", "MatMul", "upload", "download"))
+
+
+def test_a_compiled_file_runs_on_any_device(cli, tilewright, fake, tmp_path):
+    for target in ("cpu", "cuda:sm_80"):
+        cli("compile", GOOD, "--target", target, "-o", tmp_path / "model.twm")
+        assert_good_score(tilewright.load(tmp_path / "model.twm", device="cuda").run(good_inputs()))
+        assert "launch 1" in fake.take_log()
+
+
+def test_a_bad_id_is_reported_as_on_the_cpu(cli, fake):
+    run = ["run", GOOD, "--inputs", BAD_INPUTS / "inputs-id-too-large.npz"]
+    assert cli(*run, "--device", "cuda", status=2).stderr == cli(*run, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("device", "failure", "message"),
+    [
+        ("cuda", "Init:100", "finds no device"),
+        ("musa", "Init:100", "finds no device: muInit"),
+        ("cuda", "MemAlloc:2", "cuda:0 is out of memory"),
+        ("musa", "MemAlloc:2:3", "musa:0 is out of memory"),
+        ("cuda", "MemHostAlloc:2", "cuda:0 is out of memory"),
+        ("cuda", "ModuleLoadData:209", "cuModuleLoadData failed"),
+        ("cuda", "LaunchKernel:701", "cuLaunchKernel failed"),
+        ("cuda", "StreamSynchronize:700:3", "cuStreamSynchronize failed"),
+        ("cuda:1", "", "the last is cuda:0"),
+        ("cuda:x", "", "give a device's number"),
+    ],
+)
+def test_a_failure_is_explained_and_leaks_nothing(cli, fake, device, failure, message):
+    fake.set("FAKE_GPU_FAIL", failure)
+    assert message in cli("run", GOOD, "--inputs", GOOD_INPUTS, "--device", device, status=2).stderr
+    assert not fake.file.exists() or fake.take_log()[-1] == "close 0"
+
+
+@pytest.mark.parametrize("device", [[], ["--device", "cuda"]])
+def test_another_architecture_is_refused(cli, fake, device):
+    error = cli("run", GOOD, "--inputs", GOOD_INPUTS, "--target", "cuda:sm_80", *device, status=2)
+    assert "is for cuda:sm_80, but cuda:0" in error.stderr
+    assert "--target cuda:sm_90" in error.stderr
+
+
+@pytest.mark.parametrize("target", ["cuda", "cuda:90", "musa:mp_21 -o x", "opencl:sm_90"])
+def test_a_target_needs_an_architecture(cli, target):
+    assert "name the architecture" in cli("compile", GOOD, "--target", target, status=2).stderr
+
+
+def test_devices_says_what_is_there_and_why_not(cli, fake):
+    fake.set("TILEWRIGHT_OPENCL_LIBRARY", "/nowhere/libOpenCL.so")
+    fake.set("TILEWRIGHT_MCC", "/nowhere/mcc")
+    present, missing = cli("devices").stdout.split("Not usable")
+    assert re.search(r"cuda:0 +cuda:sm_90 +Fake GPU", present)
+    assert "musa: cannot run '/nowhere/mcc'" in missing
+    assert "opencl: cannot open the OpenCL loader" in missing
+
+
+def test_what_has_no_kernel_runs_on_the_host(cli, tilewright, fake, tmp_path):
+    graph = """g (float[N, 5] x) => (float[N, 2] y) <int64[1] k = {2}>
+               { a = Neg(x)  [top] b, i = TopK(a, k)  y = Exp(b) }"""
+    path = onnx_file(tmp_path, graph)
+    on_host = json.loads(cli("inspect", path, "--json", "--device", "cuda").stdout)["on_host"]
+    assert on_host == ["TopK 'top'"]
+    assert "No node runs on the host" in cli("inspect", GOOD, "--device", "cuda").stdout
+    x = RANDOM.random((3, 5), np.float32)
+    result = tilewright.load(path, device="cuda").run({"x": x})
+    assert_same(result.values(), [np.exp(-np.sort(x)[:, :2])])
+    refusal = cli("compile", path, "--target", "cuda:sm_90", "--emit-source", tmp_path, status=2)
+    assert "cannot run TopK 'top'" in refusal.stderr
+
+
+def test_a_recurrent_layer_is_unrolled_into_one_launch(tilewright, fake, tmp_path):
+    inputs = {"x": RANDOM.random((6, 2, 5), np.float32)}
+    weights = {
+        name: RANDOM.random((2, 32, k), np.float32) - 0.5 for name, k in [("w", 5), ("r", 8)]
+    }
+    nodes = 'y, h = LSTM<hidden_size = 8, direction = "bidirectional">(x, w, r)'
+    model = build(nodes, inputs, weights, opset=21, outputs="y h", open_axes={"x": [6, "N", 5]})
+    onnx.save(model, tmp_path / "model.onnx")
+    results = tilewright.load(tmp_path / "model.onnx", device="cuda").run(inputs)
+    assert_same(results.values(), runtime_results(model, inputs))
+    assert sum(line.startswith("launch") for line in fake.take_log()) == 1
+
+
+def scheduled_product(tilewright, folder, steps):
+    a, b = RANDOM.random((7, 19), np.float32), RANDOM.random((19, 21), np.float32)
+    nodes, inputs = "p = local.Op(a, b)  y = Neg(p)", {"a": a, "b": b}
+    onnx.save(build(nodes, inputs, opset=21, open_axes={"a": ["N", 19]}), folder / "model.onnx")
+    source = "operator Op(a, b) { y[m, n] = sum[k](a[m, k] * b[k, n]) " + steps + " }"
+    model = tilewright.load(folder / "model.onnx", operators={"source": source}, device="cuda")
+    assert_same(model.run(inputs).values(), [-(a @ b)])
+
+
+@pytest.mark.parametrize(
+    ("steps", "blocks"),
+    [
+        ("schedule cpu { reorder n, m }", 1),
+        ("schedule gpu { bind m to workers }", 7),
+        ("schedule gpu { fuse m, n into p  split p by 50 into po, pi  bind po to workers }", 3),
+        ("""schedule gpu { split m by 2 into mo, mi  split n by 16 into no, ni
+            split k by 4 into ko, ki
+            reorder mo, no, ni, ko, ki, mi  unroll ki, mi  bind mo, no to workers
+            bind ni to threads }""", 8),
+    ],
+)  # fmt: skip
+def test_a_users_schedule_is_followed(tilewright, fake, tmp_path, steps, blocks):
+    scheduled_product(tilewright, tmp_path, steps)
+    assert f"launch {blocks}" in fake.take_log()
+
+
+@pytest.mark.parametrize(
+    ("steps", "message"),
+    [
+        ("bind k to threads", "belongs to the reduction"),
+        ("reorder k, n", "stands inside the reduction"),
+        ("stage b at n", "cannot stage"),
+    ],
+)
+def test_a_schedule_that_a_gpu_cannot_follow_is_refused(tilewright, fake, tmp_path, steps, message):
+    with pytest.raises(tilewright.Error, match=message):
+        scheduled_product(tilewright, tmp_path, f"schedule gpu {{ {steps} }}")
+
+
+@needs_nvrtc
+def test_nvrtc_compiles_without_spills(cli):
+    report = cli("compile", MLP / "model.onnx", "--target", "cuda:sm_80").stdout
+    assert " 0 bytes spill stores" in report
+    assert not re.search(r"[1-9]\d* bytes spill", report)
+    assert (
+        "cannot compile for sm_11"
+        in cli("compile", GOOD, "--target", "cuda:sm_11", status=2).stderr
+    )
+
+
+def emit_and_build(cli, folder, target, *definitions):
+    cli("compile", GOOD, "--inputs", GOOD_INPUTS, "--target", target, "--emit-source", folder)
+    for command in (["-G", "Ninja", "-S", folder, "-B", folder, *definitions], ["--build", folder]):
+        subprocess.run(["cmake", *command], check=True, capture_output=True)
+
+
+def check_host_program(folder):
+    usage = subprocess.run([folder / "host"], capture_output=True, text=True).stdout
+    for file, name in re.findall(r"(input\d+\.bin): '(.*)'", usage):
+        good_inputs()[name].tofile(folder / file)
+    subprocess.run([folder / "host", folder], check=True)
+    expected = np.load(BAD_INPUTS / "expected-good.npz")["score"]
+    score = np.fromfile(folder / "output0.bin", np.float32).reshape(expected.shape)
+    assert_good_score({"score": score})
+
+
+def test_an_opencl_project_stands_alone(cli, tmp_path):
+    emit_and_build(cli, tmp_path, "opencl:cl_1_2")
+    check_host_program(tmp_path)
+
+
+@pytest.mark.parametrize("target", ["cuda:sm_90", "musa:mp_21"])
+def test_a_project_runs_on_the_fake_gpu(cli, fake, tmp_path, target):
+    definitions = [f"-DDEVICE_COMPILER={FAKE_COMPILER}", f"-DDRIVER_LIBRARY={fake.library}"]
+    definitions.append(f"-DDRIVER_INCLUDE={FAKE_COMPILER.parent}/include")
+    emit_and_build(cli, tmp_path, target, *definitions, f"-DCMAKE_CXX_FLAGS=-I{ROOT}/src")
+    fake.set("FAKE_GPU_ARCH", target[-2:])
+    check_host_program(tmp_path)
+    fake.set("FAKE_GPU_ARCH", "75")
+    refusal = subprocess.run([tmp_path / "host", tmp_path], capture_output=True, text=True)
+    assert f"are for {target[5:]}, but the device is {target[5:8]}75" in refusal.stderr
+
+
+@needs_nvcc
+def test_a_cuda_project_builds_with_the_toolkit(cli, tmp_path):
+    emit_and_build(cli, tmp_path, "cuda:sm_90")
+    assert (tmp_path / "tasks.bin").read_bytes().startswith(b"\x7fELF")

@@ -1,12 +1,16 @@
-// The search, on a make-believe back end whose kernels advance a make-believe clock; and the CPU's
-// candidates, on random graphs.
+// The search, on a make-believe back end whose kernels advance a make-believe clock; the CPU's
+// candidates, on random graphs; and the database.
 
 #include "tune/tuner.h"
 
 #include <gtest/gtest.h>
+#include <unistd.h>
 
 #include <cmath>
 
+#include "api/tuning_database.h"
+#include "base/parallel.h"
+#include "base/text.h"
 #include "base/trace.h"
 #include "compiler/tunable_cpu.h"
 #include "support/random.h"
@@ -159,6 +163,20 @@ TEST(CostModel, CarriesWhatOneKernelShowsOverToAnother) {
   EXPECT_NE(first.propose(model), (Picks{{"width", 7}}));
   first.record({{"width", 7}}, -0.3, model);
   EXPECT_EQ(KernelSearch(world, 1, {}).propose(model), (Picks{{"width", 7}}));
+}
+
+TEST(TuningDatabase, WritersAtOnceEachReplaceOnlyTheirOwnKernels) {
+  const std::string path = cat(testing::TempDir(), "tuning-", getpid(), ".db");
+  parallel_for(2, 2, [&](int writer, int /*thread*/) {
+    for (int64_t rows = 1; rows <= 5; ++rows)
+      write_tuning_database(path, "here", {{cat(writer), {{cat("choice ", rows), rows}}}});
+  });
+  write_tuning_database(path, "there", {{"0", {{"rows", 2}}}, {"1", {{"rows", 3}}}});
+  write_tuning_database(path, "there", {{"0", {}}});
+  const Picks last = {{"choice 5", 5}};
+  EXPECT_EQ(read_tuning_database(path),
+            (TunedPicks{{"here", {{"0", last}, {"1", last}}}, {"there", {{"1", {{"rows", 3}}}}}}));
+  unlink(path.c_str());
 }
 
 Picks random_picks(const Tunable& tunable, int kernel, test::Random& random) {

@@ -58,7 +58,7 @@ class CpuTunable final : public Tunable {
   }
 
  private:
-  using Code = decltype(Program::code);
+  using Code = std::shared_ptr<LoadedCode>;
   struct Compiled {
     KernelInfo info;
     Code code;
@@ -73,10 +73,11 @@ class CpuTunable final : public Tunable {
     for (const KernelTable& table : recent_) earlier.push_back(&table);
     KernelTable& table = recent_.emplace_back(target_, picks);
     table.borrow_weights_from(earlier);
-    ProgramParts parts{table, fusion_at(options_.level)};
+    ProgramParts parts{table, fusion_at(options_.level), 0, std::move(aligned_)};
     Program program;
     program.main = build_routine(graph_, parts);
     program.segment_count = parts.segment_count;
+    aligned_ = std::move(parts.aligned);
     program.plan_options = {target_, options_.threads > 0 ? options_.threads : available_cores(),
                             options_.level >= 3};
     table.borrow_weights_from({});
@@ -124,6 +125,7 @@ class CpuTunable final : public Tunable {
   Graph graph_;
   std::vector<Kernel> sources_;
   std::deque<KernelTable> recent_;
+  decltype(ProgramParts::aligned) aligned_;
   std::map<std::pair<int, Picks>, Compiled> compiled_;
   int64_t builds_ = 0;
 };

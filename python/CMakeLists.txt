@@ -11,6 +11,16 @@ set_source_files_properties(native/arrays.cpp native/model.cpp native/unlocked.c
 # Otherwise nanobind checks for the GIL at every change of a reference count.
 target_compile_definitions(nanobind-static PUBLIC $<$<CONFIG:Release>:NDEBUG>)
 target_compile_definitions(_core PRIVATE TILEWRIGHT_VERSION="${PROJECT_VERSION}")
+if(SKBUILD)
+  # A wheel carries these itself. Named first, they win over the shared ones that the layers link.
+  foreach(name sqlite3 z zstd)
+    find_library(static_${name} lib${name}.a)
+    if(static_${name})
+      target_link_libraries(_core PRIVATE ${static_${name}})
+    endif()
+  endforeach()
+  target_link_options(_core PRIVATE LINKER:--as-needed)
+endif()
 target_link_libraries(_core PRIVATE tw_cli Python::NumPy)
 # Our LLVM must not meet the one inside TensorFlow, or any other in the same process.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)

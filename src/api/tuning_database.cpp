@@ -185,7 +185,7 @@ void write_tuning_database(const std::string& path, const std::string& machine,
 
 void apply_tuning_database(ModelOptions& options) {
   const std::string path = tuning_database_path(options.tuning_db);
-  if (path.empty() || options.device != "cpu") return;
+  if (path.empty() || options.device == "reference") return;
   if (!options.tuning_db.empty() && is_absent(path))
     options.notice(cat("compiling untuned, since there is no tuning file ", quote(path)));
   try {

@@ -71,7 +71,7 @@ class RoutineBuilder {
 
   void add_step(const Node& node) {
     const auto routine_for = [&](const Graph& body) {
-      return std::make_unique<const Routine>(build_routine(body, parts_));
+      return std::make_shared<const Routine>(build_routine(body, parts_));
     };
     Step step{.name = describe(node.origins)};
     for (const ValueId input : node.inputs) step.inputs.push_back(slot_of(input));

@@ -3,25 +3,15 @@
 #include <algorithm>
 
 #include "compiler/build_program.h"
+#include "compiler/expose_results.h"
+#include "compiler/tuning_keys.h"
 #include "expr/traverse.h"
 #include "graph/rows.h"
 #include "runtime/gpu_runtime.h"
 #include "targets/gpu/gpu_target.h"
-#include "targets/gpu/lower_kernels.h"
 
 namespace tw {
 namespace {
-
-void for_each_step(const Routine& routine, FunctionRef<void(const Step&)> body) {
-  for (const Step& step : routine.steps) {
-    body(step);
-    if (const auto* loop = std::get_if<LoopStep>(&step.action)) for_each_step(*loop->body, body);
-    if (const auto* branch = std::get_if<BranchStep>(&step.action)) {
-      for_each_step(*branch->if_true, body);
-      for_each_step(*branch->if_false, body);
-    }
-  }
-}
 
 /// The size along which requests may be cut into slices, if there is one.
 Expr sliceable_batch(const Graph& graph, const Program& program) {
@@ -58,45 +48,73 @@ std::vector<std::string> host_nodes(const Graph& graph, const CompileOptions& op
   return names;
 }
 
-Program compile_for_device(const Graph& graph, const CompileOptions& options, GpuTarget target,
-                           const std::string& device) {
+GpuCompilation::GpuCompilation(const Graph& graph, const CompileOptions& options, GpuTarget target, Dump& dump)
+    : target_(std::move(target)), kernels_(tiling_),
+      program_(build_program(graph, options, ScheduleTarget::Gpu, kernels_, dump)),
+      fusion_(options.persistent_blocks && target_.blocks_may_wait ? BlockFusion::Persistent : BlockFusion::Waves),
+      batch_(sliceable_batch(graph, program_)) {
   constexpr int64_t kLeastSharedBytes = 9 << 10;
   constexpr int64_t kVectorBytes = 16;
   if (options.tile_bytes > 0) {
-    target.shared_bytes =
-        std::min(target.shared_bytes, std::max(options.tile_bytes, kLeastSharedBytes));
+    target_.shared_bytes =
+        std::min(target_.shared_bytes, std::max(options.tile_bytes, kLeastSharedBytes));
   }
-  Dump dump(options.dump_directory);
-  const Target tiling = gpu_tiling_target();
-  KernelTable kernels(tiling);
-  Program program = build_program(graph, options, ScheduleTarget::Gpu, kernels, dump);
-
-  std::vector<GpuKernelSource> sources;
-  for (int number = 0; number < kernels.count(); ++number) {
-    program.kernels.push_back(kernels.describe(number));
-    sources.push_back({kernels.tiled(number).kernel,
-                       std::vector<bool>(program.kernels.back().parameters.size(), true)});
+  for (int number = 0; number < kernels_.count(); ++number) {
+    program_.kernels.push_back(kernels_.describe(number));
+    sources_.push_back({kernels_.tiled(number).kernel,
+                        std::vector<bool>(program_.kernels.back().parameters.size(), true)});
   }
-  GpuConstants constants;
-  for_each_step(program.main, [&](const Step& step) {
-    const auto* action = std::get_if<SegmentStep>(&step.action);
-    if (action == nullptr) return;
-    constants.add(action->segment);
-    for (const KernelUse& use : action->segment.uses) {
+  for_each_segment(program_.main, [&](const Segment& segment) {
+    for (const KernelUse& use : segment.uses) {
       for (size_t i = 0; i < use.operands.size(); ++i) {
-        if (use.operands[i].first % kVectorBytes != 0) sources[use.kernel].aligned[i] = false;
+        if (use.operands[i].first % kVectorBytes != 0) sources_[use.kernel].aligned[i] = false;
       }
     }
   });
-  GpuCode code = lower_to_gpu(std::move(sources), target);
-  for (size_t entry = 0; entry < kGpuEntries.size(); ++entry)
-    dump.stage(kGpuEntries[entry], code.sources[entry]);
+}
 
-  const bool persistent = options.persistent_blocks && target.blocks_may_wait;
+std::string GpuCompilation::machine() const {
+  return cat(target_.name, ' ', target_.card, ' ', target_.shared_bytes);
+}
+
+std::vector<std::string> GpuCompilation::kernel_keys() const {
+  std::vector<std::string> keys(kernels_.count());
+  for (int number = 0; number < kernels_.count(); ++number)
+    keys[number] = kernel_key(kernels_.source(number));
+  return keys;
+}
+
+std::optional<Candidate> GpuCompilation::consider(int kernel, const Picks& picks) const {
+  GpuKernelSource source = sources_[kernel];
+  source.picks = picks;
+  return consider_for_gpu(source, target_);
+}
+
+Program GpuCompilation::finish(const PicksByKernel& picks, const std::string& device, bool exposed) const {
+  Program program = program_;
+  if (exposed) expose_results(program.main, kernels_);
+  std::vector<GpuKernelSource> sources = sources_;
+  for (int number = 0; !picks.empty() && number < kernels_.count(); ++number)
+    sources[number].picks = entry_or_empty(picks, kernel_key(kernels_.source(number)));
+  GpuConstants constants;
+  for_each_segment(program.main, [&](const Segment& segment) { constants.add(segment); });
   program.gpu = std::make_shared<GpuRuntime>(
-      std::move(code), std::move(constants),
-      GpuRunOptions{device, persistent ? BlockFusion::Persistent : BlockFusion::Waves,
-                    sliceable_batch(graph, program)});
+      lower_to_gpu(std::move(sources), target_), std::move(constants),
+      GpuRunOptions{device, fusion_, exposed ? Expr() : batch_});
+  return program;
+}
+
+Program compile_for_device(const Graph& graph, const CompileOptions& options, GpuTarget target,
+                           const std::string& device) {
+  Dump dump(options.dump_directory);
+  const GpuCompilation compilation(graph, options, std::move(target), dump);
+  Program program = compilation.finish(entry_or_empty(options.tuned, compilation.machine()), device);
+  for (size_t entry = 0; entry < kGpuEntries.size(); ++entry)
+    dump.stage(kGpuEntries[entry], program.gpu->code().sources[entry]);
+  std::string keys;
+  for (const std::string& key : dump.enabled() ? compilation.kernel_keys() : std::vector<std::string>())
+    keys += cat("tuned as ", quote(compilation.machine()), ' ', quote(key), '\n');
+  dump.stage("tuning_keys", keys);
   return program;
 }
 

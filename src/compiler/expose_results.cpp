@@ -20,18 +20,19 @@ void expose_tensor(Routine& routine, Step& step, SegmentTensor& tensor, DType dt
 
 }  // namespace
 
-void expose_results(Routine& routine, const std::vector<KernelInfo>& kernels,
-                    FunctionRef<DType(int, int)> dtype_of) {
+void expose_results(Routine& routine, const KernelTable& kernels) {
   std::set<int> met;
   for (Step& step : routine.steps) {
     auto* const action = std::get_if<SegmentStep>(&step.action);
     if (action == nullptr) continue;
     for (const KernelUse& use : action->segment.uses) {
       if (!met.insert(use.kernel).second) continue;
+      std::vector<Buffer> parameters = kernels.tiled(use.kernel).kernel.buffers;
+      std::erase_if(parameters, [](const Buffer& buffer) { return !buffer.is_parameter(); });
       for (int i = 0; i < std::ssize(use.operands); ++i) {
         const int tensor = use.operands[i].tensor;
-        if (tensor >= 0 && kernels[use.kernel].parameters[i].written)
-          expose_tensor(routine, step, action->segment.tensors[tensor], dtype_of(use.kernel, i));
+        if (tensor >= 0 && parameters[i].scope == Scope::Output)
+          expose_tensor(routine, step, action->segment.tensors[tensor], parameters[i].dtype);
       }
     }
   }

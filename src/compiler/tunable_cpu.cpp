@@ -49,11 +49,7 @@ class CpuTunable final : public Tunable {
 
   [[nodiscard]] std::unique_ptr<Executable> build_exposed(const PicksByKernel& picks) override {
     Program program = program_for(picks);
-    expose_results(program.main, program.kernels, [&](int kernel, int parameter) {
-      std::vector<Buffer> buffers = recent_.back().tiled(kernel).kernel.buffers;
-      std::erase_if(buffers, [](const Buffer& buffer) { return !buffer.is_parameter(); });
-      return buffers[parameter].dtype;
-    });
+    expose_results(program.main, recent_.back());
     return load_program(std::move(program));
   }
 

@@ -17,6 +17,7 @@ enum class GpuDialect : uint8_t { Cuda, OpenCl, Musa };
 struct GpuTarget {
   GpuDialect dialect = GpuDialect::Cuda;
   std::string name;  ///< As in `cuda:sm_90`.
+  std::string card;  ///< The device's own name, if the numbers are those of one that is present.
 
   int warp_size = 32;
   bool has_shuffle = true;          ///< Otherwise lanes combine their sums in shared memory.

@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "library/library.h"
 #include "plan/plan.h"
 
@@ -51,13 +52,13 @@ struct LibraryStep {
 
 /// Inputs and outputs are ordered as for the graph's Loop and Branch.
 struct LoopStep {
-  std::unique_ptr<const Routine> body;
+  std::shared_ptr<const Routine> body;
   int carried = 0;
 };
 
 struct BranchStep {
-  std::unique_ptr<const Routine> if_true;
-  std::unique_ptr<const Routine> if_false;
+  std::shared_ptr<const Routine> if_true;
+  std::shared_ptr<const Routine> if_false;
 };
 
 struct Step {
@@ -83,5 +84,9 @@ struct Program {
   /// If set, it runs the segments, and the kernels have no functions.
   std::shared_ptr<GpuRuntime> gpu;
 };
+
+// These also visit the bodies of loops and branches.
+void for_each_step(const Routine& routine, FunctionRef<void(const Step&)> body);
+void for_each_segment(const Routine& routine, FunctionRef<void(const Segment&)> body);
 
 }  // namespace tw

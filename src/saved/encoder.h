@@ -66,7 +66,7 @@ class Encoder {
       bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
     } else if constexpr (requires { write_in_place_of(value, *this); }) {
       write_in_place_of(value, *this);
-    } else if constexpr (kIsInstance<T, std::optional> || kIsInstance<T, std::unique_ptr>) {
+    } else if constexpr (kIsInstance<T, std::optional>) {
       write(static_cast<bool>(value));
       if (value) write(*value);
     } else if constexpr (kIsInstance<T, std::shared_ptr>) {

@@ -111,9 +111,6 @@ class Decoder {
       std::memcpy(&value, take(sizeof value).data(), sizeof value);
     } else if constexpr (kIsInstance<T, std::optional>) {
       if (next<bool>()) value = next<typename T::value_type>();
-    } else if constexpr (kIsInstance<T, std::unique_ptr>) {
-      using Object = std::remove_const_t<typename T::element_type>;
-      if (next<bool>()) value = std::make_unique<Object>(next<Object>());
     } else if constexpr (kIsInstance<T, std::shared_ptr>) {
       using Object = std::remove_const_t<typename T::element_type>;
       if (!next<bool>()) return;

@@ -8,7 +8,9 @@
 #include "base/strings.h"
 #include "base/trace.h"
 #include "compiler/tunable_cpu.h"
+#include "compiler/tunable_gpu.h"
 #include "compiler/tuning_keys.h"
+#include "drivers/device.h"
 #include "io/json.h"
 
 namespace tw::tune {
@@ -75,8 +77,11 @@ class Workload {
 
 std::string database_to_write(const ModelOptions& options) {
   const std::string& target = options.compile.target;
-  if (options.device != "cpu" || !(target.empty() || target.starts_with("cpu")))
-    throw UserError("only the CPU's kernels can be tuned", "leave out --device and --target");
+  const bool on_cpu = options.device == "cpu" && (target.empty() || target.starts_with("cpu"));
+  if (!on_cpu && !names_gpu(options.device)) {
+    throw UserError("only the CPU's and a GPU's kernels can be tuned",
+                    "choose the --device cpu, cuda, musa or opencl, and leave out --target");
+  }
   std::string path = tuning_database_path(options.tuning_db);
   if (path.empty())
     throw UserError("tuning has nowhere to keep its results", "name a file with --tuning-db");
@@ -103,7 +108,10 @@ Report tune_model(const std::string& path, ModelOptions options, const Options& 
   const BenchRequests source(model, rows);
   Workload workload(source, tuning.batches, !rows.empty(), model.options().notice);
   const StringScope scope;
-  const auto tunable = make_cpu_tunable(workload.variant->graph(), model.options().compile);
+  const Graph& graph = workload.variant->graph();
+  const std::string& device = model.options().device;
+  const auto tunable = names_gpu(device) ? make_gpu_tunable(graph, model.options().compile, device)
+                                         : make_cpu_tunable(graph, model.options().compile);
   const std::string machine = tunable->machine();
   report.outcome = tune_kernels(
       *tunable, {.requests = workload.requests,

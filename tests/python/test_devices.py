@@ -4,7 +4,9 @@ import ctypes.util
 import json
 import re
 import shutil
+import sqlite3
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -100,6 +102,26 @@ def test_profile_and_verify_work_on_a_device(cli, fake, tmp_path):
     cli("verify", *options, "--expected", BAD_INPUTS / "expected-good.npz")
     report = cli("profile", *options).stdout
     assert all(word in report for word in ("on Fake GPU", "MatMul", "upload", "download"))
+
+
+def test_tuning_a_device_changes_its_tiles_and_no_bit(tilewright, fake, tmp_path):
+    inputs = {"x": RANDOM.standard_normal((40, 48), np.float32)}
+    weights = {"w": RANDOM.standard_normal((48, 72), np.float32)}
+    path, database = tmp_path / "model.onnx", tmp_path / "tuning.db"
+    onnx.save(build("y = MatMul(x, w)", inputs, weights, opset=21), path)
+    options = {"device": "cuda", "tuning_db": database}
+    report = tilewright.tune(path, budget=0.001, dump_ir=tmp_path / "plain", **options)
+    assert (report["kernels"], report["wrong_candidates"]) == (1, 0)
+
+    (keys,) = (tmp_path / "plain").glob("*tuning_keys*")
+    machine, kernel = re.search(r"tuned as '(.*)' '(.*)'", keys.read_text()).groups()
+    with closing(sqlite3.connect(database)) as connection, connection:
+        for pick in [("thread_rows", 4), ("thread_columns", 8), ("fetched_floats", 6)]:
+            row = (tilewright.__version__, machine, kernel, *pick)
+            connection.execute("INSERT OR REPLACE INTO picks VALUES (?, ?, ?, ?, ?)", row)
+    tuned = tilewright.load(path, dump_ir=tmp_path / "tuned", **options).run(inputs)["y"]
+    assert "float sums[4][8]" in next((tmp_path / "tuned").glob("*tasks*")).read_text()
+    np.testing.assert_array_equal(tuned, tilewright.load(path, device="cuda").run(inputs)["y"])
 
 
 def test_a_compiled_file_runs_on_any_device(cli, tilewright, fake, tmp_path):

@@ -52,6 +52,7 @@ GpuTarget gpu_target(const DeviceInfo& device) {
                     "choose another device");
   }
   GpuTarget target = gpu_target(device.target());
+  target.card = device.name;
   target.warp_size = device.warp_size;
   target.block_threads = static_cast<int>(
       std::bit_floor<unsigned>(std::min(target.block_threads, device.max_block_threads)));

@@ -20,6 +20,7 @@ class CodeBuilder {
 
   void add(GpuKernelSource source) {
     code_.kernels.emplace_back();
+    choices_ = Choices(source.picks);
     const KernelContext context = context_of(std::move(source));
     const Stage& stage = context.kernel.stages[0];
     if (context.kernel.directives != nullptr)
@@ -30,6 +31,12 @@ class CodeBuilder {
       return add_product(context);
     if (stage.kind != StageKind::Map && !add_split_reduction(context)) return;
     add_variant(stage.kind == StageKind::Map ? "map" : "reduction", {lower_points(context)});
+  }
+
+  /// What was decided for the latest kernel, or nothing if a routine does not fit the target.
+  [[nodiscard]] std::optional<Candidate> candidate() const {
+    if (std::ranges::max(shared_bytes_) > code_.target.shared_bytes) return std::nullopt;
+    return Candidate{choices_.made()};
   }
 
   GpuCode finish() {
@@ -106,16 +113,26 @@ class CodeBuilder {
     const Expr is_large = ge(rows, kFewestLargeRows) & ge(columns, kFewestLargeColumns);
     if (is_large != boolean(false)) {
       LoweredRoutine large =
-          lower_product(context, {8, columns.as_int().value_or(INT32_MAX) > 64 ? 8 : 4});
+          lower_product(context, choose_tile("large_", {8, columns.as_int().value_or(INT32_MAX) > 64 ? 8 : 4}));
       const Expr suits =
           is_large & ge(large.routine.blocks, std::max(code_.target.compute_units, 32));
       if (suits != boolean(false)) add_variant("large product", {std::move(large)}, suits, 1);
       if (suits == boolean(true)) return;
     }
-    add_variant("product", {lower_product(context, {2, 4})});
+    add_variant("product", {lower_product(context, choose_tile("", {2, 4}))});
+  }
+
+  /// Every tile adds a point's terms in the same order.
+  ThreadTile choose_tile(const std::string& prefix, ThreadTile rule) {
+    const auto pick = [&](const char* name, int by_rule, std::vector<int64_t> values) {
+      return static_cast<int>(choices_.pick(prefix + name, by_rule, std::move(values)));
+    };
+    return {pick("thread_rows", rule.rows, {1, 2, 4, 8}), pick("thread_columns", rule.columns, {4, 8}),
+            pick("fetched_floats", rule.most_fetched, {6, 12, 24})};
   }
 
   GpuCode code_;
+  Choices choices_;
   std::array<std::vector<RoutineSource>, kGpuEntries.size()> sources_;
   std::array<int64_t, kGpuEntries.size()> shared_bytes_{};
 };
@@ -127,8 +144,17 @@ namespace tw {
 
 GpuCode lower_to_gpu(std::vector<GpuKernelSource> kernels, const GpuTarget& target) {
   gpu::CodeBuilder builder(target);
-  for (GpuKernelSource& kernel : kernels) builder.add(std::move(kernel));
+  for (GpuKernelSource& kernel : kernels) {
+    if (!kernel.picks.empty() && !consider_for_gpu(kernel, target)) kernel.picks.clear();
+    builder.add(std::move(kernel));
+  }
   return builder.finish();
+}
+
+std::optional<Candidate> consider_for_gpu(const GpuKernelSource& kernel, const GpuTarget& target) {
+  gpu::CodeBuilder builder(target);
+  builder.add(kernel);
+  return builder.candidate();
 }
 
 }  // namespace tw

@@ -39,10 +39,9 @@ class ProductLowering {
     slabs_ = {make_slab("left", 0, Product::kRows, threads_ / across_ * tile.rows),
               make_slab("right", 1, Product::kColumns, across_ * tile.columns)};
     // A deeper slab saves barriers, and costs registers while it is on its way.
-    constexpr int kMostFetchedByAThread = 12;
     while (depth_ > kVector &&
            (shared_bytes() > context.target.shared_bytes ||
-            depth_ * (slabs_[0].span + slabs_[1].span) > kMostFetchedByAThread * threads_))
+            depth_ * (slabs_[0].span + slabs_[1].span) > tile.most_fetched * threads_))
       depth_ /= 2;
   }
 

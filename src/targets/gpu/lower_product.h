@@ -28,6 +28,7 @@ class Product {
 struct ThreadTile {
   int rows = 0;
   int columns = 0;
+  int most_fetched = 12;  ///< Floats that it holds of the next slabs, which decides their depth.
 };
 
 /// A virtual block computes one tile of the result, and then its epilogue. Slabs of both factors

@@ -30,6 +30,7 @@ class Options(TypedDict, total=False):
     opt_level: int
     """0 to 3, as the command's -O."""
     tile_bytes: int | None
+    memory_budget: int | str | None
     """The private memory that tiles are cut to. Default: the target's."""
     relaxed_math: bool
     """Allows rewrites that are false for NaN, Inf or overflow."""

@@ -20,10 +20,8 @@ struct ChunkPlan {
 
 std::optional<ChunkPlan> plan_chunks(const Variant& variant, std::span<const Tensor> inputs) {
   const Graph& graph = variant.graph();
-  if (variant.has_variables() || graph.outputs().empty()) return std::nullopt;
-  const Shape& first_output = graph.type(graph.outputs()[0].value).shape;
-  if (first_output.empty() || first_output[0].op() != Op::Symbol) return std::nullopt;
-  const Expr batch = first_output[0];
+  const Expr batch = leading_symbol(graph);
+  if (variant.has_variables() || !batch.defined()) return std::nullopt;
 
   ChunkPlan plan;
   int64_t bytes = 0;
@@ -42,6 +40,8 @@ std::optional<ChunkPlan> plan_chunks(const Variant& variant, std::span<const Ten
   return plan;
 }
 
+}  // namespace
+
 Tensor borrow_rows(const Tensor& tensor, int64_t first, int64_t count) {
   Dims dims = tensor.dims();
   const int64_t row_bytes = tensor.bytes() / dims[0];
@@ -49,16 +49,13 @@ Tensor borrow_rows(const Tensor& tensor, int64_t first, int64_t count) {
   return Tensor::borrow(tensor.dtype(), dims, tensor.data() + first * row_bytes);
 }
 
-/// Copies a chunk's result into its rows of `whole`, which the first chunk allocates.
 void place_rows(const Tensor& part, int64_t first, int64_t rows, Tensor& whole) {
   Dims dims = part.dims();
   dims[0] = rows;
-  if (first == 0) whole = Tensor(part.dtype(), dims);
+  if (first == 0) whole.reset(part.dtype(), dims);
   TW_ASSERT(whole.dims() == dims);
   std::copy_n(part.data(), part.bytes(), whole.data() + first * (whole.bytes() / rows));
 }
-
-}  // namespace
 
 std::vector<NamedTensor> run_in_chunks(Model& model, std::span<const NamedTensor> inputs,
                                        FunctionRef<void(int64_t, int64_t)> progress) {

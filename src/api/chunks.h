@@ -15,4 +15,10 @@ namespace tw {
                                                      std::span<const NamedTensor> inputs,
                                                      FunctionRef<void(int64_t, int64_t)> progress);
 
+/// A view of some of a tensor's rows.
+[[nodiscard]] Tensor borrow_rows(const Tensor& tensor, int64_t first, int64_t count);
+
+/// Copies a chunk's result into `whole`, which the first chunk shapes to so many rows.
+void place_rows(const Tensor& part, int64_t first, int64_t rows, Tensor& whole);
+
 }  // namespace tw

@@ -24,7 +24,7 @@ std::unique_ptr<Executable> make_gpu_executable(const Graph& graph, const ModelO
   if (!named.empty()) require_target(device->info(), named);
   Program program =
       compile_for_device(graph, options.compile, gpu_target(device->info()), options.device);
-  program.gpu->load();
+  if (options.memory_budget == 0) gpu_of(program).load();
   return load_program(std::move(program));
 }
 
@@ -41,6 +41,10 @@ void check_device_options(const ModelOptions& options) {
   if (options.device != "cpu" && options.device != "reference" && !names_gpu(options.device)) {
     throw UserError(cat("there is no device ", quote(options.device)),
                     "choose cpu, reference, cuda, musa or opencl; `tilewright devices` lists them");
+  }
+  if (options.memory_budget > 0 && options.device != "cpu" && !names_gpu(options.device)) {
+    throw UserError(cat("the device ", quote(options.device), " cannot keep to a memory budget"),
+                    "leave out --memory-budget, or choose the CPU or a GPU");
   }
   if (compile.level < 0 || compile.level > 3) {
     throw UserError(cat("there is no optimisation level ", compile.level), "choose 0, 1, 2 or 3");

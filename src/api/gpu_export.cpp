@@ -24,20 +24,12 @@ WholePlan plan_whole_request(const Variant& variant, std::span<const Tensor> inp
   if (variant.has_variables()) return {.obstacle = "the update of its variables"};
   const Program& program = *variant.program();
   const Routine& main = program.main;
-  WholePlan whole;
-  for (size_t i = 0; i < main.inputs.size(); ++i) {
-    const Slot& slot = main.slots[main.inputs[i]];
-    for (size_t axis = 0; axis < slot.shape.size(); ++axis) {
-      if (slot.defines[axis])
-        whole.sizes.set(slot.shape[axis],
-                        inputs.empty() ? 1 : inputs[variant.order()[i]].dims()[axis]);
-    }
-  }
+  WholePlan whole{.sizes = sizes_of_request(variant, inputs)};
   for (const Step& step : main.steps) {
     if (const auto* action = std::get_if<SegmentStep>(&step.action)) {
       whole.plan =
           make_gpu_plan(action->segment, step.outputs, whole.sizes,
-                        {program.gpu->code(), program.gpu->constants(), program.kernels, fusion});
+                        {gpu_of(program).code(), gpu_of(program).constants(), program.kernels, fusion});
     } else if (const auto* require = std::get_if<RequireStep>(&step.action)) {
       if (whole.sizes(require->condition) == 0)
         return {.obstacle = cat(step.name, " with these sizes (", require->cause, ')')};
@@ -96,9 +88,9 @@ std::string plan_header(const Variant& variant, const WholePlan& whole) {
                 ", ", launch.persistent ? "true" : "false", "},\n");
   }
   text += "};\nconst std::vector<const char*> kChecks = {\n";
-  for (const Expr check : program.gpu->code().checks)
+  for (const Expr check : gpu_of(program).code().checks)
     text += cat("    ", c_string(check.name()), ",\n");
-  return cat(text, "};\nconstexpr int kThreads = ", program.gpu->code().target.block_threads,
+  return cat(text, "};\nconstexpr int kThreads = ", gpu_of(program).code().target.block_threads,
              ";\nconstexpr size_t kFaultAt = ", plan.fault_at,
              ";\nconstexpr size_t kUploadEnd = ", plan.upload_end,
              ";\nconstexpr size_t kDownloadEnd = ", plan.download_end,
@@ -108,7 +100,7 @@ std::string plan_header(const Variant& variant, const WholePlan& whole) {
 }  // namespace
 
 std::string build_gpu_code(const Variant& variant, std::span<const Tensor> inputs) {
-  const GpuRuntime& gpu = *variant.program()->gpu;
+  const GpuRuntime& gpu = gpu_of(*variant.program());
   const GpuCode& code = gpu.code();
   std::string text;
   for (size_t entry = 0; entry < kGpuEntries.size(); ++entry) {
@@ -126,7 +118,7 @@ std::string build_gpu_code(const Variant& variant, std::span<const Tensor> input
 
 void write_gpu_project(const Variant& variant, std::span<const Tensor> inputs,
                        const std::string& directory) {
-  const GpuRuntime& gpu = *variant.program()->gpu;
+  const GpuRuntime& gpu = gpu_of(*variant.program());
   const GpuCode& code = gpu.code();
   // The OpenCL host program takes any device, and few of those let blocks wait.
   const bool any_device = code.target.dialect == GpuDialect::OpenCl;

@@ -154,7 +154,7 @@ std::shared_ptr<const Variant> Model::compile(std::span<const NamedTensor> typic
   std::shared_ptr<const Variant> variant = entry->variant_for(inputs);
   // Only running shows whether the request breaks what the variant assumes of sizes.
   const Program* const program = variant->program();
-  if (program == nullptr || program->gpu != nullptr || variant->has_variables() ||
+  if (program == nullptr || program->runner != nullptr || variant->has_variables() ||
       !runs_on_this_machine(program->plan_options.target.name)) {
     return variant;
   }

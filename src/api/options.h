@@ -14,6 +14,7 @@ struct ModelOptions {
   std::string device = "cpu";
   CompileOptions compile;
   bool no_cache = false;
+  int64_t memory_budget = 0;  ///< Bytes of fast memory for weights and results. 0: no limit.
   /// Empty: the declared outputs, or a GraphDef's sinks.
   std::vector<std::string> outputs;
   std::string signature;  ///< Of a SavedModel. Empty: its default.

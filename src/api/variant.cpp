@@ -4,6 +4,7 @@
 
 #include "api/devices.h"
 #include "api/feeds.h"
+#include "api/memory_budget.h"
 #include "api/twm_source.h"
 #include "base/error.h"
 #include "base/strings.h"
@@ -48,8 +49,11 @@ Variant::Variant(LoadedModel& model, std::vector<Feed> feeds)
   for (size_t i = 0; i + variable_count < graph_.outputs().size(); ++i) {
     output_names_.push_back(graph_.outputs()[i].name);
   }
-  executable_ = model.twm != nullptr ? model.twm->executable_for(graph_, model.options)
-                                     : make_executable(graph_, model.options);
+  const auto compile = [&](const Graph& graph) {
+    return model.twm != nullptr && &graph == &graph_ ? model.twm->executable_for(graph, model.options)
+                                                     : make_executable(graph, model.options);
+  };
+  executable_ = model.options.memory_budget > 0 ? make_budgeted(graph_, model.options, compile) : compile(graph_);
 
   const std::scoped_lock lock(model.variables_mutex);
   for (const Tensor& first : imported.variables) {
@@ -98,8 +102,9 @@ void Variant::save(const std::string& path) const {
   }
   for (const Tensor& value : variables())
     portable.variables.push_back({variable_names_[portable.variables.size()], value});
-  // A GPU's code is made anew, for whichever device the file is loaded on.
-  write_twm(path, portable, uses_gpu(model_.options) ? nullptr : program(),
+  // A device's code is made anew, for whichever one the file is loaded on.
+  const Program* const compiled = program();
+  write_twm(path, portable, compiled != nullptr && compiled->runner == nullptr ? compiled : nullptr,
             twm_options(model_.options.compile));
 }
 

@@ -27,7 +27,10 @@ int compile(const Arguments& arguments) {
                     "add --target cuda:sm_90, musa:mp_21 or opencl:cl_1_2");
   }
   if (!arguments.save_file.empty()) check_writable(arguments.save_file);
-  Model model(arguments.model, arguments.options);
+  ModelOptions options = arguments.options;
+  if (std::exchange(options.memory_budget, 0) > 0)
+    options.notice("a memory budget is not stored; give it when the model is loaded");
+  Model model(arguments.model, std::move(options));
   const std::vector<NamedTensor> inputs = read_inputs(arguments, model);
   const std::shared_ptr<const Variant> variant = model.compile(inputs);
   const std::string report = for_gpu ? finish_for_gpu(arguments, model, *variant, inputs) : "";

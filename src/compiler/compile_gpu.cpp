@@ -15,10 +15,8 @@ namespace {
 
 /// The size along which requests may be cut into slices, if there is one.
 Expr sliceable_batch(const Graph& graph, const Program& program) {
-  if (program.segment_count != 1 || graph.outputs().empty()) return {};
-  const Shape& shape = graph.type(graph.outputs()[0].value).shape;
-  if (shape.empty() || shape[0].op() != Op::Symbol) return {};
-  const Expr batch = shape[0];
+  const Expr batch = leading_symbol(graph);
+  if (program.segment_count != 1 || !batch.defined()) return {};
   // The passes may have renamed the size, or have assumed something of it.
   const bool is_plain = std::ranges::all_of(program.main.steps, [&](const Step& step) {
     if (const auto* require = std::get_if<RequireStep>(&step.action))
@@ -98,8 +96,8 @@ Program GpuCompilation::finish(const PicksByKernel& picks, const std::string& de
     sources[number].picks = entry_or_empty(picks, kernel_key(kernels_.source(number)));
   GpuConstants constants;
   for_each_segment(program.main, [&](const Segment& segment) { constants.add(segment); });
-  program.gpu = std::make_shared<GpuRuntime>(
-      lower_to_gpu(std::move(sources), target_), std::move(constants),
+  program.runner = std::make_shared<GpuRuntime>(
+      lower_to_gpu(std::move(sources), target_), program.kernels, std::move(constants),
       GpuRunOptions{device, fusion_, exposed ? Expr() : batch_});
   return program;
 }
@@ -110,7 +108,7 @@ Program compile_for_device(const Graph& graph, const CompileOptions& options, Gp
   const GpuCompilation compilation(graph, options, std::move(target), dump);
   Program program = compilation.finish(entry_or_empty(options.tuned, compilation.machine()), device);
   for (size_t entry = 0; entry < kGpuEntries.size(); ++entry)
-    dump.stage(kGpuEntries[entry], program.gpu->code().sources[entry]);
+    dump.stage(kGpuEntries[entry], gpu_of(program).code().sources[entry]);
   std::string keys;
   for (const std::string& key : dump.enabled() ? compilation.kernel_keys() : std::vector<std::string>())
     keys += cat("tuned as ", quote(compilation.machine()), ' ', quote(key), '\n');

@@ -35,7 +35,7 @@ class GpuCompilation {
 /// Compiles a graph to source for a GPU, once for all values of its symbolic sizes. It goes through
 /// the same passes and is cut into the same fused groups as for the CPU.
 ///
-/// `device` is where it will run, as in `cuda:0`. That is not opened before `Program::gpu` loads.
+/// `device` is where it will run, as in `cuda:0`. That is not opened before its runtime loads.
 [[nodiscard]] Program compile_for_device(const Graph& graph, const CompileOptions& options,
                                          GpuTarget target, const std::string& device);
 

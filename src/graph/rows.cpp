@@ -98,4 +98,10 @@ class RowProof {
 
 bool rows_stay_apart(const Graph& graph, Expr symbol) { return RowProof(graph, symbol).holds(); }
 
+Expr leading_symbol(const Graph& graph) {
+  if (graph.outputs().empty()) return {};
+  const Shape& shape = graph.type(graph.outputs()[0].value).shape;
+  return !shape.empty() && shape[0].op() == Op::Symbol ? shape[0] : Expr();
+}
+
 }  // namespace tw

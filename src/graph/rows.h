@@ -11,4 +11,7 @@ namespace tw {
 /// not on other rows, nor on r, nor on the number of rows. False means that no proof was found.
 [[nodiscard]] bool rows_stay_apart(const Graph& graph, Expr symbol);
 
+/// The first size of the first output if that is a symbol, and so may be the batch size.
+[[nodiscard]] Expr leading_symbol(const Graph& graph);
+
 }  // namespace tw

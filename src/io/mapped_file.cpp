@@ -1,7 +1,6 @@
 #include "io/mapped_file.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -10,6 +9,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/file_mappings.h"
 #include "base/tensor.h"
 #include "io/descriptor.h"
 
@@ -68,11 +68,9 @@ MappedFile map_file(const std::string& path) {
     char* const buffer = reinterpret_cast<char*>(memory.get());
     return {path, {buffer, read_up_to(file, path, buffer, size)}, memory};
   }
-  void* const address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
-  if (address == MAP_FAILED) fail_reading(path);
-  return {path,
-          {static_cast<const char*>(address), size},
-          std::shared_ptr<void>(address, [size](void* start) { munmap(start, size); })};
+  const std::shared_ptr<const void> mapping = map_read_only(file.get(), status.st_size);
+  if (mapping == nullptr) fail_reading(path);
+  return {path, {static_cast<const char*>(mapping.get()), size}, mapping};
 }
 
 }  // namespace tw

@@ -1,6 +1,7 @@
 #include "io/setting.h"
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <set>
 
@@ -33,6 +34,26 @@ int64_t Setting::as_integer(int64_t least, int64_t most) const {
                      kind == Kind::Text ? ", without quotes" : ""));
   }
   return value;
+}
+
+int64_t Setting::as_bytes() const {
+  constexpr double kMostBytes = 0x1p50;
+  const char* const advice = "give a size such as 16MB, 512KB or 1.5GB";
+  if (kind != Kind::Integer && kind != Kind::Text && kind != Kind::Word) refuse_value(advice);
+  auto bytes = static_cast<double>(number);
+  if (kind != Kind::Integer) {
+    std::string unit = std::from_chars(text.data(), text.data() + text.size(), bytes).ptr;
+    std::erase(unit, ' ');
+    for (char& letter : unit) letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
+    const size_t power = unit.empty() ? std::string::npos : std::string_view("KMG").find(unit[0]);
+    if (power != std::string::npos) {
+      bytes *= static_cast<double>(int64_t{1024} << (10 * power));
+      unit.erase(0, unit.ends_with("IB") ? 2 : 1);
+    }
+    if (!unit.empty() && unit != "B") refuse_value(advice);
+  }
+  if (!(bytes >= 1 && bytes <= kMostBytes)) refuse_value(advice);
+  return static_cast<int64_t>(bytes);
 }
 
 const std::string& Setting::as_text() const {

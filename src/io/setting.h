@@ -24,6 +24,8 @@ struct Setting {
 
   [[nodiscard]] bool as_flag() const;
   [[nodiscard]] int64_t as_integer(int64_t least, int64_t most) const;
+  /// A positive number of bytes, or a text such as `16MB`. KB, MB and GB are powers of 1,024.
+  [[nodiscard]] int64_t as_bytes() const;
   /// Never empty.
   [[nodiscard]] const std::string& as_text() const;
   [[nodiscard]] std::string as_path() const;

@@ -10,6 +10,7 @@
 #include "library/ordering.h"
 #include "library/special_functions.h"
 #include "library/suppression.h"
+#include "library/table_rows.h"
 #include "library/text.h"
 
 namespace tw {
@@ -48,6 +49,7 @@ LibraryFunction find_library_function(std::string_view name) {
       {"solve", library::solve},
       {"special_function", library::special_function},
       {"suppress_non_maxima", library::suppress_non_maxima},
+      {"take_rows", library::take_rows},
       {"top_k", library::top_k},
       {"unique", library::unique},
   };

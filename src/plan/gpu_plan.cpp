@@ -120,9 +120,10 @@ class GpuPlanner {
   }
 
   void place_outside_tensors(std::span<const int> output_slots) {
-    int64_t end = 0;
+    const GpuPlaces* const given = context_.places;
+    int64_t end = given != nullptr ? given->workspace : 0;
     const auto place_slots = [&](bool written, std::vector<GpuSlot>& slots) {
-      for (size_t i = 0; i < segment_.tensors.size(); ++i) {
+      for (size_t i = 0; given == nullptr && i < segment_.tensors.size(); ++i) {
         const SegmentTensor& tensor = segment_.tensors[i];
         if (tensor.home != SegmentTensor::Home::Slot ||
             (std::ranges::count(output_slots, tensor.slot) > 0) != written)
@@ -141,8 +142,12 @@ class GpuPlanner {
     place_slots(true, plan_.outputs);
     plan_.download_end = plan_.memory_bytes = end;
     for (size_t i = 0; i < segment_.tensors.size(); ++i) {
-      if (segment_.tensors[i].home == SegmentTensor::Home::Constant)
-        regions_[i].offset = context_.constants.offset_of(segment_.tensors[i].constant);
+      const SegmentTensor& tensor = segment_.tensors[i];
+      if (given != nullptr && tensor.slot >= 0) {
+        regions_[i].offset = given->slots[tensor.slot];
+      } else if (tensor.home == SegmentTensor::Home::Constant) {
+        regions_[i].offset = context_.constants.offset_of(tensor.constant);
+      }
     }
   }
 

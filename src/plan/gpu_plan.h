@@ -86,12 +86,19 @@ struct GpuPlan {
   int64_t memory_bytes = 0;
 };
 
+/// Places that someone else has chosen, in a buffer that is both `constants` and `memory`.
+struct GpuPlaces {
+  int64_t workspace = 0;       ///< Where the counters, the fault record and the arena start.
+  std::vector<int64_t> slots;  ///< Every tensor outside the arena has one.
+};
+
 /// What a segment is planned against.
 struct GpuPlanContext {
   const GpuCode& code;
   const GpuConstants& constants;
   std::span<const KernelInfo> kernels;
   BlockFusion fusion = BlockFusion::Persistent;
+  const GpuPlaces* places = nullptr;
 };
 
 /// Plans a segment for one set of sizes. `output_slots` are the slots that it writes.

@@ -46,7 +46,7 @@ struct SegmentTensor {
   };
   Home home = Home::Arena;
   Expr bytes;
-  int slot = -1;
+  int slot = -1;  ///< A constant has one if a copy of it is read.
   Tensor constant;
 };
 

@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "base/interrupt.h"
-#include "runtime/gpu_runtime.h"
 #include "runtime/plan_tracer.h"
 
 namespace tw {
@@ -101,8 +100,8 @@ void Frame::perform(const SegmentStep& action, const Step& step, StepState& stat
     for (const Expr size : slot.shape) dims_.push_back(sizes(size));
     slots_[index].reset(slot.dtype, dims_);
   }
-  if (const auto& gpu = request_.program.gpu)
-    return gpu->run(request_.program, step, sizes, slots_, request_.stats);
+  if (const auto& runner = request_.program.runner)
+    return runner->run(routine_, step, sizes, slots_, request_.stats);
   dims_.clear();
   for (const Expr symbol : action.symbols) dims_.push_back(sizes(symbol));
   Launch& launch = state.launch;
@@ -125,13 +124,8 @@ void Frame::perform(const SegmentStep& action, const Step& step, StepState& stat
                                    ? state.tracer.add_calls(*trace, *launch.plan(), action.segment,
                                                             request_.program.kernels, sizes)
                                    : nullptr;
-  if (const auto failure = launch.run(bases_, request_.memory.data(), timings)) {
-    const KernelUse& use = action.segment.uses[launch.plan()->calls[failure->call].use];
-    const Expr check = request_.program.kernels[use.kernel].checks[failure->check];
-    const Fault& fault = failure->fault;
-    throw check_failure(check.op(), check.name(), fault.value, fault.lowest, fault.extent,
-                        fault.position);
-  }
+  if (const auto failure = launch.run(bases_, request_.memory.data(), timings))
+    throw failure->as_error(*launch.plan(), action.segment, request_.program.kernels);
 }
 
 void Frame::perform(const RequireStep& action, const Step& step, StepState& /*state*/) {

@@ -13,13 +13,8 @@ struct GpuRuntime::Entry {
   int resident_blocks = 0;
 };
 
-struct GpuRuntime::LoadedPlan : GpuPlan {
-  std::unique_ptr<DeviceBuffer> device_table;
-  std::vector<KernelLaunch> kernel_launches;  ///< All but the buffers.
-};
-
 struct GpuRuntime::Request {
-  const Program& program;
+  const Routine& routine;
   const Step& step;
   const Sizes& sizes;
   std::span<Tensor> slots;
@@ -30,7 +25,7 @@ struct GpuRuntime::Request {
   /// Where a slot's rows from `first_row` on start. A tensor that has no batch is not cut.
   [[nodiscard]] std::byte* rows_of(int slot, Expr batch, int64_t first_row) const {
     Tensor& tensor = slots[slot];
-    if (first_row == 0 || tensor.rank() == 0 || program.main.slots[slot].shape[0] != batch)
+    if (first_row == 0 || tensor.rank() == 0 || routine.slots[slot].shape[0] != batch)
       return tensor.data();
     return tensor.data() + first_row * (tensor.bytes() / tensor.dims()[0]);
   }
@@ -86,7 +81,7 @@ class GpuRuntime::Lane {
     queue_->finish();
     trace.calls.push_back(
         {transfers, 0, packing_ns, Trace::now_ns(), 0, static_cast<double>(plan_->upload_end)});
-    std::vector<Trace::Call> work = whole_calls(segment, request.program.kernels, request.sizes);
+    std::vector<Trace::Call> work = whole_calls(segment, runtime_.kernels_, request.sizes);
     for (size_t i = 0; i < plan_->launches.size(); ++i) {
       const int use = plan_->launches[i].first_use;
       // The second phase of a split reduction finds its work counted already.
@@ -156,18 +151,24 @@ class GpuRuntime::Lane {
   std::unique_ptr<DeviceQueue> queue_;
 };
 
-GpuRuntime::GpuRuntime(GpuCode code, GpuConstants constants, GpuRunOptions options)
-    : code_(std::move(code)), constants_(std::move(constants)), options_(std::move(options)) {}
+GpuRuntime::GpuRuntime(GpuCode code, std::vector<KernelInfo> kernels, GpuConstants constants, GpuRunOptions options)
+    : code_(std::move(code)), kernels_(std::move(kernels)), constants_(std::move(constants)), options_(std::move(options)) {}
 
 GpuRuntime::~GpuRuntime() = default;
+
+Device& GpuRuntime::device() {
+  const std::scoped_lock lock(mutex_);
+  if (device_ != nullptr) return *device_;
+  const std::shared_ptr<Device> opened = open_device(options_.device);
+  require_target(opened->info(), code_.target.name);
+  return *(device_ = opened);
+}
 
 void GpuRuntime::load() {
   const std::scoped_lock lock(mutex_);
   if (weights_ != nullptr) return;
-  device_ = open_device(options_.device);
-  require_target(device_->info(), code_.target.name);
   if (!code_.sources[0].empty()) entry(0);
-  std::unique_ptr<DeviceBuffer> weights = device_->allocate(constants_.bytes());
+  std::unique_ptr<DeviceBuffer> weights = device().allocate(constants_.bytes());
   const std::unique_ptr<DeviceQueue> queue = device_->make_queue();
   for (const Tensor& tensor : constants_.tensors()) {
     queue->upload(*weights, constants_.offset_of(tensor),
@@ -181,10 +182,29 @@ void GpuRuntime::load() {
 const GpuRuntime::Entry& GpuRuntime::entry(int number) {
   if (entries_[number] != nullptr) return *entries_[number];
   auto entry = std::make_unique<Entry>();
-  entry->module = device_->load(compile_for_gpu(code_.target.name, code_.sources[number]).code);
+  entry->module = device().load(compile_for_gpu(code_.target.name, code_.sources[number]).code);
   entry->kernel = &entry->module->kernel(kGpuEntries[number]);
   entry->resident_blocks = entry->kernel->resident_blocks(code_.target.block_threads);
   return *(entries_[number] = std::move(entry));
+}
+
+std::shared_ptr<const GpuRuntime::LoadedPlan> GpuRuntime::load_plan(GpuPlan made) {
+  const std::scoped_lock lock(mutex_);
+  const auto plan = std::make_shared<LoadedPlan>(LoadedPlan{std::move(made)});
+  for (const GpuLaunch& launch : plan->launches) {
+    const Entry& loaded = entry(launch.entry);
+    const int64_t most = launch.persistent ? loaded.resident_blocks : launch.blocks;
+    plan->kernel_launches.push_back({.kernel = loaded.kernel,
+                                     .blocks = std::min(launch.blocks, most),
+                                     .threads = code_.target.block_threads,
+                                     .scalar = launch.header});
+  }
+  const std::span<const std::byte> table = std::as_bytes(std::span(plan->table));
+  plan->device_table = device().allocate(std::ssize(table));
+  const std::unique_ptr<DeviceQueue> queue = device_->make_queue();
+  queue->upload(*plan->device_table, 0, table);
+  queue->finish();
+  return plan;
 }
 
 std::shared_ptr<const GpuRuntime::LoadedPlan> GpuRuntime::plan_for(const Request& request,
@@ -197,22 +217,8 @@ std::shared_ptr<const GpuRuntime::LoadedPlan> GpuRuntime::plan_for(const Request
   const std::scoped_lock lock(mutex_);
   if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
 
-  const auto plan = std::make_shared<LoadedPlan>(
-      LoadedPlan{make_gpu_plan(action.segment, request.step.outputs, sizes,
-                               {code_, constants_, request.program.kernels, fusion})});
-  for (const GpuLaunch& launch : plan->launches) {
-    const Entry& loaded = entry(launch.entry);
-    const int64_t most = launch.persistent ? loaded.resident_blocks : launch.blocks;
-    plan->kernel_launches.push_back({.kernel = loaded.kernel,
-                                     .blocks = std::min(launch.blocks, most),
-                                     .threads = code_.target.block_threads,
-                                     .scalar = launch.header});
-  }
-  const std::span<const std::byte> table = std::as_bytes(std::span(plan->table));
-  plan->device_table = device_->allocate(std::ssize(table));
-  const std::unique_ptr<DeviceQueue> queue = device_->make_queue();
-  queue->upload(*plan->device_table, 0, table);
-  queue->finish();
+  const std::shared_ptr<const LoadedPlan> plan = load_plan(make_gpu_plan(action.segment, request.step.outputs, sizes,
+                               {code_, constants_, kernels_, fusion}));
   if (plans_.size() >= kPlansKept) plans_.clear();
   return plans_[key] = plan;
 }
@@ -257,14 +263,14 @@ bool GpuRuntime::run_in_slices(const Request& request, int64_t slices) {
   return true;
 }
 
-void GpuRuntime::run(const Program& program, const Step& step, const Sizes& sizes,
+void GpuRuntime::run(const Routine& routine, const Step& step, const Sizes& sizes,
                      std::span<Tensor> slots, RequestStats& stats) {
   // A slice must be long enough to hide the launches, and to fill the device.
   constexpr int64_t kLeastSliceBytes = 4 << 20;
   constexpr int64_t kLeastSliceRows = 16;
   constexpr int64_t kMostSlices = 8;
   load();
-  const Request request{program, step, sizes, slots, stats};
+  const Request request{routine, step, sizes, slots, stats};
   Trace* const trace = Trace::current();
   if (options_.batch.defined() && trace == nullptr) {
     int64_t bytes = 0;

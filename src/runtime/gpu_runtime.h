@@ -20,26 +20,33 @@ struct GpuRunOptions {
 
 /// Runs the segments of a program on a GPU. Its other steps run on the host, as they do for a CPU.
 /// Safe to call from many threads, which share the weights, the code and the plans.
-class GpuRuntime {
+class GpuRuntime final : public SegmentRunner {
  public:
+  struct LoadedPlan : GpuPlan {
+    std::unique_ptr<DeviceBuffer> device_table;
+    std::vector<KernelLaunch> kernel_launches;  ///< All but the buffers.
+  };
+
   /// Touches no device, so a program can be compiled for one that is absent.
-  GpuRuntime(GpuCode code, GpuConstants constants, GpuRunOptions options);
-  ~GpuRuntime();
+  GpuRuntime(GpuCode code, std::vector<KernelInfo> kernels, GpuConstants constants, GpuRunOptions options);
+  ~GpuRuntime() override;
 
   /// Opens the device, loads the code and uploads the weights, unless that has been done. Throws
   /// UserError, also if the device is not of the architecture that the code is for.
   void load();
 
-  /// Reads the step's inputs from `slots`, and fills its outputs, which have their shapes already.
-  void run(const Program& program, const Step& step, const Sizes& sizes, std::span<Tensor> slots,
-           RequestStats& stats);
+  void run(const Routine& routine, const Step& step, const Sizes& sizes, std::span<Tensor> slots,
+           RequestStats& stats) override;
+
+  // For a caller that manages the device's memory itself. These upload no weights.
+  [[nodiscard]] Device& device();
+  [[nodiscard]] std::shared_ptr<const LoadedPlan> load_plan(GpuPlan plan);
 
   [[nodiscard]] const GpuRunOptions& options() const { return options_; }
   [[nodiscard]] const GpuCode& code() const { return code_; }
   [[nodiscard]] const GpuConstants& constants() const { return constants_; }
 
  private:
-  struct LoadedPlan;
   struct Entry;
   struct Request;
   class Lane;
@@ -52,10 +59,11 @@ class GpuRuntime {
   bool run_in_slices(const Request& request, int64_t slices);
 
   GpuCode code_;
+  std::vector<KernelInfo> kernels_;
   GpuConstants constants_;
   GpuRunOptions options_;
 
-  std::mutex mutex_;  ///< Guards all that follows.
+  std::recursive_mutex mutex_;  ///< Guards all that follows.
   std::shared_ptr<Device> device_;
   std::unique_ptr<DeviceBuffer> weights_;
   std::array<std::unique_ptr<Entry>, kGpuEntries.size()> entries_;
@@ -63,5 +71,10 @@ class GpuRuntime {
   std::map<Dims, std::shared_ptr<const LoadedPlan>> plans_;
   std::vector<std::unique_ptr<Lane>> idle_;
 };
+
+/// Requires a program that was compiled for a GPU.
+[[nodiscard]] inline GpuRuntime& gpu_of(const Program& program) {
+  return dynamic_cast<GpuRuntime&>(*program.runner);
+}
 
 }  // namespace tw

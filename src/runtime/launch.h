@@ -15,6 +15,9 @@ struct KernelFailure {
   int call = 0;
   int check = 0;  ///< Its position in KernelInfo::checks.
   Fault fault;
+
+  [[nodiscard]] UserError as_error(const Plan& plan, const Segment& segment,
+ std::span<const KernelInfo> kernels) const;
 };
 
 /// Runs a plan, again and again. One thread at a time may call it.

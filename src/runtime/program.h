@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/executable.h"
 #include "base/function_ref.h"
 #include "library/library.h"
 #include "plan/plan.h"
@@ -16,7 +17,6 @@ namespace tw {
 // branches, library calls, and learning a size from data. It is immutable.
 
 class LoadedCode;
-class GpuRuntime;
 struct Routine;
 
 /// A tensor that outlives a step. Each request has its own.
@@ -75,15 +75,30 @@ struct Routine {
   std::vector<Step> steps;
 };
 
+/// Runs segments in place of the CPU's workers and arena.
+class SegmentRunner {
+ public:
+  virtual ~SegmentRunner() = default;
+  /// Reads the step's inputs from `slots`, and fills its outputs, which have their shapes already.
+  virtual void run(const Routine& routine, const Step& step, const Sizes& sizes,
+                   std::span<Tensor> slots, RequestStats& stats) = 0;
+};
+
 struct Program {
   Routine main;
   std::vector<KernelInfo> kernels;
   std::shared_ptr<LoadedCode> code;  ///< Keeps the kernels loaded.
   int segment_count = 0;
   PlanOptions plan_options;
-  /// If set, it runs the segments, and the kernels have no functions.
-  std::shared_ptr<GpuRuntime> gpu;
+  /// If set, it runs the segments, and the kernels need no functions.
+  std::shared_ptr<SegmentRunner> runner;
 };
+
+/// The symbols that a routine's inputs define. With no inputs, each is 1.
+[[nodiscard]] Sizes sizes_of_inputs(const Routine& routine, std::span<const Tensor> inputs);
+
+/// Whether these sizes break none of the routine's own assumptions that they decide.
+[[nodiscard]] bool meets_requirements(const Routine& routine, const Sizes& sizes);
 
 // These also visit the bodies of loops and branches.
 void for_each_step(const Routine& routine, FunctionRef<void(const Step&)> body);

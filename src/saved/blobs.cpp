@@ -2,7 +2,6 @@
 
 #define XXH_INLINE_ALL
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <xxhash.h>
 
@@ -14,6 +13,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/file_mappings.h"
 #include "base/interrupt.h"
 #include "base/strings.h"
 #include "io/descriptor.h"
@@ -224,11 +224,10 @@ std::vector<Blob> read_blob_file(const std::string& path) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   const TwmHeader header = checked_header(file, path);
   const uint64_t size = header.file_bytes;
-  void* const address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
-  if (address == MAP_FAILED) fail_opening(path);
-  const std::shared_ptr<void> mapping(address, [size](void* start) { munmap(start, size); });
+  const std::shared_ptr<const void> mapping = map_read_only(file.get(), static_cast<int64_t>(size));
+  if (mapping == nullptr) fail_opening(path);
 
-  const char* const start = static_cast<const char*>(address);
+  const char* const start = static_cast<const char*>(mapping.get());
   const std::span table(reinterpret_cast<const BlobPlace*>(start + sizeof header),
                         header.blob_count);
   std::vector<Blob> blobs;

@@ -16,8 +16,8 @@ static void write_in_place_of(KernelFunction /*function*/, Encoder& /*encode*/) 
 static void write_in_place_of(LibraryFunction /*function*/, Encoder& /*encode*/) {}
 static void write_in_place_of(const LoadedCode& code, Encoder& encode) { encode(code.code()); }
 
-static void write_in_place_of(const std::shared_ptr<GpuRuntime>& gpu, Encoder& /*encode*/) {
-  TW_ASSERT(gpu == nullptr, "a GPU's program is not saved");
+static void write_in_place_of(const std::shared_ptr<SegmentRunner>& runner, Encoder& /*encode*/) {
+  TW_ASSERT(runner == nullptr, "only a CPU's program is saved");
 }
 
 // A program only names its nodes. The rest of an origin is for the compiler.
@@ -63,7 +63,7 @@ class Decoder {
   void read(std::string& text) { text = take(next<size_t>()); }
   void read(KernelFunction& /*function*/) {}
   void read(LibraryFunction& /*function*/) {}
-  void read(std::shared_ptr<GpuRuntime>& /*gpu*/) {}
+  void read(std::shared_ptr<SegmentRunner>& /*runner*/) {}
   void read(Origin& node) { (*this)(node.name, node.op); }
 
   void read(LibraryStep& step) {

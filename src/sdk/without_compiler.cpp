@@ -2,6 +2,7 @@
 
 #include "api/config.h"
 #include "api/devices.h"
+#include "api/memory_budget.h"
 #include "api/tuning_database.h"
 #include "base/error.h"
 #include "io/mapped_file.h"
@@ -42,6 +43,11 @@ std::unique_ptr<ModelSource> open_source(const std::string& path, const ModelOpt
 std::unique_ptr<Executable> make_executable(const Graph& /*graph*/,
                                             const ModelOptions& /*options*/) {
   throw UserError("this library has no compiler", kAdviceWithoutCompiler);
+}
+
+std::unique_ptr<Executable> make_budgeted(const Graph& graph, const ModelOptions& options,
+                                          FunctionRef<std::unique_ptr<Executable>(const Graph&)> /*compile*/) {
+  return make_executable(graph, options);
 }
 
 }  // namespace tw

@@ -1,0 +1,92 @@
+#include "base/file_mappings.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "base/error.h"
+
+namespace tw {
+namespace {
+
+class FileMappings {
+ public:
+  struct Position {
+    int descriptor = -1;
+    int64_t offset = 0;
+  };
+
+  static FileMappings& all() {
+    static auto* const mappings = new FileMappings;  // Never freed: threads may outlive `main`.
+    return *mappings;
+  }
+
+  void add(const void* start, int64_t bytes, int descriptor) {
+    const std::scoped_lock lock(mutex_);
+    ends_[reinterpret_cast<uintptr_t>(start) + bytes] = {descriptor, bytes};
+  }
+
+  void remove(const void* start, int64_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    ends_.erase(reinterpret_cast<uintptr_t>(start) + bytes);
+  }
+
+  std::optional<Position> find(const std::byte* pointer) {
+    const auto address = reinterpret_cast<uintptr_t>(pointer);
+    const std::scoped_lock lock(mutex_);
+    const auto found = ends_.upper_bound(address);
+    if (found == ends_.end()) return std::nullopt;
+    const int64_t offset = found->second.offset - static_cast<int64_t>(found->first - address);
+    return offset >= 0 ? std::optional(Position{found->second.descriptor, offset}) : std::nullopt;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<uintptr_t, Position> ends_;  ///< Of the mappings.
+};
+
+}  // namespace
+
+std::shared_ptr<const void> map_read_only(int descriptor, int64_t bytes) {
+  void* const start = mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  if (start == MAP_FAILED) return nullptr;
+  const int kept = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+  if (kept >= 0) FileMappings::all().add(start, bytes, kept);
+  return std::shared_ptr<void>(start, [bytes, kept](void* address) {
+    FileMappings::all().remove(address, bytes);
+    munmap(address, bytes);
+    if (kept >= 0) close(kept);
+  });
+}
+
+bool is_in_mapped_file(const std::byte* address) {
+  return FileMappings::all().find(address).has_value();
+}
+
+void copy_without_mapping(const std::byte* from, int64_t bytes, std::byte* to) {
+  if (const auto position = FileMappings::all().find(from))
+    return read_at(position->descriptor, position->offset, bytes, to);
+  std::copy_n(from, bytes, to);
+}
+
+void read_at(int descriptor, int64_t offset, int64_t bytes, std::byte* to) {
+  for (int64_t done = 0; done < bytes;) {
+    const ssize_t count = pread(descriptor, to + done, bytes - done, offset + done);
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) {
+      throw UserError(cat("cannot read the model's tensors back from their file: ",
+                          count == 0 ? "it has been cut short" : std::strerror(errno)),
+                      "check the disk, and load the model again");
+    }
+    done += count;
+  }
+}
+
+}  // namespace tw

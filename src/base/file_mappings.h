@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+namespace tw {
+
+// A page that is read through a mapping stays in this process's memory. One that is read through
+// the file does not, so the files behind mappings are kept open and can be found by address.
+
+/// Maps a whole file read-only. Null, with errno set, if that fails.
+[[nodiscard]] std::shared_ptr<const void> map_read_only(int descriptor, int64_t bytes);
+
+[[nodiscard]] bool is_in_mapped_file(const std::byte* address);
+
+/// Copies bytes, through their file if they lie in one. Throws UserError if that cannot be read.
+void copy_without_mapping(const std::byte* from, int64_t bytes, std::byte* to);
+
+/// Reads exactly so many bytes, or throws UserError.
+void read_at(int descriptor, int64_t offset, int64_t bytes, std::byte* to);
+
+}  // namespace tw

@@ -58,7 +58,8 @@ def time_rival(name: str, batch: int, device: str, rival: str) -> float:
     model = model.to(device)
 
     # The rival too gets its inputs in one transfer for each type, from pinned memory.
-    transfers, placed = [], {}
+    transfers = []
+    placed: dict[str, torch.Tensor] = {}
     for dtype in {tensor.dtype for tensor in inputs.values()}:
         members = {key: tensor for key, tensor in inputs.items() if tensor.dtype == dtype}
         packed = torch.cat([tensor.flatten() for tensor in members.values()])

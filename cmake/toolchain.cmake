@@ -15,6 +15,10 @@ endif()
 # tilewright_layer(... HOT) raises the level where our own loops matter.
 set(CMAKE_CXX_FLAGS_RELEASE "-O1")
 
+# Most of a file's compile time is its headers'. So a layer's private names must be distinct.
+option(CMAKE_UNITY_BUILD "Compile several files of a layer at a time" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+
 # Without contraction the reference interpreter gives the same bits on every architecture.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
 

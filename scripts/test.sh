@@ -4,7 +4,7 @@
 # TILEWRIGHT_CORPUS may name a folder of further cases, laid out like tests/traps.
 source "$(dirname "$0")/setup.sh"
 
-install_packages pkgconf
+install_packages pkgconf coinor-cbc
 install_python test
 # For the profiler's report. Ubuntu has Chromium only as a snap, so there its tests may be skipped.
 if grep -qsx ID=debian /etc/os-release; then install_packages chromium; fi

@@ -1,4 +1,4 @@
-"""Run clang-tidy on the C++ files in build/compile_commands.json, or on those under some paths.
+"""Run clang-tidy on the C++ files of the debug preset, or on those under some paths.
 
 Most of clang-tidy's time goes to the headers that every file includes, so files with the same flags
 are checked together, as one translation unit.
@@ -24,7 +24,7 @@ Flags = tuple[str, ...]
 def files_by_flags(paths: list[Path]) -> dict[tuple[str, Flags], list[Path]]:
     """Group the sources by their CMake target and their preprocessor flags."""
     groups = defaultdict(list)
-    for entry in json.loads((ROOT / "build/compile_commands.json").read_text()):
+    for entry in json.loads((ROOT / "build-debug/compile_commands.json").read_text()):
         source = Path(entry["file"]).resolve()
         if not any(source.is_relative_to(path) for path in paths):
             continue

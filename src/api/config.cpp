@@ -74,7 +74,8 @@ std::span<const OptionSpec> option_specs() {
        [](Value value, To to) { to.tuning_db = value.text == "off" ? "off" : value.as_path(); }},
       {"no_cache", "--no-cache", "Neither reads nor writes the compile cache",
        [](Value value, To to) { to.no_cache = value.as_flag(); }},
-      {"memory_budget", "--memory-budget SIZE", "Caps the fast memory for weights and results, as in 16MB",
+      {"memory_budget", "--memory-budget SIZE",
+       "Caps the fast memory for weights and results, as in 16MB",
        [](Value value, To to) { to.memory_budget = value.as_bytes(); }},
       {"block_fusion", "--block-fusion FORM", "On a GPU: persistent (default) or waves",
        [](Value value, To to) {

@@ -24,12 +24,12 @@ WholePlan plan_whole_request(const Variant& variant, std::span<const Tensor> inp
   if (variant.has_variables()) return {.obstacle = "the update of its variables"};
   const Program& program = *variant.program();
   const Routine& main = program.main;
-  WholePlan whole{.sizes = sizes_of_request(variant, inputs)};
+  WholePlan whole{.sizes = variant.sizes_for(inputs)};
   for (const Step& step : main.steps) {
     if (const auto* action = std::get_if<SegmentStep>(&step.action)) {
-      whole.plan =
-          make_gpu_plan(action->segment, step.outputs, whole.sizes,
-                        {gpu_of(program).code(), gpu_of(program).constants(), program.kernels, fusion});
+      whole.plan = make_gpu_plan(
+          action->segment, step.outputs, whole.sizes,
+          {gpu_of(program).code(), gpu_of(program).constants(), program.kernels, fusion});
     } else if (const auto* require = std::get_if<RequireStep>(&step.action)) {
       if (whole.sizes(require->condition) == 0)
         return {.obstacle = cat(step.name, " with these sizes (", require->cause, ')')};

@@ -68,10 +68,13 @@ class BudgetedModel final : public Executable {
   [[nodiscard]] int64_t rows_of(std::span<const Tensor> inputs) const {
     if (sliceable_.empty()) return 0;
     const int64_t rows = inputs[sliceable_[0]].dims()[0];
-    return std::ranges::all_of(sliceable_, [&](size_t i) { return inputs[i].dims()[0] == rows; }) ? rows : 0;
+    return std::ranges::all_of(sliceable_, [&](size_t i) { return inputs[i].dims()[0] == rows; })
+               ? rows
+               : 0;
   }
 
-  [[nodiscard]] std::vector<Tensor> slice_of(std::span<const Tensor> inputs, int64_t first, int64_t count) const {
+  [[nodiscard]] std::vector<Tensor> slice_of(std::span<const Tensor> inputs, int64_t first,
+                                             int64_t count) const {
     std::vector<Tensor> slice(inputs.begin(), inputs.end());
     for (const size_t i : sliceable_) slice[i] = borrow_rows(inputs[i], first, count);
     return slice;
@@ -81,7 +84,8 @@ class BudgetedModel final : public Executable {
     constexpr size_t kChoicesKept = 256;
     if (rows <= 1) return rows;
     Dims key;
-    for (const Tensor& input : inputs) key.insert(key.end(), input.dims().begin(), input.dims().end());
+    for (const Tensor& input : inputs)
+      key.insert(key.end(), input.dims().begin(), input.dims().end());
     if (const auto found = slices_.find(key); found != slices_.end()) return found->second;
     if (slices_.size() >= kChoicesKept) slices_.clear();
     const int64_t slice = choose_slice(inputs, rows);
@@ -123,22 +127,26 @@ void report_weights_in_memory(const Program& program, const NoticeSink& notice) 
     }
   });
   if (bytes >> 20 == 0) return;
-  notice(cat(bytes >> 20, " MB of weights stay in memory beside the budget, since they are in no file; "
+  notice(cat(bytes >> 20,
+             " MB of weights stay in memory beside the budget, since they are in no file; "
              "load the model again from the compile cache, or from a .twm file"));
 }
 
 }  // namespace
 
-std::unique_ptr<Executable> make_budgeted(const Graph& graph, const ModelOptions& options,
-                                          FunctionRef<std::unique_ptr<Executable>(const Graph&)> compile) {
+std::unique_ptr<Executable> make_budgeted(
+    const Graph& graph, const ModelOptions& options,
+    FunctionRef<std::unique_ptr<Executable>(const Graph&)> compile) {
   const std::optional<Graph> without_tables = take_rows_on_host(graph, options.memory_budget / 2);
   Program program = *program_of(*compile(without_tables ? *without_tables : graph));
   if (!uses_gpu(options)) report_weights_in_memory(program, options.notice);
-  const auto observer = [dump = Dump(options.compile.dump_directory)](const std::string& name, const std::string& text) {
+  const auto observer = [dump = Dump(options.compile.dump_directory)](const std::string& name,
+                                                                      const std::string& text) {
     if (dump.enabled()) dump.file(name, text);
   };
   return std::make_unique<BudgetedModel>(
-      std::make_shared<TieredRunner>(std::move(program), options.memory_budget, observer), sliceable_inputs(graph));
+      std::make_shared<TieredRunner>(std::move(program), options.memory_budget, observer),
+      sliceable_inputs(graph));
 }
 
 }  // namespace tw

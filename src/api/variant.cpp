@@ -50,10 +50,12 @@ Variant::Variant(LoadedModel& model, std::vector<Feed> feeds)
     output_names_.push_back(graph_.outputs()[i].name);
   }
   const auto compile = [&](const Graph& graph) {
-    return model.twm != nullptr && &graph == &graph_ ? model.twm->executable_for(graph, model.options)
-                                                     : make_executable(graph, model.options);
+    return model.twm != nullptr && &graph == &graph_
+               ? model.twm->executable_for(graph, model.options)
+               : make_executable(graph, model.options);
   };
-  executable_ = model.options.memory_budget > 0 ? make_budgeted(graph_, model.options, compile) : compile(graph_);
+  executable_ = model.options.memory_budget > 0 ? make_budgeted(graph_, model.options, compile)
+                                                : compile(graph_);
 
   const std::scoped_lock lock(model.variables_mutex);
   for (const Tensor& first : imported.variables) {
@@ -91,6 +93,15 @@ void Variant::match_inputs(size_t count) {
         {input.dtype.value(), feed.value.has_value(), static_cast<int>(pattern.size())});
     patterns_.insert(patterns_.end(), pattern.begin(), pattern.end());
   }
+}
+
+Sizes Variant::sizes_for(std::span<const Tensor> inputs) const {
+  std::vector<Tensor> arguments;
+  if (!inputs.empty()) {
+    for (const size_t feed : order_) arguments.push_back(inputs[feed]);
+    for (const Tensor& variable : variables()) arguments.push_back(variable);
+  }
+  return sizes_of_inputs(program()->main, arguments);
 }
 
 const Program* Variant::program() const { return program_of(*executable_); }

@@ -7,6 +7,7 @@
 
 #include "api/loaded_model.h"
 #include "base/executable.h"
+#include "expr/sizes.h"
 
 namespace tw {
 
@@ -28,6 +29,9 @@ class Variant {
 
   /// Writes a .twm file, with the variables as they are now. Throws UserError.
   void save(const std::string& path) const;
+
+  /// The program's symbols in a request with these inputs. With none, each is 1.
+  [[nodiscard]] Sizes sizes_for(std::span<const Tensor> inputs) const;
 
   /// Null for the reference interpreter.
   [[nodiscard]] const Program* program() const;

@@ -46,10 +46,13 @@ std::vector<std::string> host_nodes(const Graph& graph, const CompileOptions& op
   return names;
 }
 
-GpuCompilation::GpuCompilation(const Graph& graph, const CompileOptions& options, GpuTarget target, Dump& dump)
-    : target_(std::move(target)), kernels_(tiling_),
+GpuCompilation::GpuCompilation(const Graph& graph, const CompileOptions& options, GpuTarget target,
+                               Dump& dump)
+    : target_(std::move(target)),
+      kernels_(tiling_),
       program_(build_program(graph, options, ScheduleTarget::Gpu, kernels_, dump)),
-      fusion_(options.persistent_blocks && target_.blocks_may_wait ? BlockFusion::Persistent : BlockFusion::Waves),
+      fusion_(options.persistent_blocks && target_.blocks_may_wait ? BlockFusion::Persistent
+                                                                   : BlockFusion::Waves),
       batch_(sliceable_batch(graph, program_)) {
   constexpr int64_t kLeastSharedBytes = 9 << 10;
   constexpr int64_t kVectorBytes = 16;
@@ -88,7 +91,8 @@ std::optional<Candidate> GpuCompilation::consider(int kernel, const Picks& picks
   return consider_for_gpu(source, target_);
 }
 
-Program GpuCompilation::finish(const PicksByKernel& picks, const std::string& device, bool exposed) const {
+Program GpuCompilation::finish(const PicksByKernel& picks, const std::string& device,
+                               bool exposed) const {
   Program program = program_;
   if (exposed) expose_results(program.main, kernels_);
   std::vector<GpuKernelSource> sources = sources_;
@@ -106,11 +110,13 @@ Program compile_for_device(const Graph& graph, const CompileOptions& options, Gp
                            const std::string& device) {
   Dump dump(options.dump_directory);
   const GpuCompilation compilation(graph, options, std::move(target), dump);
-  Program program = compilation.finish(entry_or_empty(options.tuned, compilation.machine()), device);
+  Program program =
+      compilation.finish(entry_or_empty(options.tuned, compilation.machine()), device);
   for (size_t entry = 0; entry < kGpuEntries.size(); ++entry)
     dump.stage(kGpuEntries[entry], gpu_of(program).code().sources[entry]);
   std::string keys;
-  for (const std::string& key : dump.enabled() ? compilation.kernel_keys() : std::vector<std::string>())
+  for (const std::string& key :
+       dump.enabled() ? compilation.kernel_keys() : std::vector<std::string>())
     keys += cat("tuned as ", quote(compilation.machine()), ' ', quote(key), '\n');
   dump.stage("tuning_keys", keys);
   return program;

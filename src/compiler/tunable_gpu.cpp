@@ -8,8 +8,10 @@ namespace {
 
 class GpuTunable final : public Tunable {
  public:
-  GpuTunable(const Graph& graph, const CompileOptions& options, const std::string& device, Dump& dump)
-      : device_(open_device(device)), compilation_(graph, options, gpu_target(device_->info()), dump) {}
+  GpuTunable(const Graph& graph, const CompileOptions& options, const std::string& device,
+             Dump& dump)
+      : device_(open_device(device)),
+        compilation_(graph, options, gpu_target(device_->info()), dump) {}
 
   [[nodiscard]] std::string machine() const override { return compilation_.machine(); }
 

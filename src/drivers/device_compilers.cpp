@@ -64,7 +64,8 @@ CompiledSource compile_with_nvrtc(const std::string& architecture, const std::st
 /// Returns what it printed.
 std::string run_mcc(std::vector<std::string> words) {
   const char* const usual = "/usr/local/musa/bin/mcc";
-  words.insert(words.begin(), environment_or("TILEWRIGHT_MCC", access(usual, X_OK) == 0 ? usual : "mcc"));
+  words.insert(words.begin(),
+               environment_or("TILEWRIGHT_MCC", access(usual, X_OK) == 0 ? usual : "mcc"));
   const ProgramResult result = run_program(words);
   if (result.start_error != 0) {
     throw UserError(cat("cannot run ", quote(words[0]), ", which compiles MUSA kernels (",
@@ -80,8 +81,9 @@ std::string run_mcc(std::vector<std::string> words) {
 
 CompiledSource compile_with_mcc(const std::string& architecture, const std::string& source) {
   const ScratchFolder folder;
-  std::string log = run_mcc({folder.write("kernels.mu", source), "-O2", "-w", "-ffp-contract=off", "--cuda-device-only",
-                             "--offload-arch=" + architecture, "-o", folder.file("kernels.bin")});
+  std::string log = run_mcc({folder.write("kernels.mu", source), "-O2", "-w", "-ffp-contract=off",
+                             "--cuda-device-only", "--offload-arch=" + architecture, "-o",
+                             folder.file("kernels.bin")});
   return {folder.read("kernels.bin"), std::move(log)};
 }
 

@@ -44,7 +44,8 @@ int64_t Setting::as_bytes() const {
   if (kind != Kind::Integer) {
     std::string unit = std::from_chars(text.data(), text.data() + text.size(), bytes).ptr;
     std::erase(unit, ' ');
-    for (char& letter : unit) letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
+    for (char& letter : unit)
+      letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
     const size_t power = unit.empty() ? std::string::npos : std::string_view("KMG").find(unit[0]);
     if (power != std::string::npos) {
       bytes *= static_cast<double>(int64_t{1024} << (10 * power));

@@ -83,7 +83,8 @@ class PlanWriter {
     const SegmentTensor& tensor = sized_.segment.tensors[index];
     switch (tensor.home) {
       case SegmentTensor::Home::Constant:
-        if (tensor.slot < 0) return {Place::kAbsolute, reinterpret_cast<intptr_t>(tensor.constant.data())};
+        if (tensor.slot < 0)
+          return {Place::kAbsolute, reinterpret_cast<intptr_t>(tensor.constant.data())};
         [[fallthrough]];
       case SegmentTensor::Home::Slot: return {Place::kFirstSlot + tensor.slot, 0};
       default: return {Place::kArena, arena_.offsets[index]};

@@ -151,8 +151,12 @@ class GpuRuntime::Lane {
   std::unique_ptr<DeviceQueue> queue_;
 };
 
-GpuRuntime::GpuRuntime(GpuCode code, std::vector<KernelInfo> kernels, GpuConstants constants, GpuRunOptions options)
-    : code_(std::move(code)), kernels_(std::move(kernels)), constants_(std::move(constants)), options_(std::move(options)) {}
+GpuRuntime::GpuRuntime(GpuCode code, std::vector<KernelInfo> kernels, GpuConstants constants,
+                       GpuRunOptions options)
+    : code_(std::move(code)),
+      kernels_(std::move(kernels)),
+      constants_(std::move(constants)),
+      options_(std::move(options)) {}
 
 GpuRuntime::~GpuRuntime() = default;
 
@@ -217,8 +221,8 @@ std::shared_ptr<const GpuRuntime::LoadedPlan> GpuRuntime::plan_for(const Request
   const std::scoped_lock lock(mutex_);
   if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
 
-  const std::shared_ptr<const LoadedPlan> plan = load_plan(make_gpu_plan(action.segment, request.step.outputs, sizes,
-                               {code_, constants_, kernels_, fusion}));
+  const std::shared_ptr<const LoadedPlan> plan = load_plan(make_gpu_plan(
+      action.segment, request.step.outputs, sizes, {code_, constants_, kernels_, fusion}));
   if (plans_.size() >= kPlansKept) plans_.clear();
   return plans_[key] = plan;
 }

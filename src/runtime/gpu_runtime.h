@@ -28,7 +28,8 @@ class GpuRuntime final : public SegmentRunner {
   };
 
   /// Touches no device, so a program can be compiled for one that is absent.
-  GpuRuntime(GpuCode code, std::vector<KernelInfo> kernels, GpuConstants constants, GpuRunOptions options);
+  GpuRuntime(GpuCode code, std::vector<KernelInfo> kernels, GpuConstants constants,
+             GpuRunOptions options);
   ~GpuRuntime() override;
 
   /// Opens the device, loads the code and uploads the weights, unless that has been done. Throws

@@ -19,7 +19,8 @@ void prefetch(uintptr_t address, int bytes) {
 UserError KernelFailure::as_error(const Plan& plan, const Segment& segment,
                                   std::span<const KernelInfo> kernels) const {
   const Expr failed = kernels[segment.uses[plan.calls[call].use].kernel].checks[check];
-  return check_failure(failed.op(), failed.name(), fault.value, fault.lowest, fault.extent, fault.position);
+  return check_failure(failed.op(), failed.name(), fault.value, fault.lowest, fault.extent,
+                       fault.position);
 }
 
 /// One thread's part in one request.

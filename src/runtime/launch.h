@@ -17,7 +17,7 @@ struct KernelFailure {
   Fault fault;
 
   [[nodiscard]] UserError as_error(const Plan& plan, const Segment& segment,
- std::span<const KernelInfo> kernels) const;
+                                   std::span<const KernelInfo> kernels) const;
 };
 
 /// Runs a plan, again and again. One thread at a time may call it.

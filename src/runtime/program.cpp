@@ -11,7 +11,8 @@ Sizes sizes_of_inputs(const Routine& routine, std::span<const Tensor> inputs) {
   for (size_t i = 0; i < routine.inputs.size(); ++i) {
     const Slot& slot = routine.slots[routine.inputs[i]];
     for (size_t axis = 0; axis < slot.shape.size(); ++axis) {
-      if (slot.defines[axis]) sizes.set(slot.shape[axis], inputs.empty() ? 1 : inputs[i].dims()[axis]);
+      if (slot.defines[axis])
+        sizes.set(slot.shape[axis], inputs.empty() ? 1 : inputs[i].dims()[axis]);
     }
   }
   return sizes;
@@ -21,7 +22,8 @@ bool meets_requirements(const Routine& routine, const Sizes& sizes) {
   return std::ranges::all_of(routine.steps, [&](const Step& step) {
     const auto* require = std::get_if<RequireStep>(&step.action);
     return require == nullptr ||
-           !std::ranges::all_of(symbols_in(require->condition), [&](Expr size) { return sizes.has(size); }) ||
+           !std::ranges::all_of(symbols_in(require->condition),
+                                [&](Expr size) { return sizes.has(size); }) ||
            sizes(require->condition) != 0;
   });
 }

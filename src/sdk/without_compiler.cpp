@@ -30,6 +30,8 @@ ModelOptions options_from_keywords(Setting keywords) {
 
 void check_device_options(const ModelOptions& /*options*/) {}
 
+bool uses_gpu(const ModelOptions& /*options*/) { return false; }
+
 void apply_tuning_database(ModelOptions& /*options*/) {}
 
 void review_options_for_twm(const std::string& /*path*/, const ModelOptions& /*options*/) {}
@@ -45,8 +47,9 @@ std::unique_ptr<Executable> make_executable(const Graph& /*graph*/,
   throw UserError("this library has no compiler", kAdviceWithoutCompiler);
 }
 
-std::unique_ptr<Executable> make_budgeted(const Graph& graph, const ModelOptions& options,
-                                          FunctionRef<std::unique_ptr<Executable>(const Graph&)> /*compile*/) {
+std::unique_ptr<Executable> make_budgeted(
+    const Graph& graph, const ModelOptions& options,
+    FunctionRef<std::unique_ptr<Executable>(const Graph&)> /*compile*/) {
   return make_executable(graph, options);
 }
 

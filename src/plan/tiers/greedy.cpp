@@ -56,8 +56,10 @@ class GreedyTiers {
     std::tuple<bool, bool, int> best;
     for (int tensor = 0; tensor < problem_.tensor_count(); ++tensor) {
       const int next = resident_[tensor][step] ? next_use(tensor, step) : step;
-      const std::tuple rank(next > step + 1, problem_.tensors[tensor].starts_in_slow_memory(), next);
-      if (next > step && (victim < 0 || rank > best)) std::tie(victim, best) = std::pair(tensor, rank);
+      const std::tuple rank(next > step + 1, problem_.tensors[tensor].starts_in_slow_memory(),
+                            next);
+      if (next > step && (victim < 0 || rank > best))
+        std::tie(victim, best) = std::pair(tensor, rank);
     }
     TW_ASSERT(victim >= 0, "step ", step, " does not fit by itself");
     return victim;

@@ -72,7 +72,8 @@ class TierProgram {
     for (int tensor = 0; tensor < problem_.tensor_count(); ++tensor) add_flow(tensor);
     for (int step = 0; step < problem_.step_count(); ++step) add_step(step);
     std::string binaries;
-    for_each_variable([&](Decision, int, int, const std::string& name) { binaries += name + '\n'; });
+    for_each_variable(
+        [&](Decision, int, int, const std::string& name) { binaries += name + '\n'; });
     return cat("Minimize\n total:", objective_.text(), "\nSubject To\n", constraints_, "Binaries\n",
                binaries, "End\n");
   }
@@ -99,13 +100,15 @@ class TierProgram {
     TierPlan plan(problem_.steps.size(), std::vector<TierMove>(problem_.tensors.size()));
     for (int step = 0; step < problem_.step_count(); ++step) {
       for (int tensor = 0; tensor < problem_.tensor_count(); ++tensor) {
-        const auto is = [&](Decision decision) { return chosen.contains(variable(decision, tensor, step)); };
+        const auto is = [&](Decision decision) {
+          return chosen.contains(variable(decision, tensor, step));
+        };
         if (!chosen.contains(held(tensor, step))) continue;
-        plan[step][tensor] = {step == writers_[tensor]                   ? Arrival::Written
+        plan[step][tensor] = {step == writers_[tensor]                  ? Arrival::Written
                               : chosen.contains(held(tensor, step - 1)) ? Arrival::Kept
-                              : is(kPrefetch)                            ? Arrival::Prefetched
-                              : is(kRecompute)                           ? Arrival::Recomputed
-                                                                         : Arrival::Loaded,
+                              : is(kPrefetch)                           ? Arrival::Prefetched
+                              : is(kRecompute)                          ? Arrival::Recomputed
+                                                                        : Arrival::Loaded,
                               is(kStoreAfter)    ? Saving::After
                               : is(kStoreBeside) ? Saving::Overlapped
                                                  : Saving::None};
@@ -151,21 +154,26 @@ class TierProgram {
 
   /// Empty where the decision is ruled out.
   [[nodiscard]] std::string variable(Decision decision, int tensor, int step) const {
-    return is_open(decision, tensor, step) ? cat(static_cast<char>(decision), tensor, '_', step) : "";
+    return is_open(decision, tensor, step) ? cat(static_cast<char>(decision), tensor, '_', step)
+                                           : "";
   }
 
   /// Outside its window a tensor is held only if it is pinned.
   [[nodiscard]] std::string held(int tensor, int step) const {
-    return is_open(kHeld, tensor, step) ? variable(kHeld, tensor, step) : variable(kPinned, tensor, 0);
+    return is_open(kHeld, tensor, step) ? variable(kHeld, tensor, step)
+                                        : variable(kPinned, tensor, 0);
   }
 
   template <typename Body>
   void for_each_variable(const Body& body) const {
     for (int tensor = 0; tensor < problem_.tensor_count(); ++tensor) {
       if (is_open(kPinned, tensor, 0)) body(kPinned, tensor, 0, variable(kPinned, tensor, 0));
-      for (auto step = static_cast<int>(windows_[tensor].begin); step < windows_[tensor].end; ++step) {
-        for (const Decision decision : {kHeld, kLoad, kPrefetch, kRecompute, kStoreBeside, kStoreAfter}) {
-          if (is_open(decision, tensor, step)) body(decision, tensor, step, variable(decision, tensor, step));
+      for (auto step = static_cast<int>(windows_[tensor].begin); step < windows_[tensor].end;
+           ++step) {
+        for (const Decision decision :
+             {kHeld, kLoad, kPrefetch, kRecompute, kStoreBeside, kStoreAfter}) {
+          if (is_open(decision, tensor, step))
+            body(decision, tensor, step, variable(decision, tensor, step));
         }
       }
     }
@@ -177,7 +185,8 @@ class TierProgram {
   }
 
   /// 1 if the tensor is held, and has not come in one of these ways.
-  [[nodiscard]] LinearSum held_unless(int tensor, int step, std::initializer_list<Decision> ways) const {
+  [[nodiscard]] LinearSum held_unless(int tensor, int step,
+                                      std::initializer_list<Decision> ways) const {
     LinearSum sum;
     sum.add(held(tensor, step));
     for (const Decision way : ways) sum.add(variable(way, tensor, step), -1);
@@ -188,7 +197,8 @@ class TierProgram {
     const TierTensor& about = problem_.tensors[tensor];
     const std::string pinned = variable(kPinned, tensor, 0);
     LinearSum saved;
-    for (auto step = static_cast<int>(windows_[tensor].begin); step < windows_[tensor].end; ++step) {
+    for (auto step = static_cast<int>(windows_[tensor].begin); step < windows_[tensor].end;
+         ++step) {
       const auto of = [&](Decision decision) { return variable(decision, tensor, step); };
       const LinearSum kept = held_unless(tensor, step, {kLoad, kPrefetch, kRecompute});
       if (is_used(tensor, step)) require(LinearSum().add(of(kHeld)), "=", 1);
@@ -202,7 +212,8 @@ class TierProgram {
       saved.add(of(kStoreBeside)).add(of(kStoreAfter));
       if (!is_open(kRecompute, tensor, step)) continue;
       for (const int operand : problem_.steps[writers_[tensor]].reads)
-        require(held_unless(operand, step, {kPrefetch, kRecompute}).add(of(kRecompute), -1), ">=", 0);
+        require(held_unless(operand, step, {kPrefetch, kRecompute}).add(of(kRecompute), -1),
+                ">=", 0);
     }
     if (about.kind == TierTensor::Kind::Output) require(saved, ">=", 1);
   }
@@ -229,7 +240,8 @@ class TierProgram {
       objective_.add(of(kRecompute), writer.compute_ns * per_ns_);
     }
     const TierStep& own = problem_.steps[step];
-    require(bytes, "<=", (static_cast<double>(problem_.capacity - own.workspace_bytes) + 0.5) * per_byte_);
+    require(bytes,
+            "<=", (static_cast<double>(problem_.capacity - own.workspace_bytes) + 0.5) * per_byte_);
     require(computing, ">=", own.compute_ns * per_ns_);
     require(moving, ">=", 0);
   }
@@ -251,8 +263,8 @@ std::string solve_with_cbc(const std::string& model, const std::string& start, d
     const ScratchFolder folder;
     const ProgramResult result = run_program(
         {environment_or("TILEWRIGHT_CBC", "cbc"), folder.write("tiers.lp", model), "mipstart",
-         folder.write("start.txt", start), "preprocess", "off", "timeMode", "elapsed", "seconds", cat(seconds), "solve",
-         "solution", folder.file("solution.txt")},
+         folder.write("start.txt", start), "preprocess", "off", "timeMode", "elapsed", "seconds",
+         cat(seconds), "solve", "solution", folder.file("solution.txt")},
         2 * seconds + 1);
     return result.succeeded ? folder.read("solution.txt") : "";
   } catch (const UserError&) {

@@ -65,14 +65,16 @@ int64_t first_fit(std::vector<Stay>& stays, int steps) {
   return end;
 }
 
-/// Tries the largest first, the longest first, and the earliest first. What never leaves goes before.
+/// Tries the largest first, the longest first, and the earliest first. What never leaves goes
+/// before.
 int64_t pack(std::vector<Stay>& stays, int steps) {
   int64_t least = INT64_MAX;
   std::vector<Stay> tried = stays;
   for (int order = 0; order < 3; ++order) {
     std::ranges::stable_sort(tried, std::greater(), [&](const Stay& stay) {
-      return std::pair(stay.steps.size() == steps,
-                       order == 0 ? stay.bytes : order == 1 ? stay.steps.size() : -stay.steps.begin);
+      return std::pair(stay.steps.size() == steps, order == 0   ? stay.bytes
+                                                   : order == 1 ? stay.steps.size()
+                                                                : -stay.steps.begin);
     });
     if (const int64_t bytes = first_fit(tried, steps); bytes < least)
       std::tie(least, stays) = std::pair(bytes, tried);
@@ -82,7 +84,8 @@ int64_t pack(std::vector<Stay>& stays, int steps) {
 
 PlacedTiers place(const TierProblem& problem, TierPlan plan) {
   std::vector<Stay> stays = list_stays(problem, plan);
-  PlacedTiers placed{.bytes = pack(stays, problem.step_count()), .ns = time_of(problem, plan).value()};
+  PlacedTiers placed{.bytes = pack(stays, problem.step_count()),
+                     .ns = time_of(problem, plan).value()};
   placed.plan = std::move(plan);
   placed.steps.assign(problem.steps.size(), {0, std::vector<int64_t>(problem.tensors.size())});
   for (const Stay& stay : stays) {
@@ -122,7 +125,8 @@ std::optional<PlacedTiers> place_optimally(const TierProblem& problem, double se
   constexpr int kAttempts = 4;
   TierProblem tighter = problem;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    std::optional<TierPlan> plan = plan_optimally(tighter, plan_greedily(tighter), seconds / kAttempts);
+    std::optional<TierPlan> plan =
+        plan_optimally(tighter, plan_greedily(tighter), seconds / kAttempts);
     if (!plan) break;
     PlacedTiers placed = place(problem, std::move(*plan));
     if (placed.bytes <= problem.capacity) return placed;

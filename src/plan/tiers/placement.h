@@ -25,6 +25,7 @@ struct PlacedTiers {
 [[nodiscard]] PlacedTiers place_greedily(const TierProblem& problem);
 
 /// The same for `plan_optimally`, in about so many seconds. Nothing if no solution fits.
-[[nodiscard]] std::optional<PlacedTiers> place_optimally(const TierProblem& problem, double seconds);
+[[nodiscard]] std::optional<PlacedTiers> place_optimally(const TierProblem& problem,
+                                                         double seconds);
 
 }  // namespace tw

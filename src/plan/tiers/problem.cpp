@@ -13,7 +13,8 @@ class TierReplay {
  public:
   TierReplay(const TierProblem& problem, const TierPlan& plan)
       : problem_(problem), plan_(plan), writers_(problem.writers()) {
-    for (const TierTensor& tensor : problem.tensors) saved_.push_back(tensor.starts_in_slow_memory());
+    for (const TierTensor& tensor : problem.tensors)
+      saved_.push_back(tensor.starts_in_slow_memory());
   }
 
   std::optional<double> total_ns() {
@@ -33,7 +34,8 @@ class TierReplay {
  private:
   [[nodiscard]] bool is_pinned(int tensor) const {
     return problem_.tensors[tensor].kind == TierTensor::Kind::Weights &&
-           std::ranges::all_of(plan_, [&](const auto& moves) { return moves[tensor].arrival == Arrival::Kept; });
+           std::ranges::all_of(
+               plan_, [&](const auto& moves) { return moves[tensor].arrival == Arrival::Kept; });
   }
 
   [[nodiscard]] bool can_recompute(int step, int tensor) const {
@@ -132,7 +134,8 @@ std::string print_moves(const TierProblem& problem, const TierPlan& plan) {
       const std::string name = cat(" $", tensor, '[', problem.tensors[tensor].bytes, ']');
       if (arrival > Arrival::Kept || (arrival == Arrival::Kept && step == 0))
         text += cat(' ', kVerbs[static_cast<size_t>(arrival)], name);
-      if (saving != Saving::None) text += cat(saving == Saving::After ? " then" : "", " store", name);
+      if (saving != Saving::None)
+        text += cat(saving == Saving::After ? " then" : "", " store", name);
     }
     text += '\n';
   }

@@ -28,7 +28,8 @@ std::vector<Interval> SegmentCutter::cut_by_weights(int64_t most_bytes) const {
   const auto add_weights = [&](const KernelUse& use) {
     const int64_t before = bytes;
     for (const auto& [tensor, first] : use.operands) {
-      const bool is_weight = tensor >= 0 && segment_.tensors[tensor].home == SegmentTensor::Home::Constant;
+      const bool is_weight =
+          tensor >= 0 && segment_.tensors[tensor].home == SegmentTensor::Home::Constant;
       if (is_weight && weights.insert(tensor).second) bytes += bytes_[tensor];
     }
     return bytes - before;
@@ -60,7 +61,8 @@ int64_t SegmentCutter::narrowest_cut(Interval uses) const {
   int64_t alive = changes[0];
   for (int64_t cut = 1; cut < uses.size(); ++cut) {
     alive += changes[cut];
-    const double off_centre = std::abs(2.0 * static_cast<double>(cut) / static_cast<double>(uses.size()) - 1);
+    const double off_centre =
+        std::abs(2.0 * static_cast<double>(cut) / static_cast<double>(uses.size()) - 1);
     const double cost = static_cast<double>(alive + 1) * (1 + off_centre);
     if (cost < least) std::tie(best, least) = std::pair(cut, cost);
   }

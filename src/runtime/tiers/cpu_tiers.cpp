@@ -38,7 +38,9 @@ class SpillFile {
     owner_ = getpid();
   }
 
-  void read(int64_t offset, int64_t bytes, std::byte* to) const { read_at(descriptor_, offset, bytes, to); }
+  void read(int64_t offset, int64_t bytes, std::byte* to) const {
+    read_at(descriptor_, offset, bytes, to);
+  }
 
   void write(int64_t offset, int64_t bytes, const std::byte* from) const {
     for (int64_t done = 0; done < bytes;) {
@@ -70,7 +72,8 @@ class CpuTiers final : public TierDevice {
     return workers < available_cores() ? 0.05 : 1.0 / workers;
   }
 
-  [[nodiscard]] std::unique_ptr<TierPart> prepare(const SegmentPart& part, const Sizes& sizes) override;
+  [[nodiscard]] std::unique_ptr<TierPart> prepare(const SegmentPart& part,
+                                                  const Sizes& sizes) override;
 
   void allocate_pool(int64_t bytes) override {
     pool.reset();
@@ -90,8 +93,9 @@ class CpuTiers final : public TierDevice {
     int64_t total = 0;
     for (const TierTransfer& whole : transfers) {
       for (int64_t done = 0; done < whole.bytes; done += kPieceBytes) {
-        pieces.push_back({whole.is_load, whole.fast_offset + done, std::min(kPieceBytes, whole.bytes - done),
-                          whole.host != nullptr ? whole.host + done : nullptr, whole.spill_offset + done});
+        pieces.push_back(
+            {whole.is_load, whole.fast_offset + done, std::min(kPieceBytes, whole.bytes - done),
+             whole.host != nullptr ? whole.host + done : nullptr, whole.spill_offset + done});
       }
       total += whole.bytes;
     }
@@ -101,7 +105,8 @@ class CpuTiers final : public TierDevice {
       for (size_t i = next++; i < pieces.size(); i = next++) times[i] = copy(pieces[i]);
     };
     std::future<void> helper;
-    if (total > kPieceBytes) helper = std::async(std::launch::async | std::launch::deferred, copy_pieces);
+    if (total > kPieceBytes)
+      helper = std::async(std::launch::async | std::launch::deferred, copy_pieces);
     compute();
     copy_pieces();
     if (helper.valid()) helper.get();
@@ -135,14 +140,17 @@ class CpuPart final : public TierPart {
   CpuPart(CpuTiers& device, const SegmentPart& part, const Sizes& sizes)
       : device_(device), segment_(part.segment), bases_(Place::kFirstSlot + part.ports.size()) {
     const Program& program = device.program;
-    const auto plan = std::make_shared<const Plan>(make_plan(segment_, program.kernels, sizes, program.plan_options));
-    if (std::getenv("TILEWRIGHT_CHECK_PLANS") != nullptr) check_plan(*plan, segment_, program.kernels, sizes);
+    const auto plan = std::make_shared<const Plan>(
+        make_plan(segment_, program.kernels, sizes, program.plan_options));
+    if (std::getenv("TILEWRIGHT_CHECK_PLANS") != nullptr)
+      check_plan(*plan, segment_, program.kernels, sizes);
     launch_.set_plan(plan);
     workspace_bytes = tier_bytes(launch_.memory_bytes());
     estimated_ns = plan->estimated_ns;
   }
 
-  double run(const PartPlaces& places, std::span<const TierTransfer> meanwhile, RequestStats& stats) override {
+  double run(const PartPlaces& places, std::span<const TierTransfer> meanwhile,
+             RequestStats& stats) override {
     std::byte* const pool = device_.pool.get();
     for (size_t port = 0; port < places.offsets.size(); ++port) {
       bases_[Place::kFirstSlot + port] = reinterpret_cast<uintptr_t>(

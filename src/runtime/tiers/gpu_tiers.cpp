@@ -9,15 +9,17 @@ namespace {
 
 class GpuTiers final : public TierDevice {
  public:
-  explicit GpuTiers(const Program& program)
-      : program(program), runtime(gpu_of(program)) {}
+  explicit GpuTiers(const Program& program) : program(program), runtime(gpu_of(program)) {}
 
   [[nodiscard]] bool works_in_place() const override { return false; }
   [[nodiscard]] double contention() const override { return overlaps() ? 0.02 : 1; }
   /// OpenCL does not let two queues write to one buffer.
-  [[nodiscard]] bool overlaps() const { return runtime.code().target.dialect != GpuDialect::OpenCl; }
+  [[nodiscard]] bool overlaps() const {
+    return runtime.code().target.dialect != GpuDialect::OpenCl;
+  }
 
-  [[nodiscard]] std::unique_ptr<TierPart> prepare(const SegmentPart& part, const Sizes& sizes) override;
+  [[nodiscard]] std::unique_ptr<TierPart> prepare(const SegmentPart& part,
+                                                  const Sizes& sizes) override;
 
   void allocate_pool(int64_t bytes) override {
     Device& device = runtime.device();
@@ -39,8 +41,10 @@ class GpuTiers final : public TierDevice {
       int64_t total = 0;
       for (const TierTransfer& one : transfers) {
         if (one.is_load != loads || one.bytes == 0) continue;
-        const std::span slow(one.host != nullptr ? one.host : spill_.get() + one.spill_offset, one.bytes);
-        loads ? copying_->upload(*pool, one.fast_offset, slow) : copying_->download(slow, *pool, one.fast_offset);
+        const std::span slow(one.host != nullptr ? one.host : spill_.get() + one.spill_offset,
+                             one.bytes);
+        loads ? copying_->upload(*pool, one.fast_offset, slow)
+              : copying_->download(slow, *pool, one.fast_offset);
         total += one.bytes;
       }
       if (total == 0) continue;
@@ -75,7 +79,8 @@ class GpuPart final : public TierPart {
     zeros_.resize(plan.upload_end - plan.zeros_at);
   }
 
-  double run(const PartPlaces& places, std::span<const TierTransfer> meanwhile, RequestStats& stats) override {
+  double run(const PartPlaces& places, std::span<const TierTransfer> meanwhile,
+             RequestStats& stats) override {
     const GpuRuntime::LoadedPlan& plan = loaded_at(places);
     DeviceQueue& queue = *device_.computing;
     const DeviceBuffer* const pool = device_.pool.get();
@@ -104,12 +109,14 @@ class GpuPart final : public TierPart {
   [[nodiscard]] GpuPlan plan_at(const GpuPlaces& places) const {
     const GpuRuntime& runtime = device_.runtime;
     return make_gpu_plan(segment_, {}, sizes_,
-                         {runtime.code(), runtime.constants(), device_.program.kernels, runtime.options().fusion, &places});
+                         {runtime.code(), runtime.constants(), device_.program.kernels,
+                          runtime.options().fusion, &places});
   }
 
   const GpuRuntime::LoadedPlan& loaded_at(const PartPlaces& places) {
     auto& plan = plans_[{places.workspace, places.offsets}];
-    if (plan == nullptr) plan = device_.runtime.load_plan(plan_at({places.workspace, places.offsets}));
+    if (plan == nullptr)
+      plan = device_.runtime.load_plan(plan_at({places.workspace, places.offsets}));
     return *plan;
   }
 
@@ -118,7 +125,8 @@ class GpuPart final : public TierPart {
   Sizes sizes_;
   std::vector<std::byte> zeros_;
   std::array<std::byte, sizeof(GpuFault)> fault_{};
-  std::map<std::pair<int64_t, std::vector<int64_t>>, std::shared_ptr<const GpuRuntime::LoadedPlan>> plans_;
+  std::map<std::pair<int64_t, std::vector<int64_t>>, std::shared_ptr<const GpuRuntime::LoadedPlan>>
+      plans_;
 };
 
 std::unique_ptr<TierPart> GpuTiers::prepare(const SegmentPart& part, const Sizes& sizes) {

@@ -20,8 +20,9 @@ struct TierTransfer {
 /// Where a part of a segment finds its memory.
 struct PartPlaces {
   int64_t workspace = 0;
-  std::vector<int64_t> offsets;      ///< In the pool, by port.
-  std::vector<std::byte*> in_place;  ///< By port: null, or the address of one that is not in the pool.
+  std::vector<int64_t> offsets;  ///< In the pool, by port.
+  std::vector<std::byte*>
+      in_place;  ///< By port: null, or the address of one that is not in the pool.
 };
 
 /// A part of a segment, planned for a device.
@@ -66,7 +67,8 @@ class TierDevice {
   [[nodiscard]] virtual double contention() const = 0;
 
   /// `part` must outlive the result.
-  [[nodiscard]] virtual std::unique_ptr<TierPart> prepare(const SegmentPart& part, const Sizes& sizes) = 0;
+  [[nodiscard]] virtual std::unique_ptr<TierPart> prepare(const SegmentPart& part,
+                                                          const Sizes& sizes) = 0;
 
   /// Replaces the pool by one of this size. The two never exist together.
   virtual void allocate_pool(int64_t bytes) = 0;

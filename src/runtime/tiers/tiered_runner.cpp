@@ -21,7 +21,8 @@ std::vector<TieredRunner::Site> TieredRunner::known_segments(const Sizes& sizes)
   std::vector<Site> sites;
   for (const Step& step : program_.main.steps) {
     const auto* action = std::get_if<SegmentStep>(&step.action);
-    if (action != nullptr && std::ranges::all_of(action->symbols, [&](Expr size) { return sizes.has(size); }))
+    if (action != nullptr &&
+        std::ranges::all_of(action->symbols, [&](Expr size) { return sizes.has(size); }))
       sites.emplace_back(&program_.main, &step);
   }
   return sites;
@@ -33,16 +34,19 @@ int64_t TieredRunner::bytes_outside_pool(Site site, const Sizes& sizes) const {
   const auto& [routine, step] = site;
   int64_t bytes = 0;
   for (const SegmentTensor& tensor : std::get<SegmentStep>(step->action).segment.tensors) {
-    if (tensor.home == SegmentTensor::Home::Slot && std::ranges::count(routine->inputs, tensor.slot) == 0 &&
+    if (tensor.home == SegmentTensor::Home::Slot &&
+        std::ranges::count(routine->inputs, tensor.slot) == 0 &&
         std::ranges::count(routine->outputs, tensor.slot) == 0)
       bytes += sizes(tensor.bytes);
   }
   return bytes;
 }
 
-std::unique_ptr<TieredSegment> TieredRunner::plan(Site site, const Sizes& sizes, int64_t budget) const {
-  return std::make_unique<TieredSegment>(*device_, std::get<SegmentStep>(site.second->action).segment, program_.kernels, sizes,
-                                         budget - bytes_outside_pool(site, sizes));
+std::unique_ptr<TieredSegment> TieredRunner::plan(Site site, const Sizes& sizes,
+                                                  int64_t budget) const {
+  return std::make_unique<TieredSegment>(
+      *device_, std::get<SegmentStep>(site.second->action).segment, program_.kernels, sizes,
+      budget - bytes_outside_pool(site, sizes));
 }
 
 TieredRunner::Planned& TieredRunner::planned(Site site, const Sizes& sizes) {
@@ -78,12 +82,15 @@ void TieredRunner::refuse(std::span<const Site> sites, const Sizes& sizes) const
       ++next;
       continue;
     }
-    enough = (tiers->needed_bytes() + bytes_outside_pool(sites[next], sizes) + kKilobyte - 1) / kKilobyte * kKilobyte;
+    enough = (tiers->needed_bytes() + bytes_outside_pool(sites[next], sizes) + kKilobyte - 1) /
+             kKilobyte * kKilobyte;
     obstacle = tiers->obstacle();
     next = 0;
   }
-  throw UserError(cat("a memory budget of ", budget_, " bytes cannot hold the operands of ", obstacle),
-                  cat("the smallest that would do for these inputs is --memory-budget ", enough / kKilobyte, "KB"));
+  throw UserError(
+      cat("a memory budget of ", budget_, " bytes cannot hold the operands of ", obstacle),
+      cat("the smallest that would do for these inputs is --memory-budget ", enough / kKilobyte,
+          "KB"));
 }
 
 void TieredRunner::run(const Routine& routine, const Step& step, const Sizes& sizes,
@@ -104,7 +111,8 @@ void TieredRunner::run(const Routine& routine, const Step& step, const Sizes& si
 
   const bool grows = tiers.pool_bytes() > pool_bytes_;
   for (auto& [key, other] : plans_) {
-    if (grows || &other != &own) other.intact_from = grows ? INT64_MAX : std::max(other.intact_from, tiers.pool_bytes());
+    if (grows || &other != &own)
+      other.intact_from = grows ? INT64_MAX : std::max(other.intact_from, tiers.pool_bytes());
   }
   if (grows) {
     pool_bytes_ = -1;

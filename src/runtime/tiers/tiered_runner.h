@@ -42,7 +42,8 @@ class TieredRunner final : public SegmentRunner {
 
   [[nodiscard]] std::vector<Site> known_segments(const Sizes& sizes) const;
   [[nodiscard]] int64_t bytes_outside_pool(Site site, const Sizes& sizes) const;
-  [[nodiscard]] std::unique_ptr<TieredSegment> plan(Site site, const Sizes& sizes, int64_t budget) const;
+  [[nodiscard]] std::unique_ptr<TieredSegment> plan(Site site, const Sizes& sizes,
+                                                    int64_t budget) const;
   Planned& planned(Site site, const Sizes& sizes);
   [[noreturn]] void refuse(std::span<const Site> sites, const Sizes& sizes) const;
 

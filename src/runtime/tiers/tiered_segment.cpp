@@ -8,17 +8,20 @@
 namespace tw {
 
 TieredSegment::TieredSegment(TierDevice& device, const Segment& segment,
-                             std::span<const KernelInfo> kernels, const Sizes& sizes, int64_t capacity)
+                             std::span<const KernelInfo> kernels, const Sizes& sizes,
+                             int64_t capacity)
     : device_(device), segment_(segment), problem_{.capacity = capacity} {
   // One part's weights, those of the next, and the results then have room together.
   constexpr int kPartsThatFit = 6;
-  for (const SegmentTensor& tensor : segment.tensors) members_.push_back({.bytes = sizes(tensor.bytes)});
+  for (const SegmentTensor& tensor : segment.tensors)
+    members_.push_back({.bytes = sizes(tensor.bytes)});
   const SegmentCutter cutter(segment, kernels, sizes);
   for (const Interval uses : cutter.cut_by_weights(capacity / kPartsThatFit)) {
     if (!add_parts(cutter, uses, sizes)) return;
   }
   for (Part& part : parts_) {
-    for (const KernelUse& use : part.cut.segment.uses) part.flops += static_cast<double>(sizes(kernels[use.kernel].flops));
+    for (const KernelUse& use : part.cut.segment.uses)
+      part.flops += static_cast<double>(sizes(kernels[use.kernel].flops));
   }
   state_problem();
   update_rates();
@@ -72,7 +75,8 @@ void TieredSegment::state_problem() {
     const auto [number, added] = numbers.try_emplace(usage, bundles_.size());
     if (added) {
       bundles_.emplace_back();
-      const bool written = !problem_.tensors.emplace_back(TierTensor{0, usage.kind}).starts_in_slow_memory();
+      const bool written =
+          !problem_.tensors.emplace_back(TierTensor{0, usage.kind}).starts_in_slow_memory();
       for (const int part : usage.parts) {
         TierStep& step = problem_.steps[part];
         (written && part == usage.parts[0] ? step.writes : step.reads).push_back(number->second);
@@ -109,8 +113,9 @@ std::string TieredSegment::refine(double seconds) {
     spill_offsets_.clear();
   }
   const auto whole = [](double ns) { return static_cast<int64_t>(ns); };
-  return cat(parts_.size(), " steps in ", placed_.bytes, " of ", problem_.capacity, " bytes\ncomputing ",
-             whole(computing_ns), " ns, greedy plan ", whole(greedy_ns), " ns, ",
+  return cat(parts_.size(), " steps in ", placed_.bytes, " of ", problem_.capacity,
+             " bytes\ncomputing ", whole(computing_ns), " ns, greedy plan ", whole(greedy_ns),
+             " ns, ",
              solved ? cat("integer program ", whole(placed_.ns), " ns\n") : "no integer program\n",
              print_moves(problem_, placed_.plan));
 }
@@ -121,10 +126,11 @@ void TieredSegment::add_transfers(int bundle, int step, bool is_load, std::span<
     const SegmentTensor& tensor = segment_.tensors[index];
     const Member& member = members_[index];
     TierTransfer& transfer = transfers.emplace_back(
-        TierTransfer{is_load, placed_.steps[step].offsets[bundle] + member.offset, member.bytes, nullptr,
-                     spill_offsets_[bundle] + member.offset});
+        TierTransfer{is_load, placed_.steps[step].offsets[bundle] + member.offset, member.bytes,
+                     nullptr, spill_offsets_[bundle] + member.offset});
     if (tensor.home == SegmentTensor::Home::Slot) transfer.host = slots[tensor.slot].data();
-    if (tensor.home == SegmentTensor::Home::Constant) transfer.host = const_cast<std::byte*>(tensor.constant.data());
+    if (tensor.home == SegmentTensor::Home::Constant)
+      transfer.host = const_cast<std::byte*>(tensor.constant.data());
   }
 }
 
@@ -133,15 +139,18 @@ double TieredSegment::run_part(int part, int step, int64_t workspace, std::span<
   PartPlaces places{workspace};
   for (const auto& [tensor, written] : parts_[part].cut.ports) {
     const Member& member = members_[tensor];
-    places.offsets.push_back(member.bundle < 0 ? 0 : placed_.steps[step].offsets[member.bundle] + member.offset);
-    places.in_place.push_back(member.bundle < 0 ? slots[segment_.tensors[tensor].slot].data() : nullptr);
+    places.offsets.push_back(
+        member.bundle < 0 ? 0 : placed_.steps[step].offsets[member.bundle] + member.offset);
+    places.in_place.push_back(member.bundle < 0 ? slots[segment_.tensors[tensor].slot].data()
+                                                : nullptr);
   }
   const double ns = parts_[part].code->run(places, meanwhile, stats);
   parts_[part].measured_ns = std::min(parts_[part].measured_ns, ns);
   return ns;
 }
 
-void TieredSegment::run_step(int step, std::span<Tensor> slots, int64_t intact_from, RequestStats& stats) {
+void TieredSegment::run_step(int step, std::span<Tensor> slots, int64_t intact_from,
+                             RequestStats& stats) {
   const int64_t start_ns = Trace::now_ns();
   const PlacedTiers::Step& places = placed_.steps[step];
   std::vector<TierTransfer> before;
@@ -172,7 +181,8 @@ void TieredSegment::trace_step(Trace& trace, int step, int64_t start_ns, double 
   if (added) {
     trace.groups.insert(trace.groups.end(), {{-1, {}, "transfers"}, {-1}});
     auto& nodes = trace.groups.back().nodes;
-    for (const KernelUse& use : part.cut.segment.uses) nodes.insert(nodes.end(), use.nodes.begin(), use.nodes.end());
+    for (const KernelUse& use : part.cut.segment.uses)
+      nodes.insert(nodes.end(), use.nodes.begin(), use.nodes.end());
   }
   const int64_t end_ns = Trace::now_ns();
   const int64_t middle_ns = end_ns - static_cast<int64_t>(compute_ns);
@@ -185,8 +195,11 @@ void TieredSegment::run(std::span<Tensor> slots, int64_t intact_from, RequestSta
     spill_offsets_ = {0};
     for (int bundle = 0; bundle < problem_.tensor_count(); ++bundle) {
       const bool spills = problem_.tensors[bundle].kind == TierTensor::Kind::Result &&
-                          std::ranges::any_of(placed_.plan, [&](const auto& moves) { return moves[bundle].saving != Saving::None; });
-      spill_offsets_.push_back(spill_offsets_.back() + (spills ? problem_.tensors[bundle].bytes : 0));
+                          std::ranges::any_of(placed_.plan, [&](const auto& moves) {
+                            return moves[bundle].saving != Saving::None;
+                          });
+      spill_offsets_.push_back(spill_offsets_.back() +
+                               (spills ? problem_.tensors[bundle].bytes : 0));
     }
   }
   if (spill_offsets_.back() > 0) device_.reserve_spill_space(spill_offsets_.back());

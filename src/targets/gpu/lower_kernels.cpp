@@ -112,8 +112,8 @@ class CodeBuilder {
     }
     const Expr is_large = ge(rows, kFewestLargeRows) & ge(columns, kFewestLargeColumns);
     if (is_large != boolean(false)) {
-      LoweredRoutine large =
-          lower_product(context, choose_tile("large_", {8, columns.as_int().value_or(INT32_MAX) > 64 ? 8 : 4}));
+      LoweredRoutine large = lower_product(
+          context, choose_tile("large_", {8, columns.as_int().value_or(INT32_MAX) > 64 ? 8 : 4}));
       const Expr suits =
           is_large & ge(large.routine.blocks, std::max(code_.target.compute_units, 32));
       if (suits != boolean(false)) add_variant("large product", {std::move(large)}, suits, 1);
@@ -127,7 +127,8 @@ class CodeBuilder {
     const auto pick = [&](const char* name, int by_rule, std::vector<int64_t> values) {
       return static_cast<int>(choices_.pick(prefix + name, by_rule, std::move(values)));
     };
-    return {pick("thread_rows", rule.rows, {1, 2, 4, 8}), pick("thread_columns", rule.columns, {4, 8}),
+    return {pick("thread_rows", rule.rows, {1, 2, 4, 8}),
+            pick("thread_columns", rule.columns, {4, 8}),
             pick("fetched_floats", rule.most_fetched, {6, 12, 24})};
   }
 

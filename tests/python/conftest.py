@@ -50,3 +50,24 @@ def cli(binary):
         return done
 
     return run
+
+
+class FakeGpu:
+    """Puts the fake driver in the place of the vendors', and reads what it has been asked to do."""
+
+    def __init__(self, library, monkeypatch, folder):
+        self.library, self.set, self.file = library, monkeypatch.setenv, folder / "gpu.log"
+        for api in ("CUDA", "NVRTC", "MUSA"):
+            self.set(f"TILEWRIGHT_{api}_LIBRARY", str(library))
+        self.set("TILEWRIGHT_MCC", str(ROOT / "tests/fake_gpu/compiler.sh"))
+        self.set("FAKE_GPU_LOG", str(self.file))
+
+    def take_log(self):
+        lines = self.file.read_text().splitlines()
+        self.file.unlink()
+        return lines
+
+
+@pytest.fixture
+def fake(binary, monkeypatch, tmp_path):
+    return FakeGpu(binary.parent / "tests/fake_gpu/libfake_gpu.so", monkeypatch, tmp_path)

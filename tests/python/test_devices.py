@@ -27,27 +27,6 @@ needs_nvrtc = pytest.mark.skipif(not ctypes.util.find_library("nvrtc"), reason="
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is missing")
 
 
-class FakeGpu:
-    """Puts the fake driver in the place of the vendors', and reads what it has been asked to do."""
-
-    def __init__(self, library, monkeypatch, folder):
-        self.library, self.set, self.file = library, monkeypatch.setenv, folder / "gpu.log"
-        for api in ("CUDA", "NVRTC", "MUSA"):
-            self.set(f"TILEWRIGHT_{api}_LIBRARY", str(library))
-        self.set("TILEWRIGHT_MCC", str(FAKE_COMPILER))
-        self.set("FAKE_GPU_LOG", str(self.file))
-
-    def take_log(self):
-        lines = self.file.read_text().splitlines()
-        self.file.unlink()
-        return lines
-
-
-@pytest.fixture
-def fake(binary, monkeypatch, tmp_path):
-    return FakeGpu(binary.parent / "tests/fake_gpu/libfake_gpu.so", monkeypatch, tmp_path)
-
-
 def fault_of(binary, case, *options):
     run = [str(binary), "run", str(check_cases.model_in(case)), *options]
     return check_cases.check(run, next(case.glob("inputs*.npz")), 300)

@@ -109,12 +109,13 @@ void TieredRunner::run(const Routine& routine, const Step& step, const Sizes& si
     observer_(name, tiers.refine(kSolverSeconds));
   }
 
-  const bool grows = tiers.pool_bytes() > pool_bytes_;
+  const int64_t outside = bytes_outside_pool(site, sizes);
+  const bool resizes = tiers.pool_bytes() > pool_bytes_ || pool_bytes_ + outside > budget_;
   for (auto& [key, other] : plans_) {
-    if (grows || &other != &own)
-      other.intact_from = grows ? INT64_MAX : std::max(other.intact_from, tiers.pool_bytes());
+    if (resizes || &other != &own)
+      other.intact_from = resizes ? INT64_MAX : std::max(other.intact_from, tiers.pool_bytes());
   }
-  if (grows) {
+  if (resizes) {
     pool_bytes_ = -1;
     device_->allocate_pool(tiers.pool_bytes());
     pool_bytes_ = tiers.pool_bytes();
@@ -122,7 +123,7 @@ void TieredRunner::run(const Routine& routine, const Step& step, const Sizes& si
   // A run that throws may not have loaded everything.
   tiers.run(slots, std::exchange(own.intact_from, INT64_MAX), stats);
   own.intact_from = 0;
-  stats.arena_bytes = std::max(stats.arena_bytes, pool_bytes_ + bytes_outside_pool(site, sizes));
+  stats.arena_bytes = std::max(stats.arena_bytes, pool_bytes_ + outside);
 }
 
 }  // namespace tw

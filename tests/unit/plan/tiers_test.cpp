@@ -149,7 +149,6 @@ class ExhaustiveSearch {
 
 TEST(Tiers, TheIntegerProgramMatchesExhaustiveSearch) {
   int better_than_greedy = 0;
-  int recomputations = 0;
   for (const uint64_t seed : seeds(60)) {
     Random random(seed);
     const TierProblem problem = random_problem(random, 5, 8);
@@ -160,10 +159,21 @@ TEST(Tiers, TheIntegerProgramMatchesExhaustiveSearch) {
     EXPECT_NEAR(ns, ExhaustiveSearch(problem).best_ns(), 1e-4 * ns) << "seed " << seed << '\n'
                                                                     << print_moves(problem, *plan);
     better_than_greedy += ns < 0.999 * time_of(problem, greedy).value() ? 1 : 0;
-    recomputations += print_moves(problem, *plan).find("recompute") != std::string::npos ? 1 : 0;
   }
   EXPECT_GT(better_than_greedy, 0);
-  EXPECT_GT(recomputations, 0);
+}
+
+TEST(Tiers, WhatIsLargeAndCheapIsComputedAgain) {
+  // Tensor 1 is needed first and last, and has no room beside the workspace of step 2.
+  const TierProblem problem{
+      .tensors = {{10, Kind::Input}, {80}, {10}, {10}, {10, Kind::Output}},
+      .steps = {{5, 0, {0}, {1}}, {5, 0, {1}, {2}}, {5, 70, {2}, {3}}, {5, 0, {1, 3}, {4}}},
+      .capacity = 110,
+      .load_ns_per_byte = 1,
+      .store_ns_per_byte = 2};
+  const TierPlan plan = plan_optimally(problem, plan_greedily(problem), 30).value();
+  EXPECT_EQ(plan[3][1].arrival, Arrival::Recomputed);
+  EXPECT_DOUBLE_EQ(time_of(problem, plan).value(), ExhaustiveSearch(problem).best_ns());
 }
 
 TEST(Tiers, WithoutASolverThereIsNoOptimalPlan) {

@@ -14,7 +14,7 @@ set(runtime_layers base expr io library graph plan drivers runtime saved)
 
 # One library a folder, lowest first. A layer includes only the layers that it links.
 foreach(layer base expr io library graph ops custom import passes kernel plan drivers runtime saved
-              targets compiler api profile verify tune cli)
+              accelerator_kit targets compiler api profile verify tune cli)
   if(TILEWRIGHT_COMPILER OR layer IN_LIST runtime_layers)
     add_subdirectory(src/${layer})
   endif()

@@ -3,6 +3,7 @@
 #include "api/compile_cache.h"
 #include "base/error.h"
 #include "compiler/compile_gpu.h"
+#include "compiler/compile_scratchpad.h"
 #include "compiler/explain.h"
 #include "graph/interpreter.h"
 #include "import/open.h"
@@ -28,7 +29,19 @@ std::unique_ptr<Executable> make_gpu_executable(const Graph& graph, const ModelO
   return load_program(std::move(program));
 }
 
+std::unique_ptr<Executable> make_scratchpad_executable(const Graph& graph, const ModelOptions& options) {
+  const bool simulates = names_simulator(options.device);
+  const std::string& named = options.compile.target;
+  const Chip chip = simulates ? simulated_chip(options.device, named) : chip_of(named);
+  return load_program(compile_for_scratchpad(graph, options.compile, chip, simulates));
+}
+
 }  // namespace
+
+bool uses_scratchpad(const ModelOptions& options) {
+  return names_simulator(options.device) ||
+         (options.device == "cpu" && names_chip(options.compile.target));
+}
 
 bool uses_gpu(const ModelOptions& options) {
   return names_gpu(options.device) ||
@@ -38,13 +51,13 @@ bool uses_gpu(const ModelOptions& options) {
 void check_device_options(const ModelOptions& options) {
   constexpr int kMostThreads = 1024;
   const CompileOptions& compile = options.compile;
-  if (options.device != "cpu" && options.device != "reference" && !names_gpu(options.device)) {
+  if (options.device != "cpu" && options.device != "reference" && !names_gpu(options.device) && !names_simulator(options.device)) {
     throw UserError(cat("there is no device ", quote(options.device)),
-                    "choose cpu, reference, cuda, musa or opencl; `tilewright devices` lists them");
+                    "choose cpu, reference, cuda, musa, opencl, mlu-sim or ascend-sim; `tilewright devices` lists them");
   }
-  if (options.memory_budget > 0 && options.device != "cpu" && !names_gpu(options.device)) {
-    throw UserError(cat("the device ", quote(options.device), " cannot keep to a memory budget"),
-                    "leave out --memory-budget, or choose the CPU or a GPU");
+  if (options.memory_budget > 0 && (options.device == "reference" || uses_scratchpad(options))) {
+    throw UserError("only the CPU and GPUs can keep to a memory budget",
+                    "leave out --memory-budget, or choose another device");
   }
   if (compile.level < 0 || compile.level > 3) {
     throw UserError(cat("there is no optimisation level ", compile.level), "choose 0, 1, 2 or 3");
@@ -79,6 +92,7 @@ std::unique_ptr<Executable> make_executable(const Graph& graph, const ModelOptio
   for (const std::string& complaint : review_rules(graph, options.compile))
     options.notice(complaint);
   if (uses_gpu(options)) return make_gpu_executable(graph, options);
+  if (uses_scratchpad(options)) return make_scratchpad_executable(graph, options);
   return options.no_cache ? compile(graph, options.compile)
                           : compile_through_cache(graph, options.compile);
 }

@@ -24,6 +24,9 @@ void review_options_for_twm(const std::string& path, const ModelOptions& options
 /// Whether the device is a GPU, or is left at the CPU while the target is a GPU's.
 [[nodiscard]] bool uses_gpu(const ModelOptions& options);
 
+/// The same for a scratchpad accelerator and its simulator.
+[[nodiscard]] bool uses_scratchpad(const ModelOptions& options);
+
 /// Makes `graph` ready to run on the device that `options` name.
 [[nodiscard]] std::unique_ptr<Executable> make_executable(const Graph& graph,
                                                           const ModelOptions& options);

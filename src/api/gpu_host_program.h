@@ -4,13 +4,9 @@
 #include <vector>
 
 #include "plan/gpu_code.h"
+#include "targets/source/project.h"
 
 namespace tw {
-
-struct ProjectFile {
-  std::string name;
-  std::string contents;
-};
 
 /// The files of a standalone project that hold for all sizes: the kernels, `host.cpp`, `device.h`
 /// and `CMakeLists.txt`. The host program also needs `plan.h`, `table.bin` and `weights.bin`.

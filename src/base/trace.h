@@ -82,6 +82,9 @@ class Trace {
   /// The clock that calls are timed by.
   [[nodiscard]] static int64_t now_ns();
 
+  /// Where an estimated request goes on.
+  [[nodiscard]] int64_t last_end_ns() const { return calls.empty() ? 0 : calls.back().end_ns; }
+
   Device device;
   std::vector<Group> groups;
   std::vector<Call> calls;

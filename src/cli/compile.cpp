@@ -1,5 +1,6 @@
 #include "api/devices.h"
 #include "api/gpu_export.h"
+#include "api/scratchpad_export.h"
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
@@ -8,23 +9,30 @@
 namespace tw::cli {
 namespace {
 
-/// Writes the standalone project, or else runs the vendor's compiler. Returns a report.
-std::string finish_for_gpu(const Arguments& arguments, Model& model, const Variant& variant,
+/// Writes the standalone project, or else builds what can be built. Returns a report.
+std::string finish_for_device(const Arguments& arguments, Model& model, const Variant& variant,
                            const std::vector<NamedTensor>& inputs) {
   std::vector<Tensor> request;
   if (!inputs.empty()) request = in_order_of(*model.entry_point(names_in(inputs)), inputs);
-  if (arguments.source_directory.empty()) return build_gpu_code(variant, request);
-  write_gpu_project(variant, request, arguments.source_directory);
-  return cat("Wrote a project to ", printable(arguments.source_directory), '\n');
+  const std::string& directory = arguments.source_directory;
+  std::string report;
+  if (uses_scratchpad(arguments.options)) {
+    report = format_table(lower_for_scratchpad(variant, request, directory), Align::Right);
+  } else if (directory.empty()) {
+    report = build_gpu_code(variant, request);
+  } else {
+    write_gpu_project(variant, request, directory);
+  }
+  return directory.empty() ? report : cat(report, "Wrote a project to ", printable(directory), '\n');
 }
 
 }  // namespace
 
 int compile(const Arguments& arguments) {
-  const bool for_gpu = uses_gpu(arguments.options);
-  if (!arguments.source_directory.empty() && !for_gpu) {
-    throw UserError("--emit-source is for GPUs",
-                    "add --target cuda:sm_90, musa:mp_21 or opencl:cl_1_2");
+  const bool for_device = uses_gpu(arguments.options) || uses_scratchpad(arguments.options);
+  if (!arguments.source_directory.empty() && !for_device) {
+    throw UserError("--emit-source is for GPUs and accelerators",
+                    "add --target cuda:sm_90, musa:mp_21, opencl:cl_1_2, bang:mtp_372 or ascend:dav-2201");
   }
   if (!arguments.save_file.empty()) check_writable(arguments.save_file);
   ModelOptions options = arguments.options;
@@ -33,7 +41,7 @@ int compile(const Arguments& arguments) {
   Model model(arguments.model, std::move(options));
   const std::vector<NamedTensor> inputs = read_inputs(arguments, model);
   const std::shared_ptr<const Variant> variant = model.compile(inputs);
-  const std::string report = for_gpu ? finish_for_gpu(arguments, model, *variant, inputs) : "";
+  const std::string report = for_device ? finish_for_device(arguments, model, *variant, inputs) : "";
   if (!arguments.save_file.empty()) variant->save(arguments.save_file);
   if (arguments.save_file == "/dev/stdout") return 0;
   const int kernels = variant->kernel_count();

@@ -4,6 +4,7 @@
 #include "cli/terminal.h"
 #include "drivers/device.h"
 #include "targets/cpu/cpu_target.h"
+#include "targets/scratchpad/chip.h"
 
 namespace tw::cli {
 
@@ -11,6 +12,10 @@ int devices(const Arguments& /*arguments*/) {
   Table table = {{"--device", "--target", ""},
                  {"cpu", cpu_target("").name, cat(available_cores(), " cores")},
                  {"reference", "", "a plain interpreter"}};
+  for (const Simulator& simulator : kSimulators) {
+    table.push_back({std::string(simulator.device), std::string(simulator.default_target),
+                     "an emulation, which needs a C++ compiler"});
+  }
   std::string missing;
   for (const ApiStatus& api : survey_devices()) {
     for (const DeviceInfo& device : api.devices) {

@@ -1,6 +1,10 @@
 #include "compiler/build_program.h"
 
+#include <algorithm>
+
 #include "compiler/build_routine.h"
+#include "expr/traverse.h"
+#include "graph/rows.h"
 #include "graph/text_form.h"
 #include "passes/pipeline.h"
 #include "passes/select_schedules.h"
@@ -17,7 +21,7 @@ Program build_program(const Graph& graph, const CompileOptions& options, Schedul
   dump_graph("imported", graph);
 
   Graph selected = select_schedules(graph, target);
-  if (target == ScheduleTarget::Gpu && options.level >= 3) {
+  if (target != ScheduleTarget::Cpu && options.level >= 3) {
     selected = unroll_loops(selected);
     dump_graph("unroll_loops", selected);
   }
@@ -27,6 +31,22 @@ Program build_program(const Graph& graph, const CompileOptions& options, Schedul
       optimize(selected, options.level, options.relaxed_math, options.rules, dump_graph), parts);
   program.segment_count = parts.segment_count;
   return program;
+}
+
+Expr sliceable_batch(const Graph& graph, const Program& program) {
+  const Expr batch = leading_symbol(graph);
+  if (program.segment_count != 1 || !batch.defined()) return {};
+  // The passes may have renamed the size, or have assumed something of it.
+  const bool is_plain = std::ranges::all_of(program.main.steps, [&](const Step& step) {
+    if (const auto* require = std::get_if<RequireStep>(&step.action))
+      return std::ranges::count(symbols_in(require->condition), batch) == 0;
+    return std::holds_alternative<SegmentStep>(step.action) &&
+           std::ranges::all_of(step.outputs, [&](int slot) {
+             const Shape& output = program.main.slots[slot].shape;
+             return !output.empty() && output[0] == batch;
+           });
+  });
+  return is_plain && rows_stay_apart(graph, batch) ? batch : Expr();
 }
 
 }  // namespace tw

@@ -12,4 +12,7 @@ namespace tw {
 [[nodiscard]] Program build_program(const Graph& graph, const CompileOptions& options,
                                     ScheduleTarget target, KernelTable& kernels, Dump& dump);
 
+/// The size along which requests may be cut into slices, if there is one.
+[[nodiscard]] Expr sliceable_batch(const Graph& graph, const Program& program);
+
 }  // namespace tw

@@ -5,32 +5,10 @@
 #include "compiler/build_program.h"
 #include "compiler/expose_results.h"
 #include "compiler/tuning_keys.h"
-#include "expr/traverse.h"
-#include "graph/rows.h"
 #include "runtime/gpu_runtime.h"
 #include "targets/gpu/gpu_target.h"
 
 namespace tw {
-namespace {
-
-/// The size along which requests may be cut into slices, if there is one.
-Expr sliceable_batch(const Graph& graph, const Program& program) {
-  const Expr batch = leading_symbol(graph);
-  if (program.segment_count != 1 || !batch.defined()) return {};
-  // The passes may have renamed the size, or have assumed something of it.
-  const bool is_plain = std::ranges::all_of(program.main.steps, [&](const Step& step) {
-    if (const auto* require = std::get_if<RequireStep>(&step.action))
-      return std::ranges::count(symbols_in(require->condition), batch) == 0;
-    return std::holds_alternative<SegmentStep>(step.action) &&
-           std::ranges::all_of(step.outputs, [&](int slot) {
-             const Shape& output = program.main.slots[slot].shape;
-             return !output.empty() && output[0] == batch;
-           });
-  });
-  return is_plain && rows_stay_apart(graph, batch) ? batch : Expr();
-}
-
-}  // namespace
 
 std::vector<std::string> host_nodes(const Graph& graph, const CompileOptions& options) {
   Dump nowhere("");

@@ -318,7 +318,7 @@ class Parser {
     constexpr size_t kMostSteps = 200;
     ScheduleSyntax result{.at = advance().at};
     const auto* target = std::ranges::find(kScheduleTargetNames, token_.text);
-    if (target == kScheduleTargetNames.end()) fail_expecting("'cpu' or 'gpu'");
+    if (target == kScheduleTargetNames.end()) fail_expecting("'cpu', 'gpu' or 'scratchpad'");
     result.target = static_cast<ScheduleTarget>(target - kScheduleTargetNames.begin());
     advance();
     expect("{");

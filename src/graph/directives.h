@@ -11,8 +11,8 @@
 namespace tw {
 
 /// The kinds of machine that a schedule can be written for.
-enum class ScheduleTarget : uint8_t { Cpu, Gpu };
-inline constexpr std::array<std::string_view, 2> kScheduleTargetNames = {"cpu", "gpu"};
+enum class ScheduleTarget : uint8_t { Cpu, Gpu, Scratchpad };
+inline constexpr std::array<std::string_view, 3> kScheduleTargetNames = {"cpu", "gpu", "scratchpad"};
 
 /// One step of a schedule that a user wrote. It names loops by number: at first one for each of
 /// the node's variables, and then those that each Split and Fuse makes, in order.
@@ -23,7 +23,7 @@ struct Directive {
     Reorder,
     Unroll,
     Vectorize,
-    BindWorkers,   ///< Threads of a CPU, or blocks of a GPU.
+    BindWorkers,   ///< Threads of a CPU, blocks of a GPU, or cores of an accelerator.
     BindThreads,   ///< Of one block.
     StageOperand,  ///< At the start of each turn of its one loop.
     StageResult,

@@ -151,6 +151,7 @@ TiledKernel tile_as_directed(Kernel kernel) {
 }  // namespace
 
 TiledKernel tile_kernel(Kernel kernel, const Target& target, Choices& choices) {
+  if (target.cuts_own_tiles) return {std::move(kernel)};
   if (kernel.directives != nullptr) return tile_as_directed(std::move(kernel));
   std::optional<Packing> packing;
   if (kernel.stages[0].kind == StageKind::Contract) {

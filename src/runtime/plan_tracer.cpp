@@ -119,6 +119,10 @@ std::vector<Trace::Call> whole_calls(const Segment& segment, std::span<const Ker
 void trace_library_call(Trace& trace, const Step& step, std::span<const Tensor> slots,
                         int64_t start_ns) {
   Trace::Call call{.start_ns = start_ns, .end_ns = Trace::now_ns()};
+  if (trace.device.estimated) {
+    call.start_ns = trace.last_end_ns();
+    call.end_ns += call.start_ns - start_ns;
+  }
   const auto [entry, added] = trace.first_groups.try_emplace(&step, trace.groups.size());
   if (added) trace.groups.push_back({-1, std::get<LibraryStep>(step.action).nodes});
   call.group = entry->second;

@@ -32,6 +32,8 @@ void check_device_options(const ModelOptions& /*options*/) {}
 
 bool uses_gpu(const ModelOptions& /*options*/) { return false; }
 
+bool uses_scratchpad(const ModelOptions& /*options*/) { return false; }
+
 void apply_tuning_database(ModelOptions& /*options*/) {}
 
 void review_options_for_twm(const std::string& /*path*/, const ModelOptions& /*options*/) {}

@@ -1,6 +1,7 @@
 #include "targets/gpu/dialects.h"
 
 #include "base/text.h"
+#include "targets/source/scalar_text.h"
 
 namespace tw::gpu {
 namespace {
@@ -67,35 +68,6 @@ constexpr const char* kOpenClMacros = R"(
 )";
 
 constexpr const char* kSharedFunctions = R"(
-typedef signed char i8;
-typedef unsigned char u8;
-typedef short i16;
-typedef unsigned short u16;
-typedef int i32;
-typedef unsigned int u32;
-typedef long i64;
-typedef unsigned long u64;
-typedef struct { u64 low, high; } Pair;
-
-FUNCTION Pair pair_of(u64 low) {
-  const Pair pair = {low, 0};
-  return pair;
-}
-
-#define FLOOR_DIVISION(T)                                                                \
-  FUNCTION T floor_div_##T(T a, T b) { return b == 0 ? 0 : a / b - (a % b < 0 ? 1 : 0); } \
-  FUNCTION T floor_mod_##T(T a, T b) { return b == 0 ? 0 : a % b + (a % b < 0 ? b : 0); }
-FLOOR_DIVISION(int)
-FLOOR_DIVISION(i64)
-
-FUNCTION u64 integer_power(u64 base, u64 exponent) {
-  u64 result = 1;
-  for (; exponent != 0; exponent >>= 1, base *= base) {
-    if ((exponent & 1) != 0) result *= base;
-  }
-  return result;
-}
-
 // The first check to fail fills in the record.
 FUNCTION void report(GLOBAL char* record, int check, i64 value, i64 lowest, i64 extent, i64 position) {
   if (ATOMIC_CAS((GLOBAL int*)record, 0, check) != 0) return;
@@ -180,7 +152,8 @@ std::string print_source(const GpuTarget& target, int entry,
                          target.block_threads, "\n#define RESIDENT ", entry == 0 ? 2 : 1,
                          "\n#define SHARED_VECTORS ", shared_bytes / 16 + 1,
                          target.dialect == GpuDialect::OpenCl ? kOpenClMacros : kCudaMacros,
-                         target.has_shuffle ? kCudaShuffle : "", kSharedFunctions);
+                         target.has_shuffle ? kCudaShuffle : "", scalar_functions(),
+ kSharedFunctions);
   std::string cases;
   for (const auto& [number, comment, body] : routines) {
     text +=

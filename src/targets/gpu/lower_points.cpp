@@ -5,7 +5,7 @@
 
 #include "expr/index.h"
 #include "expr/traverse.h"
-#include "targets/gpu/scalar_text.h"
+#include "targets/source/scalar_text.h"
 
 namespace tw::gpu {
 namespace {

@@ -1,4 +1,4 @@
-#include "targets/gpu/scalar_text.h"
+#include "targets/source/scalar_text.h"
 
 #include <array>
 #include <charconv>
@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "expr/index.h"
 
-namespace tw::gpu {
+namespace tw {
 namespace {
 
 using Text = const std::string&;
@@ -31,13 +31,12 @@ const char* infix(Op op) {
   }
 }
 
-/// OpenCL overloads its functions; the others follow C.
-std::string math_function(Op op, DType dtype, GpuDialect dialect) {
+std::string math_function(Op op, DType dtype, MathNames names) {
   const std::string_view name = op == Op::Abs     ? "fabs"
                                 : op == Op::Mod   ? "fmod"
                                 : op == Op::Round ? "rint"
                                                   : name_of(op);
-  return cat(name, dtype == DType::F32 && dialect != GpuDialect::OpenCl ? "f" : "");
+  return cat(name, dtype == DType::F32 && names == MathNames::C ? "f" : "");
 }
 
 std::string float_text(Op op, Text function, Text a, Text b) {
@@ -99,7 +98,7 @@ std::string index_text(Expr expr, Text type, Text a, Text b) {
 }
 
 /// Follows `convert`.
-std::string cast_text(DType from, DType to, Text a, GpuDialect dialect) {
+std::string cast_text(DType from, DType to, Text a, MathNames names) {
   if (to == DType::Bool) return cat(a, " != 0");
   const std::string type = cat('(', value_type(to), ')');
   if (!is_float(from) || is_float(to)) return cat(type, a);
@@ -108,7 +107,7 @@ std::string cast_text(DType from, DType to, Text a, GpuDialect dialect) {
     return literal(constant(from, std::ldexp(1, power)));
   };
   const std::string whole =
-      cat(type, '(', math_function(Op::Abs, from, dialect), '(', a, ") < ",
+      cat(type, '(', math_function(Op::Abs, from, names), '(', a, ") < ",
           power_of_two(8 * byte_size(through) - 1), " ? (", value_type(through), ')', a, " : ",
           literal(Expr(through, lowest(through))), ')');
   if (to != DType::U64) return whole;
@@ -123,6 +122,39 @@ std::string bitcast_text(DType from, DType to, Text a) {
 }
 
 }  // namespace
+
+std::string_view scalar_functions() {
+  return R"(
+typedef signed char i8;
+typedef unsigned char u8;
+typedef short i16;
+typedef unsigned short u16;
+typedef int i32;
+typedef unsigned int u32;
+typedef long i64;
+typedef unsigned long u64;
+typedef struct { u64 low, high; } Pair;
+
+FUNCTION Pair pair_of(u64 low) {
+  const Pair pair = {low, 0};
+  return pair;
+}
+
+#define FLOOR_DIVISION(T)                                                                \
+  FUNCTION T floor_div_##T(T a, T b) { return b == 0 ? 0 : a / b - (a % b < 0 ? 1 : 0); } \
+  FUNCTION T floor_mod_##T(T a, T b) { return b == 0 ? 0 : a % b + (a % b < 0 ? b : 0); }
+FLOOR_DIVISION(int)
+FLOOR_DIVISION(i64)
+
+FUNCTION u64 integer_power(u64 base, u64 exponent) {
+  u64 result = 1;
+  for (; exponent != 0; exponent >>= 1, base *= base) {
+    if ((exponent & 1) != 0) result *= base;
+  }
+  return result;
+}
+)";
+}
 
 std::string stored_type(DType dtype) {
   TW_ASSERT(dtype != DType::F16 && dtype != DType::BF16);
@@ -159,18 +191,18 @@ std::string literal(Expr constant) {
 }
 
 std::string operation_text(Expr expr, std::span<const std::string> operands, Text index_type,
-                           GpuDialect dialect) {
+                           MathNames names) {
   const Op op = expr.op();
   const DType from = expr.arg(0).dtype();
   Text a = operands.front();
   Text b = operands.back();
-  if (op == Op::Cast) return cast_text(from, expr.dtype(), a, dialect);
+  if (op == Op::Cast) return cast_text(from, expr.dtype(), a, names);
   if (op == Op::Bitcast) return bitcast_text(from, expr.dtype(), a);
   if (op == Op::Fma)
-    return cat(math_function(op, from, dialect), '(', a, ", ", operands[1], ", ", b, ')');
+    return cat(math_function(op, from, names), '(', a, ", ", operands[1], ", ", b, ')');
   if (is_comparison(op)) return cat(a, infix(op), b);
-  if (is_float(from)) return float_text(op, math_function(op, from, dialect), a, b);
+  if (is_float(from)) return float_text(op, math_function(op, from, names), a, b);
   return from == DType::Index ? index_text(expr, index_type, a, b) : integer_text(op, from, a, b);
 }
 
-}  // namespace tw::gpu
+}  // namespace tw

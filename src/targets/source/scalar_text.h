@@ -4,11 +4,16 @@
 #include <string>
 
 #include "expr/expr.h"
-#include "plan/gpu_code.h"
 
-namespace tw::gpu {
+namespace tw {
 
 // Scalar types and operations, in the C that all dialects share once the prelude has been read.
+
+/// Whether `expf` is the float form of `exp`, or functions are overloaded as in OpenCL.
+enum class MathNames : uint8_t { C, Overloaded };
+
+/// The types and functions of the prelude. A dialect defines FUNCTION before them.
+[[nodiscard]] std::string_view scalar_functions();
 
 /// The type of an element in memory, as in `i32`. A Bool is a byte.
 [[nodiscard]] std::string stored_type(DType dtype);
@@ -22,6 +27,6 @@ namespace tw::gpu {
 /// compiler: no signed overflow, no division by zero, no shift too far. `operands` are names or
 /// literals. Subscripts among them have the type `index_type`.
 [[nodiscard]] std::string operation_text(Expr expr, std::span<const std::string> operands,
-                                         const std::string& index_type, GpuDialect dialect);
+                                         const std::string& index_type, MathNames names);
 
-}  // namespace tw::gpu
+}  // namespace tw

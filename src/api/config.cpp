@@ -54,9 +54,11 @@ std::span<const OptionSpec> option_specs() {
       {"operators", "--operators FILE", "Custom operators, for every node that has one of them",
        [](Value value, To to) { to.operators = read_operators(value); }},
 
-      {"device", "--device NAME", "cpu (default), reference, cuda[:N], musa[:N], opencl[:N], mlu-sim or ascend-sim",
+      {"device", "--device NAME",
+       "cpu (default), reference, cuda[:N], musa[:N], opencl[:N], mlu-sim or ascend-sim",
        [](Value value, To to) { to.device = value.as_text(); }},
-      {"target", "--target NAME", "As in cpu:x86-64-v3, cuda:sm_90 or bang:mtp_372; default: the device's own",
+      {"target", "--target NAME",
+       "As in cpu:x86-64-v3, cuda:sm_90 or bang:mtp_372; default: the device's own",
        [](Value value, To to) { to.compile.target = value.as_text(); }},
       {"threads", "--threads N", "Default: the cores that this process may use",
        [](Value value, To to) {

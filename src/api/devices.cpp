@@ -29,7 +29,8 @@ std::unique_ptr<Executable> make_gpu_executable(const Graph& graph, const ModelO
   return load_program(std::move(program));
 }
 
-std::unique_ptr<Executable> make_scratchpad_executable(const Graph& graph, const ModelOptions& options) {
+std::unique_ptr<Executable> make_scratchpad_executable(const Graph& graph,
+                                                       const ModelOptions& options) {
   const bool simulates = names_simulator(options.device);
   const std::string& named = options.compile.target;
   const Chip chip = simulates ? simulated_chip(options.device, named) : chip_of(named);
@@ -51,9 +52,11 @@ bool uses_gpu(const ModelOptions& options) {
 void check_device_options(const ModelOptions& options) {
   constexpr int kMostThreads = 1024;
   const CompileOptions& compile = options.compile;
-  if (options.device != "cpu" && options.device != "reference" && !names_gpu(options.device) && !names_simulator(options.device)) {
+  if (options.device != "cpu" && options.device != "reference" && !names_gpu(options.device) &&
+      !names_simulator(options.device)) {
     throw UserError(cat("there is no device ", quote(options.device)),
-                    "choose cpu, reference, cuda, musa, opencl, mlu-sim or ascend-sim; `tilewright devices` lists them");
+                    "choose cpu, reference, cuda, musa, opencl, mlu-sim or ascend-sim; `tilewright "
+                    "devices` lists them");
   }
   if (options.memory_budget > 0 && (options.device == "reference" || uses_scratchpad(options))) {
     throw UserError("only the CPU and GPUs can keep to a memory budget",

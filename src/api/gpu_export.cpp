@@ -67,8 +67,8 @@ std::string build_gpu_code(const Variant& variant, std::span<const Tensor> input
   const WholeRequest whole = whole_request(variant, inputs);
   if (!whole.obstacle.empty()) return text;
   return cat(text, "Launches on ", code.target.name,
-             inputs.empty() ? ", with every open size 1" : "", ": ", plan_of(*variant.program(), whole, gpu.options().fusion).launches.size(),
-             '\n');
+             inputs.empty() ? ", with every open size 1" : "", ": ",
+             plan_of(*variant.program(), whole, gpu.options().fusion).launches.size(), '\n');
 }
 
 void write_gpu_project(const Variant& variant, std::span<const Tensor> inputs,

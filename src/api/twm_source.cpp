@@ -139,7 +139,8 @@ std::string TwmSource::objection(const Graph& graph, const CompileOptions& optio
 
 std::unique_ptr<Executable> TwmSource::executable_for(const Graph& graph,
                                                       const ModelOptions& options) const {
-  if (options.device != "cpu" || uses_gpu(options) || uses_scratchpad(options)) return make_executable(graph, options);
+  if (options.device != "cpu" || uses_gpu(options) || uses_scratchpad(options))
+    return make_executable(graph, options);
   const std::string reason = objection(graph, options.compile);
   if (reason.empty()) return load_program(file_.program(options.compile.threads));
   options.notice(cat(quote(path_), ' ', reason, "; compiling it again"));

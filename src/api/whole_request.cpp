@@ -38,7 +38,8 @@ ProjectPorts project_ports(const Variant& variant, const WholeRequest& whole) {
   const Graph& graph = variant.graph();
   ProjectPorts ports;
   for (size_t i = 0; i < graph.inputs().size(); ++i)
-    ports.inputs.push_back(port(graph.producer(graph.inputs()[i]).as<Input>()->name, main.inputs[i]));
+    ports.inputs.push_back(
+        port(graph.producer(graph.inputs()[i]).as<Input>()->name, main.inputs[i]));
   for (size_t i = 0; i < graph.outputs().size(); ++i)
     ports.outputs.push_back(port(graph.outputs()[i].name, main.outputs[i]));
   return ports;

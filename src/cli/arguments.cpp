@@ -234,8 +234,8 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   CLI::App& compiling = add_command(app, arguments, "compile", compile, "Compile the model");
   add_text(compiling, "-o,--save", "FILE", "Writes the compiled model, as in model.twm",
            arguments.save_file);
-  add_text(compiling, "--emit-source", "DIR", "Writes a standalone project for a GPU or an accelerator",
-           arguments.source_directory);
+  add_text(compiling, "--emit-source", "DIR",
+           "Writes a standalone project for a GPU or an accelerator", arguments.source_directory);
   add_input_options(compiling, arguments);
   add_compile_options(compiling, arguments.options);
 

@@ -11,7 +11,7 @@ namespace {
 
 /// Writes the standalone project, or else builds what can be built. Returns a report.
 std::string finish_for_device(const Arguments& arguments, Model& model, const Variant& variant,
-                           const std::vector<NamedTensor>& inputs) {
+                              const std::vector<NamedTensor>& inputs) {
   std::vector<Tensor> request;
   if (!inputs.empty()) request = in_order_of(*model.entry_point(names_in(inputs)), inputs);
   const std::string& directory = arguments.source_directory;
@@ -23,7 +23,8 @@ std::string finish_for_device(const Arguments& arguments, Model& model, const Va
   } else {
     write_gpu_project(variant, request, directory);
   }
-  return directory.empty() ? report : cat(report, "Wrote a project to ", printable(directory), '\n');
+  return directory.empty() ? report
+                           : cat(report, "Wrote a project to ", printable(directory), '\n');
 }
 
 }  // namespace
@@ -31,8 +32,9 @@ std::string finish_for_device(const Arguments& arguments, Model& model, const Va
 int compile(const Arguments& arguments) {
   const bool for_device = uses_gpu(arguments.options) || uses_scratchpad(arguments.options);
   if (!arguments.source_directory.empty() && !for_device) {
-    throw UserError("--emit-source is for GPUs and accelerators",
-                    "add --target cuda:sm_90, musa:mp_21, opencl:cl_1_2, bang:mtp_372 or ascend:dav-2201");
+    throw UserError(
+        "--emit-source is for GPUs and accelerators",
+        "add --target cuda:sm_90, musa:mp_21, opencl:cl_1_2, bang:mtp_372 or ascend:dav-2201");
   }
   if (!arguments.save_file.empty()) check_writable(arguments.save_file);
   ModelOptions options = arguments.options;
@@ -41,7 +43,8 @@ int compile(const Arguments& arguments) {
   Model model(arguments.model, std::move(options));
   const std::vector<NamedTensor> inputs = read_inputs(arguments, model);
   const std::shared_ptr<const Variant> variant = model.compile(inputs);
-  const std::string report = for_device ? finish_for_device(arguments, model, *variant, inputs) : "";
+  const std::string report =
+      for_device ? finish_for_device(arguments, model, *variant, inputs) : "";
   if (!arguments.save_file.empty()) variant->save(arguments.save_file);
   if (arguments.save_file == "/dev/stdout") return 0;
   const int kernels = variant->kernel_count();

@@ -72,7 +72,8 @@ Inspection examine(const Model& model) {
     const Graph graph = model.import().graph;
     result.flops = count_flops(graph);
     result.weights = weight_sizes(graph);
-    if (uses_gpu(model.options()) || uses_scratchpad(model.options())) result.on_host = host_nodes(graph, model.options().compile);
+    if (uses_gpu(model.options()) || uses_scratchpad(model.options()))
+      result.on_host = host_nodes(graph, model.options().compile);
     for (DeclaredTensor& output : summary.outputs) {
       const auto found = std::ranges::find(graph.outputs(), output.name, &Output::name);
       if (found != graph.outputs().end())

@@ -12,7 +12,8 @@ namespace tw {
 
 /// The kinds of machine that a schedule can be written for.
 enum class ScheduleTarget : uint8_t { Cpu, Gpu, Scratchpad };
-inline constexpr std::array<std::string_view, 3> kScheduleTargetNames = {"cpu", "gpu", "scratchpad"};
+inline constexpr std::array<std::string_view, 3> kScheduleTargetNames = {"cpu", "gpu",
+                                                                         "scratchpad"};
 
 /// One step of a schedule that a user wrote. It names loops by number: at first one for each of
 /// the node's variables, and then those that each Split and Fuse makes, in order.

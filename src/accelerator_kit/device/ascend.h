@@ -47,7 +47,8 @@ FUNCTION int rows_at_once(i64 stride, int bytes, int rows) {
   return stride >= bytes && stride <= 0x7fffffff ? rows : 1;
 }
 
-FUNCTION void copy_in(Tile to, int pitch, GLOBAL const void* from, i64 stride, int bytes, int rows) {
+FUNCTION void copy_in(Tile to, int pitch, GLOBAL const void* from, i64 stride, int bytes,
+                      int rows) {
   const int count = rows_at_once(stride, bytes, rows);
   const u32 gap = count > 1 ? stride - bytes : 0;
   const DataCopyExtParams shape = {(u16)count, (u32)bytes, gap, (u32)(pitch - bytes) / 32, 0};

@@ -29,12 +29,14 @@ template <mluMemcpyDirection_t kDirection>
 FUNCTION void copy_rows(void* to, i64 to_stride, const void* from, i64 from_stride, int bytes,
                         int rows) {
   const i64 longest = 0x7fffffff;
-  if (to_stride >= bytes && from_stride >= bytes && to_stride <= longest && from_stride <= longest) {
+  if (to_stride >= bytes && from_stride >= bytes && to_stride <= longest &&
+      from_stride <= longest) {
     __memcpy_async(to, from, bytes, kDirection, to_stride, from_stride, rows - 1);
     return;
   }
   for (int r = 0; r < rows; ++r)
-    __memcpy_async((char*)to + r * to_stride, (const char*)from + r * from_stride, bytes, kDirection);
+    __memcpy_async((char*)to + r * to_stride, (const char*)from + r * from_stride, bytes,
+                   kDirection);
 }
 
 FUNCTION void copy_in(Tile to, int pitch, const void* from, i64 stride, int bytes, int rows) {
@@ -46,7 +48,8 @@ FUNCTION void copy_out(void* to, i64 stride, Tile from, int pitch, int bytes, in
 }
 
 // The memory core's copy for its whole cluster, and each core's copy of that.
-FUNCTION void copy_to_cluster(float* to, int pitch, const void* from, i64 stride, int bytes, int rows) {
+FUNCTION void copy_to_cluster(float* to, int pitch, const void* from, i64 stride, int bytes,
+                              int rows) {
   copy_rows<GDRAM2SRAM>(to, pitch, from, stride, bytes, rows);
 }
 

@@ -27,7 +27,9 @@ struct Item {
 FUNCTION int smaller(int a, int b) { return a < b ? a : b; }
 FUNCTION int pieces(int size, int piece) { return (size + piece - 1) / piece; }
 FUNCTION int steps_of(const Walk& walk) { return walk.folds * pieces(walk.terms, walk.tile_terms); }
-FUNCTION int bands_of(const Walk& walk) { return pieces(walk.rows, walk.tile_rows * walk.team_size); }
+FUNCTION int bands_of(const Walk& walk) {
+  return pieces(walk.rows, walk.tile_rows * walk.team_size);
+}
 
 FUNCTION Share share_of(const Walk& walk, int team, int teams, int member) {
   const i64 units = walk.outers * pieces(walk.lanes, walk.tile_lanes) * bands_of(walk) / walk.unit;

@@ -136,5 +136,6 @@ int main(int count, char** words) {
 
   fail_if_faulted(reinterpret_cast<const Fault*>(faults), folder);
   for (size_t i = 0; i < kOutputs.size(); ++i)
-    write_file(folder + "/output" + std::to_string(i) + ".bin", outputs[i], whole_bytes(kOutputs[i]));
+    write_file(folder + "/output" + std::to_string(i) + ".bin", outputs[i],
+               whole_bytes(kOutputs[i]));
 }

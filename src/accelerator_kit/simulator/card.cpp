@@ -48,8 +48,8 @@ Fiber* current = nullptr;
 const Launch* launched = nullptr;
 
 std::FILE* report_file() {
-  static std::FILE* const file =
-      std::fopen(std::getenv("SIM_REPORT") != nullptr ? std::getenv("SIM_REPORT") : "/dev/null", "w");
+  static std::FILE* const file = std::fopen(
+      std::getenv("SIM_REPORT") != nullptr ? std::getenv("SIM_REPORT") : "/dev/null", "w");
   if (file == nullptr) fail("cannot write the file that SIM_REPORT names");
   return file;
 }
@@ -182,13 +182,15 @@ void run_copy(const Command& copy) {
   const double start_ns = std::max(copy.queue->ns, link_ns);
   copy.queue->ns = link_ns =
       start_ns + kStartNs + static_cast<double>(copy.bytes) / kChip.host_bytes_per_ns;
-  std::fprintf(report_file(), "copy %s %.0f %.0f %ld\n", copy.uploads ? "upload" : "download", start_ns, link_ns, copy.bytes);
+  std::fprintf(report_file(), "copy %s %.0f %.0f %ld\n", copy.uploads ? "upload" : "download",
+               start_ns, link_ns, copy.bytes);
 }
 
 }  // namespace
 
 void barrier(bool whole_task) {
-  if (running->cluster == nullptr) fail("mismatched barrier: Block tasks cannot wait for each other");
+  if (running->cluster == nullptr)
+    fail("mismatched barrier: Block tasks cannot wait for each other");
   drain_all();
   current->state = whole_task ? Fiber::kAtTaskBarrier : Fiber::kAtClusterBarrier;
   swapcontext(&current->context, &scheduler);
@@ -216,7 +218,8 @@ void wait_for(void* queue) {
   while (count > 0 && commands[count - 1].queue != queue) --count;
   for (size_t i = 0; i < count; ++i) {
     const Command& command = commands[i];
-    command.launch.kernel != nullptr ? run_launch(command.launch, *command.queue) : run_copy(command);
+    command.launch.kernel != nullptr ? run_launch(command.launch, *command.queue)
+                                     : run_copy(command);
   }
   commands.erase(commands.begin(), commands.begin() + static_cast<int64_t>(count));
 }

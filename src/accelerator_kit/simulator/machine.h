@@ -1,8 +1,8 @@
 // A strict model of a scratchpad accelerator, on which both vendors' APIs are emulated.
 //
 // Every operation takes effect at once. But each pipe of a core also knows how far it has waited
-// for each other pipe, and memory remembers who used it last. So a missing wait is an error in every
-// run, and not only in an unlucky one. The same waits give the estimated times.
+// for each other pipe, and memory remembers who used it last. So a missing wait is an error in
+// every run, and not only in an unlucky one. The same waits give the estimated times.
 #pragma once
 
 #include <cstdint>

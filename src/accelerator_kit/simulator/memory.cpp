@@ -131,22 +131,24 @@ void touch(Pipe pipe, const Rows& rows, bool writes) {
   if (array == nullptr || array->space != rows.space)
     fail("an operand of %s is not in %s", kVendor.pipes[pipe], kVendor.spaces[rows.space]);
   for (int64_t row = 0; row < rows.count; ++row)
-    use_bytes(*array, pipe, static_cast<const char*>(rows.start) + row * rows.stride, rows.bytes, writes);
+    use_bytes(*array, pipe, static_cast<const char*>(rows.start) + row * rows.stride, rows.bytes,
+              writes);
 }
 
 void require_aligned(const char* what, const void* address, int64_t bytes, int64_t unit) {
   if (reinterpret_cast<uintptr_t>(address) % unit != 0)
     fail("%s is misaligned: its address must be a multiple of %ld", what, unit);
-  if (bytes % unit != 0) fail("%s is misaligned: %ld bytes are no multiple of %ld", what, bytes, unit);
+  if (bytes % unit != 0)
+    fail("%s is misaligned: %ld bytes are no multiple of %ld", what, bytes, unit);
 }
 
 }  // namespace sim
 
 // What code built with -fsanitize=thread calls.
-#define SIM_SCALAR_HOOKS(size)                                                                  \
-  void __tsan_read##size(void* address) { sim::use_scalar(address, size, false); }              \
-  void __tsan_write##size(void* address) { sim::use_scalar(address, size, true); }              \
-  void __tsan_unaligned_read##size(void* address) { sim::use_scalar(address, size, false); }    \
+#define SIM_SCALAR_HOOKS(size)                                                               \
+  void __tsan_read##size(void* address) { sim::use_scalar(address, size, false); }           \
+  void __tsan_write##size(void* address) { sim::use_scalar(address, size, true); }           \
+  void __tsan_unaligned_read##size(void* address) { sim::use_scalar(address, size, false); } \
   void __tsan_unaligned_write##size(void* address) { sim::use_scalar(address, size, true); }
 
 extern "C" {
@@ -157,7 +159,9 @@ SIM_SCALAR_HOOKS(8)
 SIM_SCALAR_HOOKS(16)
 void __tsan_read_range(void* address, size_t bytes) { sim::use_scalar(address, bytes, false); }
 void __tsan_write_range(void* address, size_t bytes) { sim::use_scalar(address, bytes, true); }
-void* __tsan_memcpy(void* to, const void* from, size_t bytes) { return std::memcpy(to, from, bytes); }
+void* __tsan_memcpy(void* to, const void* from, size_t bytes) {
+  return std::memcpy(to, from, bytes);
+}
 void* __tsan_memset(void* to, int value, size_t bytes) { return std::memset(to, value, bytes); }
 void __tsan_init() {}
 void __tsan_func_entry(void* /*caller*/) {}

@@ -21,10 +21,11 @@ Expr neighbour_of(Expr read, int distance) {
 }  // namespace
 
 RoutineWriter::RoutineWriter(const KernelContext& context)
-    : ScalarWriter({context.kernel.buffers, context.places, context.checks,
-                    cat("memory + args[", context.first_size + context.sizes.size() + 1, ']'),
-                    context.target.dialect == GpuDialect::OpenCl ? MathNames::Overloaded : MathNames::C,
-                    context.target.has_float64}) {
+    : ScalarWriter(
+          {context.kernel.buffers, context.places, context.checks,
+           cat("memory + args[", context.first_size + context.sizes.size() + 1, ']'),
+           context.target.dialect == GpuDialect::OpenCl ? MathNames::Overloaded : MathNames::C,
+           context.target.has_float64}) {
   // More addresses than this would fill the registers, so each is fetched where it is used.
   constexpr size_t kMostPointersKept = 12;
   for (size_t i = 0; i < context.sizes.size(); ++i) {

@@ -37,8 +37,8 @@ struct LoweredRoutine {
   Expr workspace_bytes = 0;
 };
 
-/// The printer of one routine's body. In scope from the start are `block`, the number of the virtual
-/// block, `thread`, and `shared`, the block's shared memory.
+/// The printer of one routine's body. In scope from the start are `block`, the number of the
+/// virtual block, `thread`, and `shared`, the block's shared memory.
 class RoutineWriter : public ScalarWriter {
  public:
   explicit RoutineWriter(const KernelContext& context);

@@ -14,7 +14,7 @@ class Ascend final : public Dialect {
     queue_type = "void*";
     memory_names = {"UB", "L1"};
     system_bytes = 16 << 20;
-    on_tiles = {{Op::Add, "Add"}, {Op::Sub, "Sub"}, {Op::Mul, "Mul"},   {Op::Div, "Div"},
+    on_tiles = {{Op::Add, "Add"}, {Op::Sub, "Sub"}, {Op::Mul, "Mul"}, {Op::Div, "Div"},
                 {Op::Min, "Min"}, {Op::Max, "Max"}, {Op::Abs, "Abs"}, {Op::Sqrt, "Sqrt"},
                 {Op::Exp, "Exp"}, {Op::Log, "Ln"}};
     with_scalar = {{Op::Add, "Adds"}, {Op::Mul, "Muls"}, {Op::Min, "Mins"}, {Op::Max, "Maxs"}};
@@ -35,9 +35,11 @@ class Ascend final : public Dialect {
                            "(GM_ADDR weights, GM_ADDR memory, GM_ADDR table) {\n",
                            print_locals(launch), "  TPipe pipe;\n");
     if (size.in > 0)
-      text += cat("  TQue<TPosition::VECIN, 2> inputs;\n  pipe.InitBuffer(inputs, 2, ", 4 * size.in, ");\n");
+      text += cat("  TQue<TPosition::VECIN, 2> inputs;\n  pipe.InitBuffer(inputs, 2, ", 4 * size.in,
+                  ");\n");
     if (size.out > 0)
-      text += cat("  TQue<TPosition::VECOUT, 2> outputs;\n  pipe.InitBuffer(outputs, 2, ", 4 * size.out, ");\n");
+      text += cat("  TQue<TPosition::VECOUT, 2> outputs;\n  pipe.InitBuffer(outputs, 2, ",
+                  4 * size.out, ");\n");
     if (size.work > 0) {
       text += cat("  TBuf<TPosition::VECCALC> scratch;\n  pipe.InitBuffer(scratch, ", 4 * size.work,
                   ");\n  Tile work = scratch.Get<float>();\n");
@@ -46,9 +48,9 @@ class Ascend final : public Dialect {
       const TileSizes& tile = launch.phases[0].pitches;
       text += cat("  TSCM<TPosition::VECIN, 1> l1;\n  pipe.InitBuffer(l1, 1, ", 4 * size.weights,
                   ");\n  Tile kept = l1.AllocTensor<float>();\n  Cube cube;\n",
-                  "  TCubeTiling tiling = cube_tiling(", tile.rows, ", ", tile.terms, ", ", tile.lanes,
-                  ");\n  REGIST_MATMUL_OBJ(&pipe, memory + args[", launch.system_argument,
-                  "], cube, &tiling);\n");
+                  "  TCubeTiling tiling = cube_tiling(", tile.rows, ", ", tile.terms, ", ",
+                  tile.lanes, ");\n  REGIST_MATMUL_OBJ(&pipe, memory + args[",
+                  launch.system_argument, "], cube, &tiling);\n");
     }
     for (int number = 0; number < std::ssize(launch.phases); ++number) {
       if (number > 0) text += "  PipeBarrier<PIPE_ALL>();\n";
@@ -81,9 +83,12 @@ class Ascend final : public Dialect {
                          {"outputs.FreeTensor(out);"});
     }
     return cat("  // ", phase.comment, "\n  {\n    const Walk walk = ", phase.walk,
-               ";\n    const Share share = share_of(walk, GetBlockIdx()", number > 0 ? cat(" + ", number) : "",
-               ", GetBlockNum(), 0);\n    for (int turn = 0; turn <= share.items; ++turn) {\n      Item t;\n",
-               load, print_step(1, "t.exists", before, phase.compute, after), store, "    }\n  }\n");
+               ";\n    const Share share = share_of(walk, GetBlockIdx()",
+               number > 0 ? cat(" + ", number) : "",
+               ", GetBlockNum(), 0);\n    for (int turn = 0; turn <= share.items; ++turn) {\n      "
+               "Item t;\n",
+               load, print_step(1, "t.exists", before, phase.compute, after), store,
+               "    }\n  }\n");
   }
 };
 

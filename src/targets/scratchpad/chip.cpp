@@ -45,8 +45,8 @@ void check_unions(const Chip& chip, const Setting& file) {
   }
   const Setting* width = file.find("reduction_clusters");
   if (width != nullptr && chip.reduction_clusters > chip.clusters) {
-    width->refuse_value(cat("a Union", chip.reduction_clusters, " task is wider than the card; give at most ",
-                            chip.clusters));
+    width->refuse_value(cat("a Union", chip.reduction_clusters,
+                            " task is wider than the card; give at most ", chip.clusters));
   }
   if (width != nullptr && !std::has_single_bit(static_cast<uint64_t>(chip.reduction_clusters)))
     width->refuse_value("a Union task has 1, 2, 4, 8 or 16 clusters");
@@ -68,13 +68,15 @@ Chip parse_chip(std::string_view language, const std::string& text, const std::s
   Chip chip{entry("language").as_text(), entry("architecture").as_text(), text};
   if (chip.language != language) entry("language").refuse_value(cat("the target says ", language));
   // It goes into a command line.
-  if (chip.architecture.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") != std::string::npos)
+  if (chip.architecture.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") !=
+      std::string::npos)
     entry("architecture").refuse_value("give the name that the vendor's compiler takes");
   for (const ChipKey& key : chip_keys()) {
     if (key.is_optional && file.find(key.name) == nullptr) continue;
     const Setting& value = entry(key.name);
     chip.*key.member = key.most > 0 ? value.as_integer(1, key.most) : value.as_bytes();
-    if (key.most == 0 && chip.*key.member > kLargestMemory) value.refuse_value("give at most 256MB");
+    if (key.most == 0 && chip.*key.member > kLargestMemory)
+      value.refuse_value("give at most 256MB");
   }
   check_unions(chip, file);
   return chip;
@@ -110,7 +112,8 @@ Chip chip_of(const std::string& target) {
 }
 
 Chip simulated_chip(const std::string& device, const std::string& target) {
-  const std::string usual(std::ranges::find(kSimulators, device, &Simulator::device)->default_target);
+  const std::string usual(
+      std::ranges::find(kSimulators, device, &Simulator::device)->default_target);
   if (target.empty()) return chip_of(usual);
   if (language_of(target) == language_of(usual)) return chip_of(target);
   throw UserError(cat("the device ", quote(device), " cannot run the target ", quote(target)),

@@ -31,8 +31,8 @@ struct TileSizes {
   int64_t terms = 1;
 };
 
-/// The stages of a core's pipeline, as statements on one Item `t` of device/tiles.h. They find their
-/// tiles in `in`, `out` and `work`, weights in `kept`, and the cluster's copy in `staged`.
+/// The stages of a core's pipeline, as statements on one Item `t` of device/tiles.h. They find
+/// their tiles in `in`, `out` and `work`, weights in `kept`, and the cluster's copy in `staged`.
 struct LoweredPhase {
   std::string comment;
   std::string walk;  ///< The initializer of a Walk.
@@ -69,11 +69,12 @@ class Dialect {
   std::map<Op, std::string> on_tiles;
   std::map<Op, std::string> with_scalar;
   std::map<Op, std::string> with_repeated_row;
-  std::string transpose;  ///< Empty if there is none.
+  std::string transpose;       ///< Empty if there is none.
   int64_t spare_matrices = 0;  ///< That `keep_weights` needs, as its last argument.
 
   /// The tile that starts `offset` floats into another.
-  [[nodiscard]] virtual std::string at(const std::string& tile, const std::string& offset) const = 0;
+  [[nodiscard]] virtual std::string at(const std::string& tile,
+                                       const std::string& offset) const = 0;
   [[nodiscard]] virtual std::string multiply(const std::string& to, const std::string& left,
                                              const std::string& weights,
                                              const TileSizes& pitches) const = 0;

@@ -28,7 +28,8 @@ class TileFitter {
       if (is_product_) choose_reuse(choices);
       LoweredPhase lowered = lower_phase(phase_, choices, dialect_of(chip_), context);
       const Footprint& size = lowered.footprint;
-      const int64_t bytes = alone ? size.local_bytes() : 4 * kRegions * std::max({size.in, size.out, size.work});
+      const int64_t bytes =
+          alone ? size.local_bytes() : 4 * kRegions * std::max({size.in, size.out, size.work});
       if (bytes <= chip_.local_bytes && 4 * size.weights <= chip_.weight_bytes) return lowered;
     } while (is_product_ ? shrink_product() : halve_rows() || halve_lanes() || halve_terms());
     return std::nullopt;
@@ -36,9 +37,12 @@ class TileFitter {
 
  private:
   [[nodiscard]] int64_t tiles() const {
-    return phase_.outers * count_pieces(phase_.rows, tile_.rows) * count_pieces(phase_.lanes, tile_.lanes);
+    return phase_.outers * count_pieces(phase_.rows, tile_.rows) *
+           count_pieces(phase_.lanes, tile_.lanes);
   }
-  [[nodiscard]] int64_t steps() const { return phase_.folds * count_pieces(phase_.terms, tile_.terms); }
+  [[nodiscard]] int64_t steps() const {
+    return phase_.folds * count_pieces(phase_.terms, tile_.terms);
+  }
   [[nodiscard]] int64_t matrix_bytes() const {
     const TileSizes pitches = pitches_of(phase_, tile_);
     return 4 * pitches.terms * pitches.lanes;
@@ -54,7 +58,9 @@ class TileFitter {
     return phase_.wishes.tile_lanes == 0 &&
            halve(tile_.lanes, phase_.lanes, is_product_ ? kColumnUnit : kPitchUnit);
   }
-  bool halve_terms() { return !phase_.needs_whole_rows && halve(tile_.terms, phase_.terms, kPitchUnit); }
+  bool halve_terms() {
+    return !phase_.needs_whole_rows && halve(tile_.terms, phase_.terms, kPitchUnit);
+  }
 
   void start(int64_t most_rows, int64_t most_lanes, int64_t lane_unit) {
     constexpr int64_t kMostRowsOfACopy = 2048;
@@ -70,8 +76,10 @@ class TileFitter {
     constexpr int64_t kWorthACore = 2048;
     // The first load and the last store of a core overlap nothing, so they should be a small part.
     constexpr int64_t kItemsOfACore = 16;
-    tile_.terms = phase_.needs_whole_rows ? phase_.terms : even_piece(phase_.terms, kLargestTile, kPitchUnit);
-    const int64_t width = round_up(std::max(tile_.terms, std::min(phase_.lanes, kLargestTile)), kPitchUnit);
+    tile_.terms =
+        phase_.needs_whole_rows ? phase_.terms : even_piece(phase_.terms, kLargestTile, kPitchUnit);
+    const int64_t width =
+        round_up(std::max(tile_.terms, std::min(phase_.lanes, kLargestTile)), kPitchUnit);
     start(kLargestTile / width, kLargestTile, kPitchUnit);
     const auto points = [&] { return tile_.rows * tile_.lanes * tile_.terms; };
     const auto is_too_coarse = [&] {
@@ -87,7 +95,8 @@ class TileFitter {
     tile_.terms = even_piece(phase_.terms, kLongestSide, kPitchUnit);
     start(kLongestSide, kLongestSide, kColumnUnit);
     // Narrower strips of weights may stay on the chip.
-    while (phase_.rows > tile_.rows && steps() * matrix_bytes() > chip_.weight_bytes && halve_lanes())
+    while (phase_.rows > tile_.rows && steps() * matrix_bytes() > chip_.weight_bytes &&
+           halve_lanes())
       continue;
     while (tiles() < chip_.cores() && (halve_lanes() || (tile_.rows > kFewestRows && halve_rows())))
       continue;
@@ -106,7 +115,8 @@ class TileFitter {
     const int64_t strips = phase_.outers * count_pieces(phase_.lanes, tile_.lanes);
     const auto reads = [&](int64_t team_size) {
       const int64_t all = strips * count_pieces(phase_.rows, tile_.rows * team_size);
-      return choices.keeps_weights ? std::max(strips, std::min(all, chip_.cores() / team_size)) : all;
+      return choices.keeps_weights ? std::max(strips, std::min(all, chip_.cores() / team_size))
+                                   : all;
     };
     const bool fills_a_team = count_pieces(phase_.rows, tile_.rows) >= chip_.cluster_cores;
     if (fills_a_team && phase_.wishes.shares == 0 && 2 * matrix_bytes() <= chip_.shared_bytes &&
@@ -124,13 +134,16 @@ void choose_tasks(LoweredLaunch& launch, const Chip& chip) {
   int64_t teams = 0;
   for (const LoweredPhase& phase : launch.phases) teams += phase.teams;
   const int64_t team_size = launch.phases[0].team_size;
-  launch.union_clusters = launch.after_barrier > 0 ? chip.reduction_clusters : team_size > 1 ? 1 : 0;
+  launch.union_clusters = launch.after_barrier > 0 ? chip.reduction_clusters
+                          : team_size > 1          ? 1
+                                                   : 0;
   launch.tasks = launch.after_barrier > 0 ? chip.reduction_clusters * chip.cluster_cores
                                           : std::min(teams * team_size, chip.cores());
 }
 
 ScalarContext context_for(const std::vector<Buffer>& buffers, std::vector<Expr>& checks) {
-  ScalarContext context{buffers, {}, &checks, cat("(GLOBAL char*)memory + args[", buffers.size(), ']')};
+  ScalarContext context{
+      buffers, {}, &checks, cat("(GLOBAL char*)memory + args[", buffers.size(), ']')};
   for (size_t i = 0; i < buffers.size(); ++i) {
     context.places.push_back(
         {cat(buffers[i].scope == Scope::Weights ? "weights" : "memory", " + args[", i, ']')});
@@ -149,12 +162,13 @@ std::optional<LoweredKernel> try_to_fit(const PhasedKernel& kernel, const Chip& 
       const bool alone = group.phases.size() == 1;
       std::optional<LoweredPhase> fitted = TileFitter(phase, chip).fit(context, false, alone);
       if (!fitted && phase.wishes.place) {
-        throw phase.wishes.place->error(
-            cat("the tiles of this schedule do not fit in the ", chip.local_bytes, " bytes of a core"),
-            "split the result's last two indices by less");
+        throw phase.wishes.place->error(cat("the tiles of this schedule do not fit in the ",
+                                            chip.local_bytes, " bytes of a core"),
+                                        "split the result's last two indices by less");
       }
       // Too many operands for a row of each: they are read where they are.
-      if (!fitted && !phase.needs_whole_rows) fitted = TileFitter(phase, chip).fit(context, true, alone);
+      if (!fitted && !phase.needs_whole_rows)
+        fitted = TileFitter(phase, chip).fit(context, true, alone);
       if (!fitted) return std::nullopt;
       launch.footprint = launch.footprint.joined(fitted->footprint);
       launch.phases.push_back(std::move(*fitted));

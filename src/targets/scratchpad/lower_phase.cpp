@@ -16,7 +16,9 @@ class PhaseLowering {
       : phase_(phase),
         choices_(choices),
         pitches_(pitches_of(phase, choices.tile)),
-        steps_(phase.form == Phase::Form::Serial ? 1 : phase.folds * pieces_of(phase.terms, choices.tile.terms)),
+        steps_(phase.form == Phase::Form::Serial
+                   ? 1
+                   : phase.folds * pieces_of(phase.terms, choices.tile.terms)),
         out_(dialect, context, choices.scalars_only),
         text_(out_.compute),
         rows_{phase.row(), "t.row", "t.rows", pitches_.rows},
@@ -72,15 +74,18 @@ class PhaseLowering {
 
   Place fold() {
     const Phase::Reduction& reduction = phase_.reductions[0];
-    return accumulate(reduction.reducer, whole_tile({rows_, lanes_}, reduction.term), {rows_, lanes_});
+    return accumulate(reduction.reducer, whole_tile({rows_, lanes_}, reduction.term),
+                      {rows_, lanes_});
   }
 
   Place reduce_serially() {
     const Phase::Reduction& reduction = phase_.reductions[0];
     const DType dtype = reduction.term.dtype();
-    const Place results = out_.reserve(Region::Work, rows_.room * lanes_.room * byte_size(dtype) / 4);
+    const Place results =
+        out_.reserve(Region::Work, rows_.room * lanes_.room * byte_size(dtype) / 4);
     TileWriter(out_, {rows_, lanes_}, {}).for_each_point([&](const std::string& index) {
-      text_.line(value_type(dtype), " total = ", literal(identity_of(reduction.reducer, dtype)), ';');
+      text_.line(value_type(dtype), " total = ", literal(identity_of(reduction.reducer, dtype)),
+                 ';');
       Side{phase_.fold(), "0", cat(phase_.folds)}.open(text_, "k");
       const Expr total = text_.named("total", dtype);
       text_.line("total = ", text_.value(combine(reduction.reducer, total, reduction.term)), ';');
@@ -96,17 +101,19 @@ class PhaseLowering {
     const int64_t matrix = pitches_.terms * pitches_.lanes;
     out_.footprint.weights = matrix * (choices_.keeps_weights ? steps_ : 1);
     const std::string kept = dialect.at("kept", cat("t.slot * ", matrix));
-    const Place spare = out_.reserve(Region::Work, std::max(dialect.spare_matrices * matrix, pitches_.terms));
+    const Place spare =
+        out_.reserve(Region::Work, std::max(dialect.spare_matrices * matrix, pitches_.terms));
 
     open_when("t.fresh");
     const Place right = choices_.team_size > 1
                             ? copy_in_through_cluster(out_, {terms_, lanes_}, term.arg(1))
                             : whole_tile({terms_, lanes_}, term.arg(1));
     // Both factors are padded with zeros, since rubbish times zero may be NaN.
-    text_.line("if (t.terms < ", pitches_.terms, ") fill(", out_.at(right, cat("t.terms * ", pitches_.lanes)),
-               ", 0.0f, (", pitches_.terms, " - t.terms) * ", pitches_.lanes, ");");
-    text_.line("keep_weights(", kept, ", ", out_.at(right), ", ", pitches_.terms, ", ", pitches_.lanes,
-               dialect.spare_matrices > 0 ? cat(", ", out_.at(spare)) : "", ");");
+    text_.line("if (t.terms < ", pitches_.terms, ") fill(",
+               out_.at(right, cat("t.terms * ", pitches_.lanes)), ", 0.0f, (", pitches_.terms,
+               " - t.terms) * ", pitches_.lanes, ");");
+    text_.line("keep_weights(", kept, ", ", out_.at(right), ", ", pitches_.terms, ", ",
+               pitches_.lanes, dialect.spare_matrices > 0 ? cat(", ", out_.at(spare)) : "", ");");
     close_when();
 
     const Place left = whole_tile({rows_, terms_}, term.arg(0));
@@ -160,7 +167,8 @@ class PhaseLowering {
       if (steps_ > 1) open_when("t.last");
       const Place results = out_.reserve(Region::Work, rows_.room);
       tiles.for_each_row([&] {
-        text_.line(out_.element(results, DType::F32, "r"), " = ", reduce_row(reducer, totals, spare), ';');
+        text_.line(out_.element(results, DType::F32, "r"), " = ",
+                   reduce_row(reducer, totals, spare), ';');
       });
       tiles.release(roots[i]);
       tiles.know(phase_.reductions[i].result, results);
@@ -176,26 +184,28 @@ class PhaseLowering {
     const TileSizes& tile = choices_.tile;
     const int64_t tiles = phase_.outers * pieces_of(phase_.lanes, tile.lanes) *
                           pieces_of(phase_.rows, tile.rows * choices_.team_size);
-    if (std::max({tiles * steps_, phase_.rows, phase_.lanes, phase_.folds, phase_.terms}) > INT32_MAX / 2)
+    if (std::max({tiles * steps_, phase_.rows, phase_.lanes, phase_.folds, phase_.terms}) >
+        INT32_MAX / 2)
       throw UserError("a kernel is too large to count its tiles in 32 bits", "use a smaller batch");
     const int64_t unit = phase_.wishes.shares > 0 ? tiles / phase_.wishes.shares : 1;
-    return {.comment = cat(kForms[static_cast<int>(phase_.form)], ", in tiles of ", tile.rows, " by ",
-                           phase_.form == Phase::Form::Rows ? tile.terms : tile.lanes,
-                           steps_ > 1 ? cat(" and ", steps_, " steps.") : "."),
-            .walk = cat('{', phase_.outers, ", ", phase_.rows, ", ", tile.rows, ", ", phase_.lanes, ", ",
-                        tile.lanes, ", ", phase_.form == Phase::Form::Serial ? 1 : phase_.folds, ", ",
-                        phase_.terms, ", ", tile.terms, ", ", choices_.team_size, ", ", unit, ", ",
-                        choices_.keeps_weights ? "true}" : "false}"),
-            .stage = out_.stage.text(),
-            .load = out_.load.text(),
-            .compute = out_.compute.text(),
-            .store = out_.store.text(),
-            .footprint = out_.footprint,
-            .pitches = pitches_,
-            .teams = tiles / unit,
-            .team_size = choices_.team_size,
-            .scalar_loops = out_.scalar_loops,
-            .may_fail = out_.load.may_fail() || out_.compute.may_fail()};
+    return {
+        .comment = cat(kForms[static_cast<int>(phase_.form)], ", in tiles of ", tile.rows, " by ",
+                       phase_.form == Phase::Form::Rows ? tile.terms : tile.lanes,
+                       steps_ > 1 ? cat(" and ", steps_, " steps.") : "."),
+        .walk = cat('{', phase_.outers, ", ", phase_.rows, ", ", tile.rows, ", ", phase_.lanes,
+                    ", ", tile.lanes, ", ", phase_.form == Phase::Form::Serial ? 1 : phase_.folds,
+                    ", ", phase_.terms, ", ", tile.terms, ", ", choices_.team_size, ", ", unit,
+                    ", ", choices_.keeps_weights ? "true}" : "false}"),
+        .stage = out_.stage.text(),
+        .load = out_.load.text(),
+        .compute = out_.compute.text(),
+        .store = out_.store.text(),
+        .footprint = out_.footprint,
+        .pitches = pitches_,
+        .teams = tiles / unit,
+        .team_size = choices_.team_size,
+        .scalar_loops = out_.scalar_loops,
+        .may_fail = out_.load.may_fail() || out_.compute.may_fail()};
   }
 
   const Phase& phase_;
@@ -210,7 +220,8 @@ class PhaseLowering {
 }  // namespace
 
 TileSizes pitches_of(const Phase& phase, const TileSizes& tile) {
-  return {tile.rows, round_up(tile.lanes, phase.form == Phase::Form::Product ? kColumnUnit : kPitchUnit),
+  return {tile.rows,
+          round_up(tile.lanes, phase.form == Phase::Form::Product ? kColumnUnit : kPitchUnit),
           round_up(tile.terms, kPitchUnit)};
 }
 

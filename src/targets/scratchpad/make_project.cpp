@@ -51,11 +51,13 @@ std::vector<ProjectFile> shipped_files(const Chip& chip) {
   files.push_back({"chip.toml", chip.description});
   std::string numbers = cat(chip.clusters, ", ", chip.cluster_cores, ", ", chip.local_bytes, ", ",
                             chip.weight_bytes, ", ", chip.shared_bytes);
-  for (const int64_t rate : {chip.main_bytes_per_us, chip.chip_bytes_per_us, chip.vector_floats_per_us,
-                             chip.matrix_products_per_us, chip.host_bytes_per_us})
+  for (const int64_t rate :
+       {chip.main_bytes_per_us, chip.chip_bytes_per_us, chip.vector_floats_per_us,
+        chip.matrix_products_per_us, chip.host_bytes_per_us})
     numbers += cat(", ", rate, "e-3");
-  files.push_back({"simulator/chip.cpp",
-                   cat("#include \"machine.h\"\n\nconst sim::Chip sim::kChip = {", numbers, "};\n")});
+  files.push_back(
+      {"simulator/chip.cpp",
+       cat("#include \"machine.h\"\n\nconst sim::Chip sim::kChip = {", numbers, "};\n")});
   return files;
 }
 
@@ -117,8 +119,8 @@ class ProjectMaker {
 
   void lower(const KernelUse& use) {
     if (kernels_.contains(use.kernel)) return;
-    kernels_[use.kernel] = {fit_to_chip(model_.kernels[use.kernel], cat("kernel_", use.kernel), sizes_,
-                                        model_.chip, project_.checks),
+    kernels_[use.kernel] = {fit_to_chip(model_.kernels[use.kernel], cat("kernel_", use.kernel),
+                                        sizes_, model_.chip, project_.checks),
                             use.name};
   }
 
@@ -132,7 +134,8 @@ class ProjectMaker {
     const Interval always{0, std::ssize(segment_.uses) + 1};
     for (const SegmentTensor& tensor : segment_.tensors) {
       const bool is_constant = tensor.home == SegmentTensor::Home::Constant;
-      add_stay(tensor.home == SegmentTensor::Home::Slot ? always : Interval{}, is_constant ? 0 : sizes_(tensor.bytes));
+      add_stay(tensor.home == SegmentTensor::Home::Slot ? always : Interval{},
+               is_constant ? 0 : sizes_(tensor.bytes));
     }
     faults_ = add_stay(always, model_.chip.cores() * kFaultRecordBytes);
     const int system = add_stay(always, 0);
@@ -144,7 +147,8 @@ class ProjectMaker {
       first_entries_.push_back(table_.size());
       auto operand = use.operands.begin();
       for (size_t i = 0; i < kernel.buffers.size(); ++i) {
-        auto [stay, first] = i < built.size() && built[i].is_parameter() ? *operand++ : KernelUse::Operand{};
+        auto [stay, first] =
+            i < built.size() && built[i].is_parameter() ? *operand++ : KernelUse::Operand{};
         const Buffer& buffer = kernel.buffers[i];
         if (stay >= 0 && buffer.scope == Scope::Weights) {
           first += constants_.offset_of(segment_.tensors[std::exchange(stay, -1)].constant);
@@ -177,7 +181,8 @@ class ProjectMaker {
     text += cat("\nvoid enqueue_kernels(", dialect_.queue_type,
                 " queue, char* weights, char* memory, char* table) {\n");
     for (int use = 0; use < std::ssize(segment_.uses); ++use) {
-      const std::string arguments = cat("weights, memory, table + ", first_entries_[use] * sizeof(int64_t));
+      const std::string arguments =
+          cat("weights, memory, table + ", first_entries_[use] * sizeof(int64_t));
       for (const LoweredLaunch& launch : kernels_.at(segment_.uses[use].kernel).kernel.launches) {
         text += cat("  ", dialect_.print_launch(launch, model_.chip, arguments), '\n');
         project_.launch_uses.push_back(use);
@@ -191,17 +196,19 @@ class ProjectMaker {
     for (const auto& [slot, description] : ports) {
       const auto tensor = std::ranges::find(segment_.tensors, slot, &SegmentTensor::slot);
       const bool is_read = tensor != segment_.tensors.end();
-      text += cat("    {", c_string(description), ", ",
-                  is_read ? stays_[tensor - segment_.tensors.begin()].offset : -1, ", ",
-                  is_read ? sizes_(tensor->bytes) : 0, is_sliced(slot) ? ", true},\n" : ", false},\n");
+      text +=
+          cat("    {", c_string(description), ", ",
+              is_read ? stays_[tensor - segment_.tensors.begin()].offset : -1, ", ",
+              is_read ? sizes_(tensor->bytes) : 0, is_sliced(slot) ? ", true},\n" : ", false},\n");
     }
     return text;
   }
 
   [[nodiscard]] std::string print_plan(const ProjectPorts& ports) const {
-    std::string text = cat("// The plan, for one set of sizes.\n\nconst std::vector<Port> kInputs = {\n",
-                           print_ports(ports.inputs), "};\nconst std::vector<Port> kOutputs = {\n",
-                           print_ports(ports.outputs), "};\nconst std::vector<const char*> kChecks = {\n");
+    std::string text =
+        cat("// The plan, for one set of sizes.\n\nconst std::vector<Port> kInputs = {\n",
+            print_ports(ports.inputs), "};\nconst std::vector<Port> kOutputs = {\n",
+            print_ports(ports.outputs), "};\nconst std::vector<const char*> kChecks = {\n");
     for (const Expr check : project_.checks) text += cat("    ", c_string(check.name()), ",\n");
     return cat(text, "};\nconstexpr int kSlices = ", project_.slices,
                ";\nconstexpr int kTasks = ", model_.chip.cores(),
@@ -213,7 +220,8 @@ class ProjectMaker {
 
   void tabulate_memory() {
     std::vector<std::string> heading = {"kernel", "tasks"};
-    for (const std::string& memory : dialect_.memory_names) heading.push_back(cat(memory, " bytes"));
+    for (const std::string& memory : dialect_.memory_names)
+      heading.push_back(cat(memory, " bytes"));
     heading.emplace_back("scalar loops");
     project_.memory_table.push_back(heading);
     for (const auto& [number, lowered] : kernels_) {
@@ -221,7 +229,8 @@ class ProjectMaker {
         const Footprint& size = launch.footprint;
         std::vector<std::string> row = {
             launch.name,
-            cat(launch.tasks, launch.union_clusters > 0 ? cat(" Union", launch.union_clusters) : ""),
+            cat(launch.tasks,
+                launch.union_clusters > 0 ? cat(" Union", launch.union_clusters) : ""),
             cat(size.local_bytes()), cat(4 * size.weights), cat(8 * size.shared)};
         row.resize(heading.size() - 1);
         int loops = 0;

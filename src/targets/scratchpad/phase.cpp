@@ -162,7 +162,8 @@ class PhaseCutter {
     constexpr int64_t kLongReduction = 1 << 16;
     const int outputs = stage.output_axes;
     const bool has_barrier = chip_.reduction_clusters > 0;
-    const int64_t parts = has_barrier ? chip_.reduction_clusters * chip_.cluster_cores : chip_.cores();
+    const int64_t parts =
+        has_barrier ? chip_.reduction_clusters * chip_.cluster_cores : chip_.cores();
     const Shape shape(stage.extents.begin(), stage.extents.begin() + outputs);
     const int64_t points = count_of(shape);
     if (stage.kind != StageKind::Reduce || points >= parts ||
@@ -177,7 +178,8 @@ class PhaseCutter {
     kernel_.buffers.push_back({stage.term.dtype(), Scope::Output, count * points});
     launches_.push_back({{partial_results(stage, buffer, 0, parts, length, length)}});
     if (count > parts)
-      launches_.back().phases.push_back(partial_results(stage, buffer, parts, 1, length, extent % parts));
+      launches_.back().phases.push_back(
+          partial_results(stage, buffer, parts, 1, length, extent % parts));
 
     stage.extents = shape;
     stage.extents.push_back(count);

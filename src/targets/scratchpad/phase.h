@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/source_place.h"
 #include "expr/sizes.h"
 #include "kernel/tile_ir.h"
 #include "targets/scratchpad/chip.h"
@@ -17,7 +18,8 @@ struct Phase {
     Map,
     Fold,     ///< Combines whole tiles, one for each fold.
     Serial,   ///< Scalar code goes through the folds, for each point.
-    Product,  ///< The term is a left factor over rows and terms, times a right over terms and lanes.
+    Product,  ///< The term is a left factor over rows and terms, times a right over terms and
+              ///< lanes.
     Rows,     ///< Has one lane. Vectors run along the terms, which stores may vary along too.
   };
   struct Reduction {

@@ -27,7 +27,12 @@ class PipelineWriter {
  public:
   /// With `scalars_only`, no operand is copied to the chip.
   PipelineWriter(const Dialect& dialect, const ScalarContext& context, bool scalars_only)
-      : dialect(dialect), scalars_only(scalars_only), stage(context), load(context), compute(context), store(context) {}
+      : dialect(dialect),
+        scalars_only(scalars_only),
+        stage(context),
+        load(context),
+        compute(context),
+        store(context) {}
 
   /// Memory that serves nothing else.
   Place reserve(Place::Region region, int64_t floats) {

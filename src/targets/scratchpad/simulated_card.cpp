@@ -22,7 +22,8 @@ Trace::Call call_beside(Trace& trace, const std::string& name) {
   if (lane == trace.device.lanes.end()) lane = trace.device.lanes.insert(lane, {name, true});
   auto group = std::ranges::find(trace.groups, name, &Trace::Group::label);
   if (group == trace.groups.end()) group = trace.groups.insert(group, {-1, {}, name});
-  return {static_cast<int>(group - trace.groups.begin()), static_cast<int>(lane - trace.device.lanes.begin())};
+  return {static_cast<int>(group - trace.groups.begin()),
+          static_cast<int>(lane - trace.device.lanes.begin())};
 }
 
 void start_estimates(Trace& trace, const Chip& chip) {
@@ -44,7 +45,10 @@ void start_estimates(Trace& trace, const Chip& chip) {
 
 SimulatedCard::SimulatedCard(ChipModel model, std::vector<KernelInfo> kernels, bool simulates,
                              Observer observer)
-    : model_(std::move(model)), kernels_(std::move(kernels)), simulates_(simulates), observer_(std::move(observer)) {}
+    : model_(std::move(model)),
+      kernels_(std::move(kernels)),
+      simulates_(simulates),
+      observer_(std::move(observer)) {}
 
 const SimulatedCard::Built& SimulatedCard::built(const Routine& routine, const Step& step,
                                                  const Sizes& sizes, bool may_slice) {

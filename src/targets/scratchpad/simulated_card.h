@@ -17,7 +17,8 @@ class SimulatedCard final : public SegmentRunner {
   using Observer = std::function<void(const std::string&, const std::string&)>;
 
   /// Unless it `simulates`, it refuses every request.
-  SimulatedCard(ChipModel model, std::vector<KernelInfo> kernels, bool simulates, Observer observer);
+  SimulatedCard(ChipModel model, std::vector<KernelInfo> kernels, bool simulates,
+                Observer observer);
 
   [[nodiscard]] const ChipModel& model() const { return model_; }
 

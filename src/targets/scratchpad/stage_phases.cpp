@@ -46,7 +46,8 @@ Phase gather_axes(const Stage& stage, Form form, const AxisRoles& roles, int num
 
   Expr result;
   if (stage.kind != StageKind::Map) {
-    const Indices at = form == Form::Rows ? Indices{phase.row()} : Indices{phase.row(), phase.lane()};
+    const Indices at =
+        form == Form::Rows ? Indices{phase.row()} : Indices{phase.row(), phase.lane()};
     result = load(kAccumulator - number, stage.term.dtype(), at);
     phase.reductions.push_back({stage.reducer, substitute(stage.term, point), result});
   }
@@ -114,7 +115,8 @@ Expr find_seam(const Stage& stage) {
           const int axis = test.arg(0).id();
           const int64_t cut = test.arg(1).as_int().value();
           const bool helps = axis == stage.output_axes - 1 || !only_chooses(guard);
-          if (helps && axis < stage.output_axes && cut > 0 && cut < extent_of(stage, axis)) seam = test;
+          if (helps && axis < stage.output_axes && cut > 0 && cut < extent_of(stage, axis))
+            seam = test;
         }
         return !seam.defined() && test.dtype() == DType::Bool;
       });
@@ -140,9 +142,11 @@ void tidy_axes(Stage& stage, int first) {
     if (axis + 1 != stage.output_axes && (stage.extents[axis] == 1 || stage.extents[axis + 1] == 1))
       fuse_axes(stage, axis);
   }
-  while (stage.axes() - 2 >= stage.output_axes && fuse_is_free(stage, stage.axes() - 2, stage.exprs()))
+  while (stage.axes() - 2 >= stage.output_axes &&
+         fuse_is_free(stage, stage.axes() - 2, stage.exprs()))
     fuse_axes(stage, stage.axes() - 2);
-  while (stage.output_axes - 2 >= first && fuse_is_free(stage, stage.output_axes - 2, stage.exprs()))
+  while (stage.output_axes - 2 >= first &&
+         fuse_is_free(stage, stage.output_axes - 2, stage.exprs()))
     fuse_axes(stage, stage.output_axes - 2);
 }
 
@@ -181,7 +185,8 @@ Phase directed_phase(Kernel kernel) {
   using Kind = Directive::Kind;
   const UserSchedule& said = kernel.directives->schedules[0];
   for (const Directive& step : said.steps) {
-    if (step.kind == Kind::Split || step.kind == Kind::Fuse || step.kind == Kind::BindWorkers) continue;
+    if (step.kind == Kind::Split || step.kind == Kind::Fuse || step.kind == Kind::BindWorkers)
+      continue;
     throw step.place.error("a scratchpad schedule can only split, fuse and bind",
                            "leave this out: every tile is staged, and its last index vectorized");
   }
@@ -195,7 +200,8 @@ Phase directed_phase(Kernel kernel) {
     int64_t& length = loop.axis == last ? wishes.tile_lanes : wishes.tile_rows;
     if (loop.axis > last || loop.axis < last - 1 || length > 0) {
       throw directed.loops[i].made->place.error(
-          "a tile has only rows and lanes", "split each of the result's last two indices at most once");
+          "a tile has only rows and lanes",
+          "split each of the result's last two indices at most once");
     }
     length = loop.step;
   }

@@ -20,8 +20,9 @@ void open_corner(ScalarWriter& out, const Frame& frame) {
 /// The arguments of a strided copy that follow its tile.
 std::string strided_source(ScalarWriter& out, const Frame& frame, Expr read) {
   const std::string address = address_of(out, read.id(), read.arg(0));
-  return cat(4 * frame.lanes.room, ", ", address, ", ", 4 * frame.rows.stride_in(read.arg(0)).value(), ", ",
-             frame.lanes.count, " * 4, ", frame.rows.varies(read) ? frame.rows.count : "1");
+  return cat(4 * frame.lanes.room, ", ", address, ", ",
+             4 * frame.rows.stride_in(read.arg(0)).value(), ", ", frame.lanes.count, " * 4, ",
+             frame.rows.varies(read) ? frame.rows.count : "1");
 }
 
 /// `add_row` gets the text for row `r`, which feeds the RowCopies `run`.
@@ -29,8 +30,8 @@ void copy_by_rows(ScalarWriter& out, const Frame& frame, const std::string& tile
                   bool is_store, FunctionRef<void()> add_row) {
   out.open();
   out.remember(frame.lanes.variable, frame.lanes.first);
-  out.line("RowCopies run = {", is_store ? "true" : "false", ", ", tile, ", ", frame.lanes.count, " * ",
-           element_bytes, ", ", frame.lanes.room * element_bytes, "};");
+  out.line("RowCopies run = {", is_store ? "true" : "false", ", ", tile, ", ", frame.lanes.count,
+           " * ", element_bytes, ", ", frame.lanes.room * element_bytes, "};");
   frame.rows.open(out, "r");
   add_row();
   out.close();
@@ -121,8 +122,8 @@ void copy_out(PipelineWriter& out, const Frame& frame, Place tile, const Store& 
   }
   open_corner(text, frame);
   text.line("copy_out(", address_of(text, store.buffer, store.offset), ", ", *stride * bytes, ", ",
-            out.at(tile), ", ", frame.lanes.room * bytes, ", ", frame.lanes.count, " * ", bytes, ", ",
-            frame.rows.count, ");");
+            out.at(tile), ", ", frame.lanes.room * bytes, ", ", frame.lanes.count, " * ", bytes,
+            ", ", frame.rows.count, ");");
   text.close();
 }
 

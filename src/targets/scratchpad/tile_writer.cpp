@@ -164,7 +164,8 @@ void TileWriter::write_vector(Expr expr, std::span<const Value> operands, const 
   const bool shapes_agree = std::ranges::all_of(
       operands, [&](const Value& operand) { return operand.one_row == result.one_row; });
   if (shapes_agree && !frame_.rows.varies(scalar)) {
-    call([&](const Value& value) { return out_.at(value.place); }, result.one_row ? cat(pitch) : size());
+    call([&](const Value& value) { return out_.at(value.place); },
+         result.one_row ? cat(pitch) : size());
   } else if (!has_scalar && dialect.with_repeated_row.contains(expr.op())) {
     const int row = operands[0].one_row ? 0 : 1;
     text_.line(dialect.with_repeated_row.at(expr.op()), '(', out_.at(result.place), ", ",
@@ -235,8 +236,8 @@ void TileWriter::store(const Store& store) {
   if (value.one_row) {
     repeat_rows(value, place);
   } else if (value.place.region != place.region || value.place.offset != place.offset) {
-    text_.line("copy_tile(", out_.at(place), ", ", out_.at(value.place), ", ", frame_.rows.count, " * ",
-               bytes / 4 / frame_.rows.room, ");");
+    text_.line("copy_tile(", out_.at(place), ", ", out_.at(value.place), ", ", frame_.rows.count,
+               " * ", bytes / 4 / frame_.rows.room, ");");
   }
   release(store.value);
   copy_out(out_, frame_, place, store);
@@ -249,7 +250,8 @@ void TileWriter::store_rows(const Store& store) {
   flat.lanes.room = round_up(flat.lanes.room, kPitchUnit);
   const Place place = out_.reserve(Place::Region::Out, flat.lanes.room * byte_size(dtype) / 4);
   text_.line("before_scalars();");
-  for_each_row([&] { text_.line(out_.element(place, dtype, "r"), " = ", text_.value(store.value), ';'); });
+  for_each_row(
+      [&] { text_.line(out_.element(place, dtype, "r"), " = ", text_.value(store.value), ';'); });
   text_.line("after_scalars();");
   copy_out(out_, flat, place, store);
 }

@@ -25,7 +25,8 @@ void ScalarWriter::close() {
 }
 
 void ScalarWriter::remember(Expr expr, std::string text) {
-  if (!expr.is_const() && known_.emplace(expr, std::move(text)).second) scopes_.back().known.push_back(expr);
+  if (!expr.is_const() && known_.emplace(expr, std::move(text)).second)
+    scopes_.back().known.push_back(expr);
 }
 
 std::string ScalarWriter::define(const std::string& type, const std::string& text) {
@@ -186,8 +187,8 @@ std::string ScalarWriter::check(Expr expr) {
       define("bool", is_index ? cat(operand, " < ", lowest, " || ", operand, " >= ", extent)
                               : cat(operand, " == 0"));
   open("if (", fails, ')');
-  line("report(", context_.fault_record, ", ", number + 1,
-       ", ", operand, ", ", lowest, ", ", extent, ", ", value(expr.args().back()), ");");
+  line("report(", context_.fault_record, ", ", number + 1, ", ", operand, ", ", lowest, ", ",
+       extent, ", ", value(expr.args().back()), ");");
   line("failed = true;");
   close();
   return define(type_of(expr), cat(fails, " ? 0 : ", operand));

@@ -53,7 +53,8 @@ Pipe BufferQueue::pipe_of(bool fills) const {
 void* BufferQueue::take(State state) {
   Buffer* oldest = nullptr;
   for (Buffer* buffer = buffers_; buffer < buffers_ + count_; ++buffer) {
-    if (buffer->state == state && (oldest == nullptr || buffer->turn < oldest->turn)) oldest = buffer;
+    if (buffer->state == state && (oldest == nullptr || buffer->turn < oldest->turn))
+      oldest = buffer;
   }
   if (oldest == nullptr) {
     fail("mismatched queue: %s would wait for ever",
@@ -100,8 +101,8 @@ void wait_flag(HardEvent event) {
   wait(kFlagPipes[static_cast<int>(event)][1], flag.event);
 }
 
-void DataCopyPad(LocalTensor<uint8_t> to, GlobalTensor<uint8_t> from, const DataCopyExtParams& shape,
-                 const DataCopyPadExtParams<uint8_t>& /*padding*/) {
+void DataCopyPad(LocalTensor<uint8_t> to, GlobalTensor<uint8_t> from,
+                 const DataCopyExtParams& shape, const DataCopyPadExtParams<uint8_t>& /*padding*/) {
   const Rows rows = padded_rows(to.start, shape, shape.dstStride);
   copy(kLoad, rows, {kMain, from.start, rows.bytes, rows.bytes + shape.srcStride});
   // The rest of each row's last block gets rubbish.
@@ -109,7 +110,8 @@ void DataCopyPad(LocalTensor<uint8_t> to, GlobalTensor<uint8_t> from, const Data
     std::memset(to.start + row * rows.stride + rows.bytes, 0xff, -rows.bytes & (kBlockBytes - 1));
 }
 
-void DataCopyPad(GlobalTensor<uint8_t> to, LocalTensor<uint8_t> from, const DataCopyExtParams& shape) {
+void DataCopyPad(GlobalTensor<uint8_t> to, LocalTensor<uint8_t> from,
+                 const DataCopyExtParams& shape) {
   const Rows rows = padded_rows(from.start, shape, shape.srcStride);
   copy(kStore, {kMain, to.start, rows.bytes, rows.bytes + shape.dstStride, rows.count}, rows);
 }
@@ -133,15 +135,18 @@ void DataCopy(Floats to, Floats from, const Nd2NzParams& shape) {
   }
 }
 
-#define SIM_BINARY(name, function) \
-  void name(Floats to, Floats a, Floats b, int count) { \
-    map_floats(function, to.start, a.start, b.start, 0, count, kBlockBytes); }
-#define SIM_WITH_SCALAR(name, function) \
-  void name(Floats to, Floats a, float b, int count) { \
-    map_floats(function, to.start, a.start, nullptr, b, count, kBlockBytes); }
-#define SIM_UNARY(name, function) \
-  void name(Floats to, Floats a, int count) { \
-    map_floats(function, to.start, a.start, nullptr, 0, count, kBlockBytes); }
+#define SIM_BINARY(name, function)                                           \
+  void name(Floats to, Floats a, Floats b, int count) {                      \
+    map_floats(function, to.start, a.start, b.start, 0, count, kBlockBytes); \
+  }
+#define SIM_WITH_SCALAR(name, function)                                      \
+  void name(Floats to, Floats a, float b, int count) {                       \
+    map_floats(function, to.start, a.start, nullptr, b, count, kBlockBytes); \
+  }
+#define SIM_UNARY(name, function)                                            \
+  void name(Floats to, Floats a, int count) {                                \
+    map_floats(function, to.start, a.start, nullptr, 0, count, kBlockBytes); \
+  }
 
 SIM_BINARY(Add, sum)
 SIM_BINARY(Sub, difference)
@@ -166,19 +171,24 @@ void Duplicate(Floats to, float value, uint64_t mask[], int repeats, int /*block
                int /*repeat_stride*/) {
   if (repeats != 1 || mask[0] >> kBlockFloats != 0) fail("only a mask of one block is emulated");
   DataCopy(to, to, kBlockFloats);
-  for (int i = 0; i < kBlockFloats; ++i) to.start[i] = (mask[0] >> i & 1) != 0 ? value : to.start[i];
+  for (int i = 0; i < kBlockFloats; ++i)
+    to.start[i] = (mask[0] >> i & 1) != 0 ? value : to.start[i];
 }
 
 void ReduceSum(Floats to, Floats a, Floats spare, int count) { reduce(sum, to, a, spare, count); }
-void ReduceMax(Floats to, Floats a, Floats spare, int count) { reduce(larger, to, a, spare, count); }
+void ReduceMax(Floats to, Floats a, Floats spare, int count) {
+  reduce(larger, to, a, spare, count);
+}
 
 void CubeClient::start(const char* workspace, const TCubeTiling& tiling) {
   constexpr int64_t kOperandBytes = 64 << 10;
   constexpr int kCubeTile = 16;
   if (workspace == nullptr) fail("the Matmul object has no workspace");
-  if (tiling.baseM % kCubeTile != 0 || tiling.baseK % kCubeTile != 0 || tiling.N % (2 * kCubeTile) != 0)
+  if (tiling.baseM % kCubeTile != 0 || tiling.baseK % kCubeTile != 0 ||
+      tiling.N % (2 * kCubeTile) != 0)
     fail("a product is misaligned: the cube takes tiles of 16");
-  if (4L * tiling.baseK * (tiling.baseM > tiling.baseN ? tiling.baseM : tiling.baseN) > kOperandBytes)
+  if (4L * tiling.baseK * (tiling.baseM > tiling.baseN ? tiling.baseM : tiling.baseN) >
+      kOperandBytes)
     fail("L0 overflow: a base tile is too large");
   tiling_ = tiling;
 }
@@ -198,7 +208,8 @@ void CubeClient::IterateAll(Floats result) {
   std::vector<float> right(depth * columns);
   for (int64_t column = 0; column < columns; column += kBlockFloats) {
     for (int64_t k = 0; k < depth; ++k)
-      std::memcpy(&right[k * columns + column], right_ + column * depth + k * kBlockFloats, kBlockBytes);
+      std::memcpy(&right[k * columns + column], right_ + column * depth + k * kBlockFloats,
+                  kBlockBytes);
   }
   multiply(result.start, left_, right.data(), rows_, tiling_.Ka, tiling_.N);
   wait(kVector, signal(kMatrix));

@@ -141,9 +141,10 @@ struct Nd2NzParams {
 
 using Floats = LocalTensor<float>;
 
-void DataCopyPad(LocalTensor<uint8_t> to, GlobalTensor<uint8_t> from, const DataCopyExtParams& shape,
-                 const DataCopyPadExtParams<uint8_t>& padding);
-void DataCopyPad(GlobalTensor<uint8_t> to, LocalTensor<uint8_t> from, const DataCopyExtParams& shape);
+void DataCopyPad(LocalTensor<uint8_t> to, GlobalTensor<uint8_t> from,
+                 const DataCopyExtParams& shape, const DataCopyPadExtParams<uint8_t>& padding);
+void DataCopyPad(GlobalTensor<uint8_t> to, LocalTensor<uint8_t> from,
+                 const DataCopyExtParams& shape);
 void DataCopy(Floats to, Floats from, int count);
 void DataCopy(Floats to, Floats from, const Nd2NzParams& shape);
 

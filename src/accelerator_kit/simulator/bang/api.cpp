@@ -29,7 +29,8 @@ void map(float (*function)(float, float), float* to, const float* a, const float
 void cycle(float (*function)(float, float), float* to, const float* a, const float* b, int count,
            int b_count) {
   if (b_count <= 0 || count % b_count != 0) fail("%d elements are no cycles of %d", count, b_count);
-  for (int done = 0; done < count; done += b_count) map(function, to + done, a + done, b, 0, b_count);
+  for (int done = 0; done < count; done += b_count)
+    map(function, to + done, a + done, b, 0, b_count);
 }
 
 float fold(float (*function)(float, float), const float* a, int count) {
@@ -76,10 +77,14 @@ void __memcpy_async(void* to, const void* from, int bytes, mluMemcpyDirection_t 
   copy_on(is_far ? kLoad : kMove, to, from, bytes, direction, to_stride, from_stride, further_rows);
 }
 
-#define SIM_BINARY(name, function) \
-  void name(float* to, const float* a, const float* b, int count) { map(function, to, a, b, 0, count); }
-#define SIM_WITH_SCALAR(name, function) \
-  void name(float* to, const float* a, float b, int count) { map(function, to, a, nullptr, b, count); }
+#define SIM_BINARY(name, function)                                  \
+  void name(float* to, const float* a, const float* b, int count) { \
+    map(function, to, a, b, 0, count);                              \
+  }
+#define SIM_WITH_SCALAR(name, function)                      \
+  void name(float* to, const float* a, float b, int count) { \
+    map(function, to, a, nullptr, b, count);                 \
+  }
 #define SIM_UNARY(name, function) \
   void name(float* to, const float* a, int count) { map(function, to, a, nullptr, 0, count); }
 

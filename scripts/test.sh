@@ -11,6 +11,8 @@ if grep -qsx ID=debian /etc/os-release; then install_packages chromium; fi
 install_packages pocl-opencl-icd ocl-icd-opencl-dev
 build_with_python all
 cd "$root"
+# The simulated accelerators build their emulation again and again.
+if command -v ccache >/dev/null; then export CXX="ccache ${CXX:-c++}"; fi
 status=0
 ctest --test-dir build --output-on-failure --parallel "$(nproc)" --timeout 600 || status=1
 "$python" -m pytest -q --numprocesses auto --maxprocesses 8 "$@" || status=1

@@ -64,11 +64,14 @@ std::string operators_of(const ProfiledKernel& kernel) {
 class ProfilePrinter {
  public:
   ProfilePrinter(const Profile& profile, size_t most_rows)
-      : profile_(profile), summary_(profile.summary), most_rows_(most_rows) {}
+      : profile_(profile), summary_(profile.summary), most_rows_(most_rows) {
+    for (const ProfiledKernel& kernel : profile.kernels)
+      (kernel.ms == 0 && kernel.transfer_ms > 0 ? beside_ : kernels_).push_back(kernel);
+  }
 
   [[nodiscard]] std::string text() const {
-    return cat(heading(), kernels(), totals("operator", totals_by_operator(profile_.kernels)),
-               totals("scope", telling_scopes(totals_by_scope(profile_.kernels))), shares(),
+    return cat(heading(), kernels(), totals("operator", totals_by_operator(kernels_)),
+               totals("scope", telling_scopes(totals_by_scope(kernels_))), overlap(), shares(),
                profile_.comparison ? comparison(*profile_.comparison) : "");
   }
 
@@ -96,8 +99,8 @@ class ProfilePrinter {
   [[nodiscard]] std::string kernels() const {
     NamedRows rows({unit(), "share", "GFLOP/s", "GB/s", "of roofline", "bound"}, "kernel");
     double rest_ms = 0;
-    for (size_t i = 0; i < profile_.kernels.size(); ++i) {
-      const ProfiledKernel& kernel = profile_.kernels[i];
+    for (size_t i = 0; i < kernels_.size(); ++i) {
+      const ProfiledKernel& kernel = kernels_[i];
       if (i >= most_rows_) {
         rest_ms += kernel.ms;
         continue;
@@ -110,9 +113,9 @@ class ProfilePrinter {
                 has_floor ? bound : "-"},
                cat(printable(kernel.lead.name), " (", operators_of(kernel), ')'));
     }
-    if (profile_.kernels.size() > most_rows_) {
+    if (kernels_.size() > most_rows_) {
       rows.add({time(rest_ms), share(rest_ms), "-", "-", "-", "-"},
-               cat(profile_.kernels.size() - most_rows_, " more; --top shows them"));
+               cat(kernels_.size() - most_rows_, " more; --top shows them"));
     }
     return rows.text();
   }
@@ -132,9 +135,9 @@ class ProfilePrinter {
     const auto add = [&](double ms, std::string name) {
       rows.add({time(ms), share(ms)}, std::move(name));
     };
-    add(summary_.kernel_ms, counted(std::ssize(profile_.kernels), "kernel"));
+    add(summary_.kernel_ms, counted(std::ssize(kernels_), "kernel"));
     add(summary_.small_kernel_ms,
-        cat("  of them ", std::ranges::count(profile_.kernels, true, &ProfiledKernel::small),
+        cat("  of them ", std::ranges::count(kernels_, true, &ProfiledKernel::small),
             " small, under ", 1e3 * kSmallKernelMs, " us each"));
     add(summary_.waiting_ms, "waiting, and between kernels");
     add(summary_.overhead_ms, "before the first kernel and after the last");
@@ -143,6 +146,14 @@ class ProfilePrinter {
                summary_.estimated
                    ? ", estimated\n"
                    : cat(" without tracing, from ", summary_.requests, " requests\n"));
+  }
+
+  /// The links and pipes that work while the kernels run.
+  [[nodiscard]] std::string overlap() const {
+    NamedRows rows({unit(), "busy"}, "meanwhile");
+    for (const ProfiledKernel& lane : beside_)
+      rows.add({time(lane.transfer_ms), share(lane.transfer_ms)}, printable(lane.lead.name));
+    return beside_.empty() ? "" : rows.text();
   }
 
   [[nodiscard]] std::string changes(const std::string& title,
@@ -174,6 +185,8 @@ class ProfilePrinter {
   const Profile& profile_;
   const ProfileSummary& summary_;
   size_t most_rows_;
+  std::vector<ProfiledKernel> kernels_;
+  std::vector<ProfiledKernel> beside_;
 };
 
 Profile profile_with_progress(const Arguments& arguments) {

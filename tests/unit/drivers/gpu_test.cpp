@@ -9,6 +9,7 @@
 #include "drivers/opencl_api.h"
 #include "graph/text_form.h"
 #include "runtime/compiled_model.h"
+#include "support/check_model.h"
 #include "support/compare.h"
 #include "support/control_flow.h"
 #include "support/operations.h"
@@ -48,30 +49,6 @@ std::unique_ptr<Executable> on_gpu(const Graph& graph, Warp warp,
   }
   return load_program(
       compile_for_device(graph, options, gpu_target(open_device(device)->info()), device));
-}
-
-void expect_interpreters_results(Executable& executable, const RandomModel& model) {
-  Tensors outputs;
-  for (const Tensors& request : model.requests) {
-    ASSERT_NO_THROW(executable.run(request, outputs));
-    ASSERT_TRUE(same_results(interpret(model.graph, request), outputs));
-  }
-}
-
-/// A graph with random inputs, for each value of its only symbol.
-RandomModel model_of(const char* text, std::initializer_list<int64_t> sizes) {
-  RandomModel model{parse_graph(text)};
-  Random random(1);
-  for (const int64_t size : sizes) {
-    Tensors& request = model.requests.emplace_back();
-    for (const ValueId input : model.graph.inputs()) {
-      Dims dims;
-      for (const Expr axis : model.graph.type(input).shape)
-        dims.push_back(axis.as_int().value_or(size));
-      request.push_back(random.tensor(DType::F32, dims));
-    }
-  }
-  return model;
 }
 
 TEST(Gpu, RandomGraphsGiveTheInterpretersResults) {

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "base/executable.h"
+#include "support/random_graph.h"
+
+namespace tw::test {
+
+/// A graph with random inputs, for each value of its only symbol.
+[[nodiscard]] RandomModel model_of(const char* text, std::initializer_list<int64_t> sizes);
+
+void expect_interpreters_results(Executable& executable, const RandomModel& model);
+
+}  // namespace tw::test

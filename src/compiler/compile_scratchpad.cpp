@@ -21,7 +21,7 @@ Program compile_for_scratchpad(const Graph& graph, CompileOptions options, Chip 
   Program program = build_program(graph, options, ScheduleTarget::Scratchpad, kernels, dump);
   scratchpad::ChipModel model{std::move(chip), {}, sliceable_batch(graph, program)};
   for (int number = 0; number < kernels.count(); ++number) {
-    model.kernels.push_back(kernels.source(number));
+    model.kernels.push_back(kernels.tiled(number).kernel);
     program.kernels.push_back(kernels.describe(number));
   }
   const auto observer = [dump](const std::string& name, const std::string& source) {

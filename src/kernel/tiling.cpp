@@ -148,10 +148,22 @@ TiledKernel tile_as_directed(Kernel kernel) {
   return {std::move(kernel), std::nullopt, KernelSchedule{{directed.schedule}}};
 }
 
+/// Packs a product's weights as one panel, unless their columns are consecutive already.
+TiledKernel with_row_major_weights(Kernel kernel) {
+  const Stage& stage = kernel.stages[0];
+  if (stage.kind != StageKind::Contract || kernel.directives != nullptr) return {std::move(kernel)};
+  const int last = stage.output_axes - 1;
+  if (!stage.extents[last].is_const() || is_contiguous(stage.term.args().last(1), last))
+    return {std::move(kernel)};
+  kernel.tile.columns = static_cast<int>(*stage.extents[last].as_int());
+  std::optional<Packing> packing = read_packed(kernel, 1);
+  return {std::move(kernel), std::move(packing)};
+}
+
 }  // namespace
 
 TiledKernel tile_kernel(Kernel kernel, const Target& target, Choices& choices) {
-  if (target.cuts_own_tiles) return {std::move(kernel)};
+  if (target.cuts_own_tiles) return with_row_major_weights(std::move(kernel));
   if (kernel.directives != nullptr) return tile_as_directed(std::move(kernel));
   std::optional<Packing> packing;
   if (kernel.stages[0].kind == StageKind::Contract) {

@@ -84,7 +84,7 @@ class Project:
         return launches, uploads
 
 
-CHAIN = "a = Add(x, z)  b = Relu(a)  y = Mul(b, z)"
+CHAIN = "a = Add(x, z)  b = Tanh(a)  y = Mul(b, z)"
 
 
 def chain(cli, folder, target, rows=256):
@@ -252,7 +252,7 @@ def test_a_users_schedule(cli, tmp_path, steps, complaint):
         ("reduction_clusters = 2", "reduction_clusters = 3", "1, 2, 4, 8 or 16"),
         ("local_bytes", "lokal_bytes", "local_bytes"),
         ("local_bytes.*", "", "does not give 'local_bytes'"),
-        ("640KB", "1KB", "cannot hold the smallest tiles"),
+        ("640KB", "200", "cannot hold the smallest tiles"),
         ('"mtp_372"', '"x; rm"', "architecture"),
         ("cluster_cores = 4", "cluster_cores = 0", "cluster_cores"),
     ],

@@ -98,6 +98,7 @@ void use_vector(const float* start, int64_t count, int64_t unit, bool writes) {
 void map_floats(float (*function)(float, float), float* to, const float* a, const float* b,
                 float scalar, int64_t count, int64_t unit) {
   start_vector(count);
+  require_aligned("a vector", to, count * 4, unit);
   for (const float* operand : {a, b}) {
     if (operand == nullptr) continue;
     use_vector(operand, count, unit, false);

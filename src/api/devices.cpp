@@ -2,6 +2,7 @@
 
 #include "api/compile_cache.h"
 #include "base/error.h"
+#include "base/file_mappings.h"
 #include "compiler/compile_gpu.h"
 #include "compiler/compile_scratchpad.h"
 #include "compiler/explain.h"
@@ -86,7 +87,11 @@ void review_options_for_twm(const std::string& path, const ModelOptions& options
 
 std::unique_ptr<ModelSource> open_source(const std::string& path, const ModelOptions& options) {
   const bool cached = options.device == "cpu" && !options.no_cache;
-  return open_model(path, cached ? read_through_cache : map_file);
+  return open_model(path, [&](const std::string& name) {
+    MappedFile file = cached ? read_through_cache(name) : map_file(name);
+    if (options.memory_budget > 0) map_in_small_pieces(file.bytes.data(), std::ssize(file.bytes));
+    return file;
+  });
 }
 
 std::unique_ptr<Executable> make_executable(const Graph& graph, const ModelOptions& options) {

@@ -140,6 +140,7 @@ std::unique_ptr<Executable> make_budgeted(
   const std::optional<Graph> without_tables = take_rows_on_host(graph, options.memory_budget / 2);
   Program program = *program_of(*compile(without_tables ? *without_tables : graph));
   if (!uses_gpu(options)) report_weights_in_memory(program, options.notice);
+  drop_mapped_pages();
   const auto observer = [dump = Dump(options.compile.dump_directory)](const std::string& name,
                                                                       const std::string& text) {
     if (dump.enabled()) dump.file(name, text);

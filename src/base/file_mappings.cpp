@@ -47,6 +47,12 @@ class FileMappings {
     return offset >= 0 ? std::optional(Position{found->second.descriptor, offset}) : std::nullopt;
   }
 
+  void drop_pages() {
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [end, place] : ends_)
+      madvise(reinterpret_cast<void*>(end - place.offset), place.offset, MADV_DONTNEED);
+  }
+
  private:
   std::mutex mutex_;
   std::map<uintptr_t, Position> ends_;  ///< Of the mappings.
@@ -69,6 +75,19 @@ std::shared_ptr<const void> map_read_only(int descriptor, int64_t bytes) {
 bool is_in_mapped_file(const std::byte* address) {
   return FileMappings::all().find(address).has_value();
 }
+
+// A fault stays within one of the kernel's regions, and a change of advice starts a new one.
+void map_in_small_pieces(const void* start, int64_t bytes) {
+  constexpr int64_t kSmallestPiece = 128 << 10;
+  constexpr int64_t kMostPieces = 4096;
+  if (!is_in_mapped_file(static_cast<const std::byte*>(start))) return;
+  const uintptr_t piece = (bytes / kMostPieces / kSmallestPiece + 1) * kSmallestPiece;
+  const uintptr_t end = reinterpret_cast<uintptr_t>(start) + bytes;
+  for (uintptr_t at = (end - bytes + piece - 1) / piece * piece; at + piece <= end; at += 2 * piece)
+    madvise(reinterpret_cast<void*>(at), piece, MADV_RANDOM);
+}
+
+void drop_mapped_pages() { FileMappings::all().drop_pages(); }
 
 void copy_without_mapping(const std::byte* from, int64_t bytes, std::byte* to) {
   if (const auto position = FileMappings::all().find(from))

@@ -14,6 +14,13 @@ namespace tw {
 
 [[nodiscard]] bool is_in_mapped_file(const std::byte* address);
 
+/// Keeps a read of these mapped bytes from bringing in much around it. Linux may otherwise map 2 MB
+/// at a touch, so that parsing a model would make half of its weights resident.
+void map_in_small_pieces(const void* start, int64_t bytes);
+
+/// Gives up the resident pages of all mapped files. They come back when they are read.
+void drop_mapped_pages();
+
 /// Copies bytes, through their file if they lie in one. Throws UserError if that cannot be read.
 void copy_without_mapping(const std::byte* from, int64_t bytes, std::byte* to);
 

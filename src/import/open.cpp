@@ -67,7 +67,7 @@ std::string saved_model_file_in(const std::string& folder) {
 }  // namespace
 
 std::unique_ptr<ModelSource> open_model(const std::string& path,
-                                        MappedFile (*read)(const std::string&)) {
+                                        const std::function<MappedFile(const std::string&)>& read) {
   const std::string file_path = is_folder(path) ? saved_model_file_in(path) : path;
   if (file_path.empty() && !path.empty()) {
     throw UserError(cat(quote(path), " is a folder without a saved_model.pb"),

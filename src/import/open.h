@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -11,6 +12,6 @@ namespace tw {
 /// Reads a model file or a SavedModel folder. The format is told by content, never by name.
 /// Throws a UserError that says what the file is instead, where that can be told.
 [[nodiscard]] std::unique_ptr<ModelSource> open_model(
-    const std::string& path, MappedFile (*read)(const std::string&) = map_file);
+    const std::string& path, const std::function<MappedFile(const std::string&)>& read = map_file);
 
 }  // namespace tw

@@ -37,6 +37,7 @@ using OperatorTable = std::vector<Operator>;
 [[nodiscard]] OperatorTable recurrent_operators();
 [[nodiscard]] OperatorTable control_flow_operators();
 [[nodiscard]] OperatorTable sequence_operators();
+[[nodiscard]] OperatorTable classical_operators();
 
 /// `Relu` for ONNX's own operators, and `com.microsoft.FastGelu` for others.
 [[nodiscard]] std::string qualified_name(std::string_view domain, std::string_view op);

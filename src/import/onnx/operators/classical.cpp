@@ -1,0 +1,192 @@
+// The domain ai.onnx.ml, which scikit-learn, XGBoost and LightGBM are exported to.
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/strings.h"
+#include "import/onnx/operators/common.h"
+#include "import/onnx/operators/trees.h"
+#include "ops/gather.h"
+#include "ops/matmul.h"
+#include "ops/reduction.h"
+#include "ops/search.h"
+
+namespace tw::onnx {
+namespace {
+
+enum class PostTransform : uint8_t { None, Softmax, Logistic };
+
+Value list_of(Call& call, DType dtype, const std::vector<double>& numbers) {
+  return call.builder().constant(Tensor::of_floats(dtype, {std::ssize(numbers)}, numbers));
+}
+
+/// An attribute with one number for all features or targets, or one for each.
+Value per_column(Call& call, std::string_view name, double fallback) {
+  const std::vector<double> numbers = call.reals(name);
+  return list_of(call, DType::F32, numbers.empty() ? std::vector{fallback} : numbers);
+}
+
+/// One row a sample.
+Value samples(Call& call) {
+  const Value x = call.numbers(0);
+  const Value rows = x.rank() == 1 ? ops::unsqueeze(x, {0}) : x;
+  ops::expect_rank(rows, 2, "the input");
+  return rows;
+}
+
+/// Labels or categories, which are either integers or strings.
+Value listed_names(Call& call, std::string_view ints_name, std::string_view strings_name) {
+  const Dims ints = call.ints(ints_name);
+  const std::vector<std::string_view> strings = call.texts(strings_name);
+  if (ints.empty() == strings.empty())
+    call.reject(cat("it needs either ", ints_name, " or ", strings_name));
+  return call.builder().constant(ints.empty()
+                                     ? string_tensor({std::ssize(strings)}, strings)
+                                     : Tensor::of_ints(DType::I64, {std::ssize(ints)}, ints));
+}
+
+PostTransform post_transform(Call& call) {
+  return call.choice<PostTransform>("post_transform", {{"NONE", PostTransform::None},
+                                                       {"SOFTMAX", PostTransform::Softmax},
+                                                       {"LOGISTIC", PostTransform::Logistic}});
+}
+
+Value transformed(Call& call, Value scores) {
+  const PostTransform transform = post_transform(call);
+  if (transform == PostTransform::None) return scores;
+  return transform == PostTransform::Softmax ? ops::softmax(scores, {1})
+                                             : ops::map(scores, &ops::sigmoid);
+}
+
+Values label_and_scores(Call& call, Value labels, Value scores) {
+  call.builder().same_size(labels.dim(0), scores.dim(1), "there must be a score for each label");
+  const Value best = ops::arg_extreme(Reducer::Max, scores, 1, {});
+  return {ops::gather(labels, best, 0, ops::NegativeIndices::Refuse), transformed(call, scores)};
+}
+
+Value scaler(Call& call) {
+  const Value centred =
+      ops::subtract(ops::cast(DType::F32, call.numbers(0)), per_column(call, "offset", 0));
+  return ops::multiply(centred, per_column(call, "scale", 1));
+}
+
+Value normalizer(Call& call) {
+  const Value x = ops::cast(DType::F32, call.numbers(0));
+  const int power = call.choice<int>("norm", {{"MAX", 0}, {"L1", 1}, {"L2", 2}});
+  const Value terms = ops::map(x, [&](Expr a) {
+    return power == 0 ? a : power == 1 ? abs(a) : a * a;
+  });
+  const Value total = ops::reduce(power == 0 ? Reducer::Max : Reducer::Sum, terms, {-1}, true);
+  return ops::map(x, total, [&](Expr a, Expr b) {
+    return select(eq(b, 0), a, a / (power == 2 ? sqrt(b) : b));
+  });
+}
+
+Value binarizer(Call& call) {
+  const double threshold = call.real("threshold", 0);
+  return ops::map(call.floats(0), [&](Expr x) { return cast(x.dtype(), gt(x, threshold)); });
+}
+
+Value imputer(Call& call) {
+  const Value x = call.floats(0);
+  const double missing = call.real("replaced_value_float", 0);
+  call.ignore({"replaced_value_int64"});
+  return ops::map(x, list_of(call, x.dtype(), call.reals("imputed_value_floats")),
+                  [&](Expr a, Expr other) {
+                    return select(std::isnan(missing) ? ops::is_nan(a) : eq(a, missing), other, a);
+                  });
+}
+
+Value feature_extractor(Call& call) {
+  const Value x = call.input(0);
+  return ops::gather(x.rank() == 1 ? ops::unsqueeze(x, {0}) : x,
+                     ops::reshape(call.integers(1), {-1}), -1, ops::NegativeIndices::Refuse);
+}
+
+Value one_hot_encoder(Call& call) {
+  const Value categories = listed_names(call, "cats_int64s", "cats_strings");
+  if (!call.flag("zeros", true)) call.unsupported("zeros=0");
+  const Value x =
+      categories.dtype() == DType::String ? call.input(0) : ops::cast(DType::I64, call.numbers(0));
+  return ops::cast(DType::F32, ops::equal(ops::unsqueeze(x, {-1}), categories));
+}
+
+Value linear_scores(Call& call) {
+  const Value x = ops::cast(DType::F32, samples(call));
+  const int64_t features = call.builder().static_size(x.dim(1), "the number of features");
+  const Value weights =
+      ops::reshape(list_of(call, DType::F32, call.reals("coefficients")), {-1, features});
+  return ops::add(ops::matmul(x, weights, false, true), per_column(call, "intercepts", 0));
+}
+
+Value linear_regressor(Call& call) {
+  const Value scores = linear_scores(call);
+  call.builder().same_size(scores.dim(1), call.integer("targets", 1),
+                           "there must be coefficients for each target");
+  return transformed(call, scores);
+}
+
+Values linear_classifier(Call& call) {
+  call.ignore({"multi_class"});  // It says how the model was trained.
+  return label_and_scores(call, listed_names(call, "classlabels_ints", "classlabels_strings"),
+                          linear_scores(call));
+}
+
+Value tree_regressor(Call& call) {
+  const Forest forest(call, "target", call.integer("n_targets"));
+  const bool averages =
+      call.choice<bool>("aggregate_function", {{"SUM", false}, {"AVERAGE", true}});
+  const Value sums = forest.sum_of_leaves(samples(call));
+  const Value scores =
+      ops::map(sums, [&](Expr sum) { return averages ? sum / forest.tree_count() : sum; });
+  return transformed(call, ops::add(scores, per_column(call, "base_values", 0)));
+}
+
+Values tree_classifier(Call& call) {
+  const Value labels = listed_names(call, "classlabels_int64s", "classlabels_strings");
+  const Dims voted = call.ints("class_ids");
+  const bool has_one_score =
+      labels.dim(0) == 2 && std::ranges::count(voted, 0) == std::ssize(voted);
+  const Forest forest(call, "class", has_one_score ? 1 : labels.dim(0).as_int().value());
+  const Value scores =
+      ops::add(forest.sum_of_leaves(samples(call)), per_column(call, "base_values", 0));
+  if (!has_one_score) return label_and_scores(call, labels, scores);
+
+  // That score is the second class's: a probability, or else a margin.
+  if (scores.dim(1) != 1 || post_transform(call) == PostTransform::Softmax)
+    call.unsupported("two base values, or SOFTMAX, with one score for two classes");
+  const bool is_probability =
+      post_transform(call) == PostTransform::None &&
+      std::ranges::all_of(call.reals("class_weights"), [](double w) { return w >= 0; });
+  return label_and_scores(call, labels,
+                          call.builder().compute({scores.dim(0), 2}, [&](const Indices& i) {
+                            const Expr score = scores(i[0], 0);
+                            return select(eq(i[1], 1), score, is_probability ? 1 - score : -score);
+                          }));
+}
+
+/// A list of maps is no tensor, so the result stays a row a sample, in the order of the labels.
+Value zip_map(Call& call) {
+  call.ignore({"classlabels_int64s", "classlabels_strings"});
+  return call.floats(0);
+}
+
+}  // namespace
+
+OperatorTable classical_operators() {
+  return {
+      {"ai.onnx.ml.ArrayFeatureExtractor", feature_extractor},
+      {"ai.onnx.ml.Binarizer", binarizer},
+      {"ai.onnx.ml.Imputer", imputer},
+      {"ai.onnx.ml.LinearClassifier", linear_classifier},
+      {"ai.onnx.ml.LinearRegressor", linear_regressor},
+      {"ai.onnx.ml.Normalizer", normalizer},
+      {"ai.onnx.ml.OneHotEncoder", one_hot_encoder},
+      {"ai.onnx.ml.Scaler", scaler},
+      {"ai.onnx.ml.TreeEnsembleClassifier", tree_classifier},
+      {"ai.onnx.ml.TreeEnsembleRegressor", tree_regressor},
+      {"ai.onnx.ml.ZipMap", zip_map},
+  };
+}
+
+}  // namespace tw::onnx

@@ -37,6 +37,11 @@ CASES = {
     "perceptron": ([neural_network.MLPClassifier((9,), max_iter=5, random_state=0)], X, THREE),
     "binary forest": ([ensemble.RandomForestClassifier(**SMALL)], X, WORDS),
     "forest": ([ensemble.RandomForestClassifier(**SMALL)], X, THREE),
+    "tied votes": (
+        [ensemble.ExtraTreesClassifier(70, bootstrap=True, max_samples=9, random_state=0)],
+        X,
+        THREE,
+    ),
     "forest with holes": ([ensemble.RandomForestRegressor(**SMALL)], HOLES, NUMBER),
     "binary boosting": ([ensemble.GradientBoostingClassifier(**SMALL)], X, TWO),
     "boosting": ([ensemble.GradientBoostingClassifier(**SMALL)], X, THREE),

@@ -136,10 +136,12 @@ Value Forest::sum_of_leaves(Value given) const {
       return select(eq(outcomes(node) & outcome, 0), children(node * 2), children(node * 2 + 1));
     });
   }
-  return builder.reduce(Reducer::Sum, {x.dim(0), targets_}, {tree_count()},
-                        [&](const Indices& i, const Indices& k) {
-                          return weights(index(nodes, {i[0], k[0]}, count), i[1]);
-                        });
+  // In float64 the order of the sum does not show, so equal votes tie and the first label wins.
+  const Value sums = builder.reduce(
+      Reducer::Sum, {x.dim(0), targets_}, {tree_count()}, [&](const Indices& i, const Indices& k) {
+        return cast(DType::F64, weights(index(nodes, {i[0], k[0]}, count), i[1]));
+      });
+  return ops::cast(DType::F32, sums);
 }
 
 }  // namespace tw::onnx

@@ -1,5 +1,7 @@
 #include "passes/prepare_contractions.h"
 
+#include <algorithm>
+
 #include "expr/index.h"
 #include "expr/traverse.h"
 #include "graph/access.h"
@@ -32,6 +34,7 @@ Expr read_from_copy(Expr read, const Shape& space, int last_axis, const Origins&
 
 Graph prepare_contractions(const Graph& graph) {
   constexpr int64_t kColumnsThatRepayACopy = 128;
+  constexpr int64_t kRowsThatCrowdACache = 512;
   Rewriter rewriter(graph, prepare_contractions);
   for (const Node& node : graph.nodes()) {
     const std::optional<Factors> factors = match_contraction(graph, node);
@@ -48,8 +51,20 @@ Graph prepare_contractions(const Graph& graph) {
     const auto stride = [&](Expr read, int axis) {
       return stride_of(flat_offset(graph, node, read), axis);
     };
+    // Many short rows that lie far apart, as one head's values do, fall into a few of a cache's
+    // sets.
+    const auto known = [](std::optional<Expr> size) {
+      return size ? size->as_int().value_or(0) : 0;
+    };
+    const bool is_scattered =
+        known(space[depth]) >= kRowsThatCrowdACache && known(space[column]) > 0 &&
+        known(stride(factors->right, depth)) >= 4 * known(space[column]) &&
+        std::ranges::any_of(vars_over(space), [&](Expr axis) {
+          return axis.op() == Op::Var && !factors->right.uses_var(axis.id()) &&
+                 known(axis.arg(0)) >= kColumnsThatRepayACopy;
+        });
     const bool copy_right =
-        is_computed(factors->right) && stride(factors->right, column) != Expr(1);
+        is_computed(factors->right) && (is_scattered || stride(factors->right, column) != Expr(1));
     const bool copy_left = is_computed(factors->left) && !stride(factors->left, depth) &&
                            !is_windowed(graph, node) &&
                            space[column].as_int().value_or(0) >= kColumnsThatRepayACopy;

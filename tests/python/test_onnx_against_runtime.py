@@ -353,3 +353,8 @@ def test_group_query_attention(t):
     axes = {"q": [1, "steps", 64], "kv": [1, "steps", 32], "past": [1, 2, "held", 16]}
     constants = {"cosines": t.floats(9, 8), "sines": t.floats(9, 8)}
     t.compare(nodes, requests, constants, outputs="y keys values", open_axes=axes)
+
+
+def test_a_long_head_of_values_is_multiplied_from_a_copy(t):
+    nodes = "values = Transpose<perm=[1, 0, 2]>(heads)  y = MatMul(scores, values)"
+    t.compare(nodes, {"scores": t.floats(4, 130, 515) / 20, "heads": t.floats(515, 4, 5)})

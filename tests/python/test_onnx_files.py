@@ -53,6 +53,20 @@ def test_external_data_is_read_at_its_offset(load, tmp_path):
     np.testing.assert_array_equal(model.run({"x": X})["y"], X * W)
 
 
+def test_a_weights_file_is_read_once_for_all_its_tensors(tilewright, tmp_path):
+    def bytes_read():
+        with open("/proc/self/io") as counts:
+            return int(counts.readline().split()[1])
+
+    weights = {f"w{i}": np.full(2**14, i, np.float32) for i in range(32)}
+    inputs = {"x": np.ones(2**14, np.float32)}
+    model = build(f"y = Sum(x, {', '.join(weights)})", inputs, weights, opset=21)
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="w.bin")
+    before = bytes_read()
+    assert tilewright.load(tmp_path / "m.onnx").run(inputs)["y"][0] == 1 + sum(range(32))
+    assert bytes_read() - before < 4 * (tmp_path / "w.bin").stat().st_size
+
+
 def test_external_data_stays_in_the_models_folder(refusal, tmp_path):
     (tmp_path / "model").mkdir()
     (tmp_path / "w.bin").write_bytes(W.tobytes())

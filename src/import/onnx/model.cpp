@@ -200,7 +200,7 @@ const FunctionProto* ModelProto::function_of(const NodeProto& node) const {
 
 ModelProto parse_model(const MappedFile& file) {
   constexpr int64_t kFirstIrWithOpsets = 3;
-  ModelProto model{.file = file};
+  ModelProto model{.file = ModelFile(file)};
   int64_t ir_version = 0;
   bool has_graph = false;
   read_protobuf(file, "an ONNX model", [&] {

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/mapped_file.h"
+#include "import/onnx/model_file.h"
 
 /// The parts of onnx.proto that inference needs. All text and tensor data point into the file.
 namespace tw::onnx {
@@ -88,7 +88,7 @@ struct FunctionProto {
 };
 
 struct ModelProto {
-  MappedFile file;
+  ModelFile file;
   GraphProto graph;
   Opsets opsets;
   /// By domain, name and overload.

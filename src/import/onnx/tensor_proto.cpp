@@ -125,8 +125,8 @@ std::optional<int64_t> external_number(const TensorFields& tensor, std::string_v
 }
 
 /// The `needed` bytes of an external tensor, within their file.
-MappedFile external_bytes(const TensorFields& tensor, int64_t needed, const MappedFile& model) {
-  MappedFile data = map_file(external_path(tensor, model.path));
+MappedFile external_bytes(const TensorFields& tensor, int64_t needed, const ModelFile& model) {
+  MappedFile data = model.weights(external_path(tensor, model.path));
   const int64_t offset = external_number(tensor, "offset").value_or(0);
   const int64_t length = external_number(tensor, "length").value_or(0);
   if (length != 0 && length != needed) {
@@ -188,7 +188,7 @@ Tensor from_lists(const TensorFields& fields, DType dtype, int64_t count) {
   return tensor;
 }
 
-NamedTensor decode_dense(std::string_view bytes, const MappedFile& file) {
+NamedTensor decode_dense(std::string_view bytes, const ModelFile& file) {
   const TensorFields fields = parse_tensor_fields(bytes);
   const std::optional<DType> dtype = dtype_of(fields.element_type);
   if (!dtype) throw unsupported_type(fields.subject(), fields.element_type);
@@ -214,7 +214,7 @@ NamedTensor decode_dense(std::string_view bytes, const MappedFile& file) {
   return {name, from_raw(*dtype, fields.dims, raw, file)};
 }
 
-NamedTensor decode_sparse(std::string_view bytes, const MappedFile& file) {
+NamedTensor decode_sparse(std::string_view bytes, const ModelFile& file) {
   NamedTensor values;
   Tensor indices;
   Dims dims;
@@ -263,7 +263,7 @@ UserError unsupported_type(const std::string& subject, int64_t element_type) {
           "export the model with 8-bit or wider integers, and 16-bit or wider floats"};
 }
 
-NamedTensor decode_tensor(const TensorMessage& message, const MappedFile& file) {
+NamedTensor decode_tensor(const TensorMessage& message, const ModelFile& file) {
   NamedTensor result;
   read_protobuf(file, "an ONNX file", [&] {
     result =
@@ -280,7 +280,7 @@ NamedTensor read_tensor_file(const MappedFile& file) {
     throw UserError(cat(quote(file.path), " is not an ONNX tensor: it has no element type"),
                     "save it with onnx.save_tensor, or as .npy");
   }
-  return decode_tensor({file.bytes}, file);
+  return decode_tensor({file.bytes}, ModelFile(file));
 }
 
 }  // namespace tw::onnx

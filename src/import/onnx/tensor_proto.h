@@ -18,6 +18,6 @@ namespace tw::onnx {
 
 /// Decodes a tensor that lies in `file`. Raw data is borrowed, not copied. External data must be in
 /// the folder of `file` or below it.
-[[nodiscard]] NamedTensor decode_tensor(const TensorMessage& message, const MappedFile& file);
+[[nodiscard]] NamedTensor decode_tensor(const TensorMessage& message, const ModelFile& file);
 
 }  // namespace tw::onnx

@@ -13,7 +13,7 @@ target_include_directories(tw_accelerator_kit PUBLIC ${PROJECT_SOURCE_DIR}/src)
 # These are never built. They show the simulators to clang-tidy.
 foreach(vendor bang ascend)
   add_library(${vendor}_simulator OBJECT EXCLUDE_FROM_ALL simulator/${vendor}/api.cpp)
-  target_include_directories(${vendor}_simulator PRIVATE simulator)
+  target_include_directories(${vendor}_simulator PRIVATE simulator simulator/${vendor})
 endforeach()
 add_library(simulator OBJECT EXCLUDE_FROM_ALL simulator/card.cpp simulator/core.cpp
                                               simulator/memory.cpp)

@@ -76,7 +76,7 @@ Program GpuCompilation::finish(const PicksByKernel& picks, const std::string& de
   std::vector<GpuKernelSource> sources = sources_;
   for (int number = 0; !picks.empty() && number < kernels_.count(); ++number)
     sources[number].picks = entry_or_empty(picks, kernel_key(kernels_.source(number)));
-  GpuConstants constants;
+  DeviceConstants constants;
   for_each_segment(program.main, [&](const Segment& segment) { constants.add(segment); });
   program.runner = std::make_shared<GpuRuntime>(
       lower_to_gpu(std::move(sources), target_), program.kernels, std::move(constants),

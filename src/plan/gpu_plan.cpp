@@ -254,21 +254,6 @@ class GpuPlanner {
 
 }  // namespace
 
-void GpuConstants::add(const Segment& segment) {
-  for (const SegmentTensor& tensor : segment.tensors) {
-    if (tensor.home != SegmentTensor::Home::Constant) continue;
-    const Tensor& constant = tensor.constant;
-    const auto [entry, added] = offsets_.try_emplace({constant.data(), constant.bytes()});
-    if (!added) continue;
-    entry->second = append_bytes(bytes_, constant.bytes());
-    tensors_.push_back(constant);
-  }
-}
-
-int64_t GpuConstants::offset_of(const Tensor& tensor) const {
-  return offsets_.at({tensor.data(), tensor.bytes()});
-}
-
 GpuPlan make_gpu_plan(const Segment& segment, std::span<const int> output_slots, const Sizes& sizes,
                       const GpuPlanContext& context) {
   return GpuPlanner(segment, sizes, context).plan(output_slots);

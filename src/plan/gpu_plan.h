@@ -5,26 +5,11 @@
 #include <vector>
 
 #include "expr/sizes.h"
+#include "plan/device_constants.h"
 #include "plan/gpu_code.h"
 #include "plan/segment.h"
 
 namespace tw {
-
-/// Where a program's weights lie in the one buffer that holds them on the device.
-class GpuConstants {
- public:
-  /// Takes in those of a segment's that are new.
-  void add(const Segment& segment);
-
-  [[nodiscard]] int64_t offset_of(const Tensor& tensor) const;
-  [[nodiscard]] const std::vector<Tensor>& tensors() const { return tensors_; }
-  [[nodiscard]] int64_t bytes() const { return bytes_; }
-
- private:
-  std::vector<Tensor> tensors_;
-  std::map<std::pair<const std::byte*, int64_t>, int64_t> offsets_;
-  int64_t bytes_ = 0;
-};
 
 /// How the kernels of a segment are gathered into launches.
 enum class BlockFusion : uint8_t {
@@ -95,7 +80,7 @@ struct GpuPlaces {
 /// What a segment is planned against.
 struct GpuPlanContext {
   const GpuCode& code;
-  const GpuConstants& constants;
+  const DeviceConstants& constants;
   std::span<const KernelInfo> kernels;
   BlockFusion fusion = BlockFusion::Persistent;
   const GpuPlaces* places = nullptr;

@@ -151,7 +151,7 @@ class GpuRuntime::Lane {
   std::unique_ptr<DeviceQueue> queue_;
 };
 
-GpuRuntime::GpuRuntime(GpuCode code, std::vector<KernelInfo> kernels, GpuConstants constants,
+GpuRuntime::GpuRuntime(GpuCode code, std::vector<KernelInfo> kernels, DeviceConstants constants,
                        GpuRunOptions options)
     : code_(std::move(code)),
       kernels_(std::move(kernels)),

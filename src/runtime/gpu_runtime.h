@@ -28,7 +28,7 @@ class GpuRuntime final : public SegmentRunner {
   };
 
   /// Touches no device, so a program can be compiled for one that is absent.
-  GpuRuntime(GpuCode code, std::vector<KernelInfo> kernels, GpuConstants constants,
+  GpuRuntime(GpuCode code, std::vector<KernelInfo> kernels, DeviceConstants constants,
              GpuRunOptions options);
   ~GpuRuntime() override;
 
@@ -45,7 +45,7 @@ class GpuRuntime final : public SegmentRunner {
 
   [[nodiscard]] const GpuRunOptions& options() const { return options_; }
   [[nodiscard]] const GpuCode& code() const { return code_; }
-  [[nodiscard]] const GpuConstants& constants() const { return constants_; }
+  [[nodiscard]] const DeviceConstants& constants() const { return constants_; }
 
  private:
   struct Entry;
@@ -61,7 +61,7 @@ class GpuRuntime final : public SegmentRunner {
 
   GpuCode code_;
   std::vector<KernelInfo> kernels_;
-  GpuConstants constants_;
+  DeviceConstants constants_;
   GpuRunOptions options_;
 
   std::recursive_mutex mutex_;  ///< Guards all that follows.

@@ -164,7 +164,7 @@ MISTAKES = [
     ("let n = 3  ^require n > 4  y[] = 0", "n is 3"),
     ("attribute ^alpha  y[] = 0", "no attribute 'alpha'"),
     ("let ^a = 1  y[] = 0", "has a meaning"),
-    (PRODUCT + " schedule ^tpu {}", "'cpu' or 'gpu'"),
+    (PRODUCT + " schedule ^tpu {}", "'cpu', 'gpu' or 'scratchpad'"),
     (PRODUCT + " schedule cpu { unroll ^q }", "the loops are k, m, n"),
     (PRODUCT + " schedule cpu { split n by ^0 into o, i }", "from 2"),
     (PRODUCT + " schedule cpu { bind m to ^threads }", "'workers'"),

@@ -105,6 +105,8 @@ def test_ctrl_c_stops_the_search(tilewright, model, poor_database):
         if "candidates" in status:
             signal.raise_signal(signal.SIGINT)
 
+    # A shell's background job starts with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         tilewright.tune(model, budget=600, tuning_db=poor_database, progress=interrupt)
     assert len(sql(poor_database, "SELECT * FROM picks")) == 4

@@ -43,8 +43,6 @@ std::vector<Value> OpContext::inputs(int first, int skip_last) const {
   return {inputs_.begin() + first, inputs_.end() - skip_last};
 }
 
-bool OpContext::has_attr(std::string_view name) const { return node_->find(name) != nullptr; }
-
 AttrValue OpContext::read_attr(std::string_view name, AttrKind kind, bool is_list, bool required) {
   const Attribute* attribute = node_->find(name);
   if (attribute == nullptr) {

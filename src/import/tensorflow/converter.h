@@ -39,7 +39,6 @@ class OpContext {
   /// Those from `first` on, without the last `skip_last`.
   [[nodiscard]] std::vector<Value> inputs(int first = 0, int skip_last = 0) const;
 
-  [[nodiscard]] bool has_attr(std::string_view name) const;
   int64_t int_attr(std::string_view name, std::optional<int64_t> fallback = {});
   double float_attr(std::string_view name, std::optional<double> fallback = {});
   bool bool_attr(std::string_view name, std::optional<bool> fallback = {});

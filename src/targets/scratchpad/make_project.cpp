@@ -246,7 +246,7 @@ class ProjectMaker {
   const Routine& routine_;
   const Segment& segment_;
   Sizes sizes_;
-  GpuConstants constants_;
+  DeviceConstants constants_;
   std::map<int, Lowered> kernels_;
   std::vector<Stay> stays_;  ///< The segment's tensors come first.
   int faults_ = 0;

@@ -245,15 +245,18 @@ void TileWriter::store(const Store& store) {
 
 void TileWriter::store_rows(const Store& store) {
   const DType dtype = store.value.dtype();
-  // The rows are the lanes of a tile that has just one.
-  Frame flat{{frame_.lanes.variable, "0", "1"}, frame_.rows};
-  flat.lanes.room = round_up(flat.lanes.room, kPitchUnit);
-  const Place place = out_.reserve(Place::Region::Out, flat.lanes.room * byte_size(dtype) / 4);
+  // Consecutive rows are the lanes of a tile of one row. Others are rows of one lane.
+  const bool is_flat = frame_.rows.stride_in(store.offset) == 1;
+  const Side single{frame_.lanes.variable, "0", "1"};
+  Frame frame = is_flat ? Frame{single, frame_.rows} : Frame{frame_.rows, single};
+  frame.lanes.room = round_up(frame.lanes.room, kPitchUnit);
+  const Place place =
+      out_.reserve(Place::Region::Out, frame.rows.room * frame.lanes.room * byte_size(dtype) / 4);
+  const std::string element = out_.element(place, dtype, is_flat ? "r" : cat("r * ", kPitchUnit));
   text_.line("before_scalars();");
-  for_each_row(
-      [&] { text_.line(out_.element(place, dtype, "r"), " = ", text_.value(store.value), ';'); });
+  for_each_row([&] { text_.line(element, " = ", text_.value(store.value), ';'); });
   text_.line("after_scalars();");
-  copy_out(out_, flat, place, store);
+  copy_out(out_, frame, place, store);
 }
 
 }  // namespace tw::scratchpad

@@ -28,7 +28,7 @@ class TileWriter {
 
   /// Computes a root and has it stored.
   void store(const Store& store);
-  /// The same for a value and an offset that have no lanes, and rows that are consecutive.
+  /// The same for a value and an offset that have no lanes.
   void store_rows(const Store& store);
 
   /// Scalar code for each point. `body` gets the point's position in a tile.

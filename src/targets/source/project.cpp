@@ -22,7 +22,7 @@ std::string c_string(std::string_view text) {
 }
 
 void add_data_files(std::vector<ProjectFile>& files, std::span<const int64_t> table,
-                    const GpuConstants& constants) {
+                    const DeviceConstants& constants) {
   files.push_back({"table.bin", {reinterpret_cast<const char*>(table.data()), table.size_bytes()}});
   std::string& weights = files.emplace_back(ProjectFile{"weights.bin"}).contents;
   weights.resize(constants.bytes());

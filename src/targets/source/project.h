@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "plan/gpu_plan.h"
+#include "plan/device_constants.h"
 
 namespace tw {
 
@@ -30,7 +30,7 @@ struct ProjectPorts {
 
 /// Adds `table.bin` and `weights.bin`.
 void add_data_files(std::vector<ProjectFile>& files, std::span<const int64_t> table,
-                    const GpuConstants& constants);
+                    const DeviceConstants& constants);
 
 /// Creates the folders that are missing. Throws UserError.
 void write_project(std::span<const ProjectFile> files, const std::string& directory);

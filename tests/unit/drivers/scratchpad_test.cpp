@@ -60,6 +60,16 @@ TEST(Scratchpad, RowsOfAnyLengthAreReduced) {
     expect_interpreters_results(*simulated(model.graph, vendor), model);
 }
 
+// Each piece of the concatenation writes results that lie apart.
+TEST(Scratchpad, AConcatenationIsReducedPieceByPiece) {
+  const RandomModel model = model_of(R"(
+      $0: float32[N,3,40] = input 'x' defines N
+      $1: float32[N,5] = sum[40] guard(i1 < 3, $0[i0, i1, i2], exp($0[i0, i1 - 3, i2]))
+      output 'y' = $1)",
+                                     {7});
+  expect_interpreters_results(*simulated(model.graph, 1), model);
+}
+
 TEST(Scratchpad, ABadIndexIsReportedAndLeavesTheModelUsable) {
   const Graph graph = parse_graph(R"(
       $0: int64[N] = input 'ids' defines N

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <filesystem>
 
+#include "base/error.h"
 #include "io/write_file.h"
 
 namespace tw {

@@ -23,8 +23,6 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
 
 if(TILEWRIGHT_SANITIZE)
-  # Optimising instrumented code takes longer than the tests would save.
-  set(CMAKE_CXX_FLAGS_RELEASE "-O0")
   add_compile_options(-fsanitize=${TILEWRIGHT_SANITIZE} -fno-sanitize-recover=all -g1)
   add_link_options(-fsanitize=${TILEWRIGHT_SANITIZE})
   if(TILEWRIGHT_SANITIZE MATCHES fuzzer)

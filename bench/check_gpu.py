@@ -6,6 +6,9 @@ the host to a result on the host. A rival that fails, or has no time left, is re
 
 import argparse
 import json
+import os
+import select
+import signal
 import statistics
 import subprocess
 import sys
@@ -14,6 +17,7 @@ import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +28,8 @@ from torch_twins import TWINS, make_twin
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 import check_cases  # type: ignore[import-not-found]  # noqa: E402
+
+TIMING_SHARE = 0.3  # Of the whole time: what rivals may not spend on preparing.
 
 Result = float | str
 """A P50 in milliseconds, or why there is none."""
@@ -50,9 +56,11 @@ def export(name: str, batch: int, folder: Path) -> None:
 
 
 def time_rival(name: str, batch: int, device: str, rival: str) -> float:
-    """Return PyTorch's P50: `eager`, `graphed` (eager, replayed as a CUDA graph) or `compiled`."""
+    """Return PyTorch's P50: `eager`, `graphed` (eager, replayed as a CUDA graph) or `compiled`.
+
+    Prints a line once it is prepared, and then waits for one, so that it has the device to itself.
+    """
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    torch.backends.cudnn.benchmark = True
     model, inputs = make_twin(name, batch)
     expected = model(*inputs.values()).numpy()
     model = model.to(device)
@@ -71,6 +79,13 @@ def time_rival(name: str, batch: int, device: str, rival: str) -> float:
 
     if rival == "compiled":
         model = torch.compile(model, mode="default" if device == "cpu" else "reduce-overhead")
+        # cuDNN keeps its first choice of algorithm for each setting, and the device is still busy.
+        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+            model(*arguments)
+    print("prepared", flush=True)
+    sys.stdin.readline()
+
+    torch.backends.cudnn.benchmark = True
     compute: Callable[[], torch.Tensor] = lambda: model(*arguments)  # noqa: E731
     if rival == "graphed":
         with torch.cuda.stream(torch.cuda.Stream()):
@@ -98,7 +113,50 @@ def time_rival(name: str, batch: int, device: str, rival: str) -> float:
     return 1e3 * statistics.median(times)
 
 
-class Session:
+class Rival:
+    """A process that prepares beside the others, since compiling takes long, and is timed alone."""
+
+    def __init__(self, name: str, rival: str, args: argparse.Namespace, log: Path) -> None:
+        command = [sys.executable, __file__, name, "--time-rival", rival]
+        command += ["--device", args.device, "--batch", str(args.batch)]
+        self.log = log
+        with log.open("w") as errors:
+            self.process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                text=True,
+                start_new_session=True,
+            )
+        self.late = False
+
+    def stop(self) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
+    def wait_until_prepared(self, deadline: float) -> None:
+        assert self.process.stdout is not None
+        seconds = max(deadline - time.monotonic(), 0)
+        self.late = not select.select([self.process.stdout], [], [], seconds)[0]
+        if self.late:
+            self.stop()
+
+    def measure(self, seconds: float) -> Result:
+        if self.late:
+            return "not prepared in time"
+        try:
+            output, _ = self.process.communicate("\n", seconds)
+        except subprocess.TimeoutExpired:
+            self.stop()
+            return f"no answer in {seconds:.0f} s"
+        if self.process.returncode != 0:
+            return f"failed: {self.log.read_text().strip()[-200:]!r}"
+        return float(output.split()[-1])
+
+
+class Checker:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
         self.deadline = time.monotonic() + args.seconds
@@ -115,25 +173,17 @@ class Session:
             if (fault := check_cases.check(run, inputs, self.seconds_left()))
         ]
 
-    def measure(self, command: list[str], read: Callable[[str], float], share: float) -> Result:
-        limit = share * self.seconds_left()
+    def measure(self, case: Path) -> Result:
+        command = [self.args.binary, "bench", str(case / "model.onnx"), "--json", "/dev/stdout"]
+        command += ["--inputs", str(case / "inputs.npz"), "--device", self.args.device]
+        limit = self.seconds_left() / 2
         try:
             done = subprocess.run(command, capture_output=True, text=True, timeout=limit)
         except subprocess.TimeoutExpired:
             return f"no answer in {limit:.0f} s"
         if done.returncode != 0:
             return f"failed: {done.stderr.strip()[-200:]!r}"
-        return read(done.stdout)
-
-    def ours(self, case: Path) -> Result:
-        command = [self.args.binary, "bench", str(case / "model.onnx"), "--json", "/dev/stdout"]
-        command += ["--inputs", str(case / "inputs.npz"), "--device", self.args.device]
-        return self.measure(command, lambda text: json.loads(text)["results"][0]["p50_ms"], 0.5)
-
-    def rival(self, name: str, rival: str, share: float) -> Result:
-        command = [sys.executable, __file__, name, "--time-rival", rival]
-        command += ["--device", self.args.device, "--batch", str(self.args.batch)]
-        return self.measure(command, lambda text: float(text.split()[-1]), share)
+        return float(json.loads(done.stdout)["results"][0]["p50_ms"])
 
 
 def report(name: str, results: dict[str, Result]) -> None:
@@ -174,26 +224,34 @@ def main() -> int:
             print(time_rival(args.models[0], args.batch, device, args.time_rival))
         return 0
 
-    session = Session(args)
+    checker = Checker(args)
     subprocess.run([args.binary, "devices"], check=False)
     print(f"\nPyTorch {torch.__version__}, on {args.device if on_cuda else 'the CPU'}", flush=True)
     traps = [case for case in sorted((ROOT / "tests/traps").iterdir()) if case.is_dir()]
     forms = ["persistent"] if args.device == "cpu" else ["persistent", "waves"]
-    with tempfile.TemporaryDirectory() as scratch:
+    race: dict[str, dict[str, Result]] = {}
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as running:
         twins = [Path(scratch, name) for name in args.models]
+        rivals = {}
+        for name in args.models:
+            for kind in ["eager", "graphed", "compiled"] if on_cuda else ["eager", "compiled"]:
+                rivals[name, kind] = Rival(name, kind, args, Path(scratch, f"{name}-{kind}.log"))
+                running.callback(rivals[name, kind].stop)
+
         for twin in twins:
             export(twin.name, args.batch, twin)
         jobs = [(case, form) for case in twins + traps for form in forms]
         with ThreadPoolExecutor(min(torch.get_num_threads(), 8)) as pool:
-            faults = sum(pool.map(lambda job: session.check(*job), jobs), [])
+            faults = sum(pool.map(lambda job: checker.check(*job), jobs), [])
         print(*(f"FAIL {fault}\n" for fault in faults), sep="", end="")
         print(f"{len(jobs)} checks, {len(faults)} failed\n", flush=True)
-        race = {twin.name: {"tilewright": session.ours(twin)} for twin in twins if not faults}
 
-    # Compiling takes longest, so it goes last, and the models share what time is left.
-    for rival in ["eager", "graphed", "compiled"] if on_cuda else ["eager", "compiled"]:
-        for done, name in enumerate(race):
-            race[name][rival] = session.rival(name, rival, 1 / (len(race) - done))
+        if not faults:
+            for rival in rivals.values():
+                rival.wait_until_prepared(checker.deadline - TIMING_SHARE * args.seconds)
+            race = {twin.name: {"tilewright": checker.measure(twin)} for twin in twins}
+            for (name, kind), rival in rivals.items():
+                race[name][kind] = rival.measure(checker.seconds_left() / 2)
     for name, results in race.items():
         report(name, results)
     if args.json:

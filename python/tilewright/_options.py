@@ -30,8 +30,9 @@ class Options(TypedDict, total=False):
     opt_level: int
     """0 to 3, as the command's -O."""
     tile_bytes: int | None
-    memory_budget: int | str | None
     """The private memory that tiles are cut to. Default: the target's."""
+    memory_budget: int | str | None
+    """Caps the fast memory for weights and results: bytes, or a size such as "16MB"."""
     relaxed_math: bool
     """Allows rewrites that are false for NaN, Inf or overflow."""
     tuning_db: StrPath
@@ -40,6 +41,8 @@ class Options(TypedDict, total=False):
     """Neither reads nor writes the compile cache."""
     block_fusion: str
     """On a GPU: "persistent" (default) or "waves"."""
+    precision: str
+    """On CUDA: "tf32" or "f16" rounds the factors of products, for tensor cores. Default: "f32"."""
     dump_ir: StrPath
     """A folder for the IR of every stage."""
     fusion: Mapping[str, Any]

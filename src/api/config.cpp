@@ -29,6 +29,12 @@ void read_shapes(const Setting& value, ModelOptions& options) {
   }
 }
 
+void read_precision(const Setting& value, ModelOptions& options) {
+  const auto* found = std::ranges::find(kProductPrecisionNames, value.as_text());
+  if (found == kProductPrecisionNames.end()) value.refuse_value("give f32, tf32 or f16");
+  options.compile.precision = static_cast<ProductPrecision>(found - kProductPrecisionNames.begin());
+}
+
 void leave_to_command(const Setting& value, ModelOptions& /*options*/) {
   static_cast<void>(value.as_table());
 }
@@ -86,6 +92,9 @@ std::span<const OptionSpec> option_specs() {
            value.refuse_value("give persistent or waves");
          to.compile.persistent_blocks = form == "persistent";
        }},
+      {"precision", "--precision TYPE",
+       "On CUDA: tf32 or f16 rounds the factors of products, for tensor cores; default: f32",
+       read_precision},
       {"dump_ir", "--dump-ir DIR", "Writes the IR of every stage",
        [](Value value, To to) { to.compile.dump_directory = value.as_path(); }},
       {"fusion", "", "", [](Value value, To to) { read_fusion_table(value, to.compile.rules); }},

@@ -50,6 +50,11 @@ bool uses_gpu(const ModelOptions& options) {
          (options.device == "cpu" && names_gpu(options.compile.target));
 }
 
+ScheduleTarget schedule_target(const ModelOptions& options) {
+  if (uses_gpu(options)) return ScheduleTarget::Gpu;
+  return uses_scratchpad(options) ? ScheduleTarget::Scratchpad : ScheduleTarget::Cpu;
+}
+
 void check_device_options(const ModelOptions& options) {
   constexpr int kMostThreads = 1024;
   const CompileOptions& compile = options.compile;
@@ -62,6 +67,10 @@ void check_device_options(const ModelOptions& options) {
   if (options.memory_budget > 0 && (options.device == "reference" || uses_scratchpad(options))) {
     throw UserError("only the CPU and GPUs can keep to a memory budget",
                     "leave out --memory-budget, or choose another device");
+  }
+  if (compile.precision != ProductPrecision::F32 && !uses_gpu(options)) {
+    throw UserError(cat("the device ", quote(options.device), " multiplies only in full precision"),
+                    "leave out --precision, or add --device cuda");
   }
   if (compile.level < 0 || compile.level > 3) {
     throw UserError(cat("there is no optimisation level ", compile.level), "choose 0, 1, 2 or 3");

@@ -26,6 +26,7 @@ void review_options_for_twm(const std::string& path, const ModelOptions& options
 
 /// The same for a scratchpad accelerator and its simulator.
 [[nodiscard]] bool uses_scratchpad(const ModelOptions& options);
+[[nodiscard]] ScheduleTarget schedule_target(const ModelOptions& options);
 
 /// Makes `graph` ready to run on the device that `options` name.
 [[nodiscard]] std::unique_ptr<Executable> make_executable(const Graph& graph,

@@ -39,7 +39,7 @@ std::string plan_header(const Variant& variant, const WholeRequest& whole, const
   add(ports.outputs, plan.outputs);
   text += "};\nconst std::vector<Launch> kLaunches = {\n";
   for (const GpuLaunch& launch : plan.launches) {
-    text += cat("    {\"", kGpuEntries[launch.entry], "\", ", launch.blocks, ", ", launch.header,
+    text += cat("    {\"", kGpuEntries[launch.entry], "\", ", launch.turns, ", ", launch.header,
                 ", ", launch.persistent ? "true" : "false", "},\n");
   }
   text += "};\nconst std::vector<const char*> kChecks = {\n";

@@ -7,8 +7,6 @@
 #include "graph/rows.h"
 #include "graph/text_form.h"
 #include "passes/pipeline.h"
-#include "passes/select_schedules.h"
-#include "passes/unroll_loops.h"
 
 namespace tw {
 
@@ -20,15 +18,9 @@ Program build_program(const Graph& graph, const CompileOptions& options, Schedul
   };
   dump_graph("imported", graph);
 
-  Graph selected = select_schedules(graph, target);
-  if (target != ScheduleTarget::Cpu && options.level >= 3) {
-    selected = unroll_loops(selected);
-    dump_graph("unroll_loops", selected);
-  }
-  ProgramParts parts{kernels, fusion_at(options.level)};
+  ProgramParts parts{kernels, fusion_at(options.level, target)};
   Program program;
-  program.main = build_routine(
-      optimize(selected, options.level, options.relaxed_math, options.rules, dump_graph), parts);
+  program.main = build_routine(optimize(graph, pass_options(options, target), dump_graph), parts);
   program.segment_count = parts.segment_count;
   return program;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/compile.h"
+#include "compiler/dump.h"
 #include "compiler/kernel_table.h"
 #include "graph/directives.h"
 

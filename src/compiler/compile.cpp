@@ -4,6 +4,7 @@
 
 #include "base/parallel.h"
 #include "compiler/build_program.h"
+#include "compiler/native_code.h"
 #include "compiler/tuning_keys.h"
 #include "runtime/compiled_model.h"
 #include "targets/cpu/cpu_target.h"
@@ -37,10 +38,9 @@ std::unique_ptr<Executable> compile(const Graph& graph, const CompileOptions& op
   Dump dump(options.dump_directory);
   KernelTable kernels(target, entry_or_empty(options.tuned, machine_key(target)));
   Program program = build_program(graph, options, ScheduleTarget::Cpu, kernels, dump);
-  const int cores = available_cores();
-  program.plan_options = {target, options.threads > 0 ? options.threads : cores,
+  program.plan_options = {target, options.threads > 0 ? options.threads : available_cores(),
                           options.level >= 3};
-  kernels.compile_into(program, cores, dump);
+  add_native_code(kernels, program, dump);
   return load_program(std::move(program), plan_observer(dump));
 }
 

@@ -5,9 +5,11 @@
 
 #include "base/executable.h"
 #include "base/picks.h"
+#include "base/product_precision.h"
 #include "base/target.h"
 #include "graph/fusion_rules.h"
 #include "graph/graph.h"
+#include "passes/pipeline.h"
 
 namespace tw {
 
@@ -20,9 +22,15 @@ struct CompileOptions {
   std::string dump_directory;  ///< Where to write the IR of every stage, if anywhere.
   /// On a GPU, dependent kernels share a launch if the device allows it.
   bool persistent_blocks = true;
+  ProductPrecision precision = ProductPrecision::F32;  ///< Less needs tensor cores.
   FusionRules rules;
   TunedPicks tuned;  ///< Overrules the default schedules. It changes no result.
 };
+
+[[nodiscard]] inline PassOptions pass_options(const CompileOptions& options,
+                                              ScheduleTarget target) {
+  return {options.level, options.relaxed_math, options.rules, target};
+}
 
 /// Compiles a graph for the CPU, once for all values of its symbolic sizes. With the environment
 /// variable TILEWRIGHT_CHECK_PLANS set, every plan goes through `check_plan` before it runs.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "compiler/build_program.h"
 #include "compiler/expose_results.h"
 #include "compiler/tuning_keys.h"
@@ -34,7 +35,12 @@ GpuCompilation::GpuCompilation(const Graph& graph, const CompileOptions& options
       batch_(sliceable_batch(graph, program_)) {
   constexpr int64_t kLeastSharedBytes = 9 << 10;
   constexpr int64_t kVectorBytes = 16;
-  if (options.tile_bytes > 0) {
+  target_.precision = options.precision;
+  if (target_.uses_tensor_cores() && !target_.has_tensor_cores) {
+    throw UserError(cat(target_.name, " has no tensor cores that Tilewright can use"),
+                    "leave out --precision, or choose a CUDA device of sm_80 or later");
+  }
+  if (options.tile_bytes > 0 && !target_.uses_tensor_cores()) {
     target_.shared_bytes =
         std::min(target_.shared_bytes, std::max(options.tile_bytes, kLeastSharedBytes));
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/compile.h"
+#include "compiler/dump.h"
 #include "compiler/kernel_table.h"
 #include "plan/gpu_plan.h"
 #include "targets/gpu/gpu_target.h"

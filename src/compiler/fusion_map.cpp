@@ -7,7 +7,6 @@
 #include "graph/dependencies.h"
 #include "kernel/groups.h"
 #include "passes/pipeline.h"
-#include "passes/select_schedules.h"
 
 namespace tw {
 namespace {
@@ -116,9 +115,8 @@ FusionMap map_fusion(const Graph& graph, const CompileOptions& options) {
     }
     working = std::move(left);
   };
-  const Graph optimized = optimize(select_schedules(graph, ScheduleTarget::Cpu), options.level,
-                                   options.relaxed_math, options.rules, observe);
-  PartFinder(optimized, fusion_at(options.level), map).run();
+  const Graph optimized = optimize(graph, pass_options(options, ScheduleTarget::Cpu), observe);
+  PartFinder(optimized, fusion_at(options.level, ScheduleTarget::Cpu), map).run();
   std::erase_if(map.nodes, [](const auto& entry) { return entry.second.origin == nullptr; });
   return map;
 }

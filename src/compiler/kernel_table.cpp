@@ -2,15 +2,11 @@
 
 #include <algorithm>
 
-#include "base/text.h"
 #include "compiler/tuning_keys.h"
 #include "expr/index.h"
 #include "expr/traverse.h"
 #include "kernel/candidate.h"
-#include "kernel/default_schedule.h"
 #include "kernel/flops.h"
-#include "kernel/lower.h"
-#include "targets/cpu/jit.h"
 
 namespace tw {
 namespace {
@@ -30,13 +26,11 @@ std::vector<std::vector<Expr>> offsets_by_buffer(const Kernel& kernel) {
   return offsets;
 }
 
-KernelInfo describe_kernel(const Kernel& kernel, NativeKernel native) {
-  KernelInfo info{.function = native.function,
-                  .granules = kernel.granules,
+KernelInfo describe_kernel(const Kernel& kernel) {
+  KernelInfo info{.granules = kernel.granules,
                   .row_axes = kernel.row_axes,
                   .rows_per_tile = kernel.tile.rows,
                   .sizes = kernel.symbols(),
-                  .checks = std::move(native.checks),
                   .work = 0,
                   .flops = kernel_flops(kernel)};
   const Stage& first = kernel.stages[0];
@@ -104,41 +98,7 @@ Tensor KernelTable::packed(int number, const Tensor& weights, int64_t first) {
 }
 
 KernelInfo KernelTable::describe(int number) const {
-  return describe_kernel(tiled_[number].kernel, {});
-}
-
-void KernelTable::compile_into(Program& program, int threads, Dump& dump) const {
-  const int count = static_cast<int>(tiled_.size());
-  std::vector<std::string> loop_listings(count);
-  const auto nest_of = [&](int number) {
-    const Kernel& kernel = tiled_[number].kernel;
-    Choices choices(picks_[number]);
-    const std::optional<KernelSchedule>& directed = tiled_[number].directed;
-    const KernelSchedule schedule =
-        directed ? *directed : default_schedule(kernel, target_, choices);
-    LoopNest nest = lower_to_loops(kernel, schedule);
-    if (dump.enabled()) loop_listings[number] = cat("  schedule: ", schedule.stages, '\n', nest);
-    return nest;
-  };
-  const auto dump_kernels = [&](std::string_view stage, FunctionRef<std::string(int)> text_of) {
-    std::string text;
-    for (int number = 0; dump.enabled() && number < count; ++number)
-      text += cat("kernel ", number, '\n', text_of(number), '\n');
-    dump.stage(stage, text);
-  };
-
-  dump_kernels("tile_ir", [&](int number) {
-    return cat(tiled_[number].kernel, "  tuned as ", quote(machine_key(target_)), ' ',
-               quote(kernel_key(source(number))), '\n');
-  });
-  NativeCode code = compile_native(count, nest_of, target_, threads, dump.enabled());
-  dump_kernels("loop_ir", [&](int number) { return loop_listings[number]; });
-  dump_kernels("native", [&](int number) { return code.kernels[number].listing; });
-  for (int number = 0; number < count; ++number) {
-    program.kernels.push_back(
-        describe_kernel(tiled_[number].kernel, std::move(code.kernels[number])));
-  }
-  program.code = std::move(code.owner);
+  return describe_kernel(tiled_[number].kernel);
 }
 
 }  // namespace tw

@@ -5,7 +5,6 @@
 #include <unordered_map>
 #include <vector>
 
-#include "compiler/dump.h"
 #include "kernel/tiling.h"
 #include "runtime/program.h"
 
@@ -20,6 +19,7 @@ class KernelTable {
 
   /// The number of a kernel fresh from `build_kernel`. It is tiled the first time that it is met.
   int add(Kernel kernel);
+  [[nodiscard]] const Target& target() const { return target_; }
   [[nodiscard]] int count() const { return static_cast<int>(tiled_.size()); }
   /// A kernel as it was added, and the picks that it follows.
   [[nodiscard]] const Kernel& source(int number) const { return *sources_[number]; }
@@ -37,9 +37,6 @@ class KernelTable {
 
   /// What the planner knows of a kernel, but for its code.
   [[nodiscard]] KernelInfo describe(int number) const;
-
-  /// Compiles every kernel into `program`.
-  void compile_into(Program& program, int threads, Dump& dump) const;
 
  private:
   struct KernelHash {

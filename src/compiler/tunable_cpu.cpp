@@ -6,10 +6,10 @@
 #include "base/parallel.h"
 #include "compiler/build_routine.h"
 #include "compiler/expose_results.h"
+#include "compiler/native_code.h"
 #include "compiler/tuning_keys.h"
 #include "kernel/candidate.h"
 #include "passes/pipeline.h"
-#include "passes/select_schedules.h"
 #include "runtime/compiled_model.h"
 #include "targets/cpu/cpu_target.h"
 
@@ -21,8 +21,7 @@ class CpuTunable final : public Tunable {
   CpuTunable(const Graph& graph, const CompileOptions& options)
       : options_(options),
         target_(cpu_target(options.target)),
-        graph_(optimize(select_schedules(graph, ScheduleTarget::Cpu), options.level,
-                        options.relaxed_math, options.rules,
+        graph_(optimize(graph, pass_options(options, ScheduleTarget::Cpu),
                         [](std::string_view, const Graph&) {})) {
     if (options.tile_bytes > 0) target_.private_bytes = options.tile_bytes;
     lay_out({});
@@ -69,7 +68,8 @@ class CpuTunable final : public Tunable {
     for (const KernelTable& table : recent_) earlier.push_back(&table);
     KernelTable& table = recent_.emplace_back(target_, picks);
     table.borrow_weights_from(earlier);
-    ProgramParts parts{table, fusion_at(options_.level), 0, std::move(aligned_)};
+    ProgramParts parts{table, fusion_at(options_.level, ScheduleTarget::Cpu), 0,
+                       std::move(aligned_)};
     Program program;
     program.main = build_routine(graph_, parts);
     program.segment_count = parts.segment_count;
@@ -111,7 +111,7 @@ class CpuTunable final : public Tunable {
     }
     Program part;
     Dump no_dump("");
-    missing.compile_into(part, available_cores(), no_dump);
+    add_native_code(missing, part, no_dump);
     for (size_t i = 0; i < numbers.size(); ++i)
       compiled_[{numbers[i], table.picks(numbers[i])}] = {std::move(part.kernels[i]), part.code};
   }

@@ -140,14 +140,18 @@ class EpilogueFuser {
 
 class RowStitcher {
  public:
-  RowStitcher(const Graph& graph, Refusals* refusals) : graph_(graph), refusals_(refusals) {}
+  RowStitcher(const Graph& graph, bool joins_branches, Refusals* refusals)
+      : graph_(graph), joins_branches_(joins_branches), refusals_(refusals) {}
 
   void add(NodeChain chain) {
     const int self = static_cast<int>(groups_.size());
     Cluster<Rows> merged{{{}, row_counts(graph_.nodes()[chain[0]])}, chain.back()};
-    for (const int source : sources_of(chain)) {
+    const std::vector<int> sources = sources_of(chain);
+    const bool stays_apart = !joins_branches_ && meets_branches(sources, merged.contents);
+    for (const int source : sources) {
       Cluster<Rows>& other = groups_[source];
       std::vector<Expr> shared;
+      if (stays_apart) other.open = false;
       if (other.open && merged.contents.stages.size() + other.contents.stages.size() < kMaxStages) {
         for (const Expr rows : merged.contents.counts) {
           if (std::ranges::count(other.contents.counts, rows) > 0 &&
@@ -189,6 +193,16 @@ class RowStitcher {
     std::vector<NodeChain> stages;
     std::vector<Expr> counts;  ///< Every way to cut all the stages into rows, coarsest first.
   };
+
+  /// Whether a stage of few rows reads several groups that could be stitched to it.
+  bool meets_branches(const std::vector<int>& sources, const Rows& stage) const {
+    constexpr int64_t kManyRows = 64;
+    const auto is_branch = [&](int source) {
+      return groups_[source].open && !groups_[source].contents.counts.empty();
+    };
+    return !stage.counts.empty() && stage.counts.back().as_int().value_or(kManyRows) < kManyRows &&
+           std::ranges::count_if(sources, is_branch) > 1;
+  }
 
   /// Why the user's rules keep `chain` and the stages of `a` and `b` from being one kernel.
   std::string rule_against(const NodeChain& chain, const Rows& a, const Rows& b, Expr rows) const {
@@ -312,6 +326,7 @@ class RowStitcher {
   }
 
   const Graph& graph_;
+  bool joins_branches_;
   Refusals* refusals_;
   std::vector<Cluster<Rows>> groups_;
   std::unordered_map<ValueId, int> group_of_;
@@ -319,9 +334,10 @@ class RowStitcher {
 
 }  // namespace
 
-Fusion fusion_at(int level) {
+Fusion fusion_at(int level, ScheduleTarget target) {
   if (level == 0) return Fusion::None;
-  return level == 1 ? Fusion::Epilogues : Fusion::Rows;
+  if (level == 1) return Fusion::Epilogues;
+  return target == ScheduleTarget::Gpu ? Fusion::RowsOfOneBranch : Fusion::Rows;
 }
 
 std::vector<Group> form_groups(const Graph& graph, std::span<const int> nodes, Fusion fusion,
@@ -329,8 +345,8 @@ std::vector<Group> form_groups(const Graph& graph, std::span<const int> nodes, F
   EpilogueFuser fuser(graph, refusals);
   for (const int index : nodes) fuser.add(index, fusion != Fusion::None);
   std::vector<NodeChain> stages = fuser.finish();
-  if (fusion == Fusion::Rows) {
-    RowStitcher stitcher(graph, refusals);
+  if (fusion >= Fusion::Rows) {
+    RowStitcher stitcher(graph, fusion == Fusion::Rows, refusals);
     for (NodeChain& stage : stages) stitcher.add(std::move(stage));
     return stitcher.finish();
   }

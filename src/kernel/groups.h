@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "graph/directives.h"
 #include "graph/graph.h"
 
 namespace tw {
@@ -26,9 +27,12 @@ enum class Fusion : uint8_t {
   None,
   Epilogues,  ///< MatMul + BiasAdd + Relu is one stage.
   Rows,       ///< Also, a decomposed layer norm or softmax is one group.
+  /// The same, but independent branches of few rows stay apart. A row has one worker, which would
+  /// take them in turn while most of a GPU idles.
+  RowsOfOneBranch,
 };
 
-[[nodiscard]] Fusion fusion_at(int level);
+[[nodiscard]] Fusion fusion_at(int level, ScheduleTarget target);
 
 /// Why a node, by position, is not in the kernel of a value that it reads. In words for the user.
 using Refusals = std::map<std::pair<int, ValueId>, std::string>;

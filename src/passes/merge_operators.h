@@ -1,6 +1,7 @@
 #pragma once
 
 #include "graph/graph.h"
+#include "passes/layers.h"
 
 namespace tw {
 
@@ -15,6 +16,6 @@ namespace tw {
 /// Requires: views are inlined, constants folded and common subexpressions shared.
 /// Ensures:  readers of a merged node read their slice of it directly. Every element is computed
 ///           by the same operations as before, and the first axis stays the first.
-[[nodiscard]] Graph merge_operators(const Graph& graph);
+[[nodiscard]] Graph merge_operators(const Graph& graph, Layers layers);
 
 }  // namespace tw

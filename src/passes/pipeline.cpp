@@ -19,11 +19,16 @@
 #include "passes/order_for_memory.h"
 #include "passes/own_outputs.h"
 #include "passes/prepare_contractions.h"
+#include "passes/select_schedules.h"
 #include "passes/unify_symbols.h"
+#include "passes/unroll_loops.h"
 #include "passes/winograd.h"
 
 namespace tw {
 namespace {
+
+/// It comes before the user's limits are attached, and only where a loop would run on the host.
+constexpr const char* kUnroll = "unroll_loops";
 
 struct PipelineEntry {
   int level;  ///< The lowest at which it runs.
@@ -31,8 +36,10 @@ struct PipelineEntry {
   std::function<Graph(const Graph&)> run;
 };
 
-std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites) {
+std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
+                                    Layers layers = Layers::InTurn) {
   const auto rules = [rewrites](const Graph& source) { return apply_rules(source, rewrites); };
+  const auto merge = [layers](const Graph& source) { return merge_operators(source, layers); };
   return {
       // Make sizes plain.
       {1, "fold_shape_arithmetic", fold_shape_arithmetic},
@@ -49,7 +56,7 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites) {
       {1, "fold_scales", fold_scales},
       {1, "dead_code", dead_code},
       // Restructure the whole model.
-      {3, "merge_operators", merge_operators},
+      {3, "merge_operators", merge},
       {3, "factor_repeats", factor_repeats},
       {3, "winograd", winograd},
       {1, "inline_views", inline_views},
@@ -69,33 +76,35 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites) {
 
 }  // namespace
 
-Graph optimize(const Graph& graph, int level, bool relaxed_math, const FusionRules& rules,
+Graph optimize(const Graph& graph, const PassOptions& options,
                FunctionRef<void(std::string_view, const Graph&)> observe) {
-  Graph current;
-  const Graph* source = &graph;
-  if (!rules.scopes.empty()) {
-    current = attach_limits(graph, rules).graph;
-    source = &current;
+  const auto& [level, relaxed_math, rules, target] = options;
+  // A GPU has workers for many layers at once, and each hand-off takes microseconds.
+  const Layers layers = target == ScheduleTarget::Gpu ? Layers::Overlap : Layers::InTurn;
+  Graph current = select_schedules(graph, target);
+  if (target != ScheduleTarget::Cpu && switched(rules.passes, kUnroll).value_or(level >= 3)) {
+    current = unroll_loops(current, layers);
+    observe(kUnroll, current);
   }
-  for (const PipelineEntry& pass : pipeline({relaxed_math, rules.rewrites})) {
+  if (!rules.scopes.empty()) current = attach_limits(current, rules).graph;
+  for (const PipelineEntry& pass : pipeline({relaxed_math, rules.rewrites}, layers)) {
     if (!switched(rules.passes, pass.name).value_or(level >= pass.level)) continue;
-    current = pass.run(*source);
-    source = &current;
+    current = pass.run(current);
     observe(pass.name, current);
   }
   return current;
 }
 
 std::vector<std::string> optional_pass_names() {
-  std::set<std::string> names;
-  for (const PipelineEntry& pass : pipeline({})) {
+  std::set<std::string> names = {kUnroll};
+  for (const PipelineEntry& pass : pipeline()) {
     if (!is_required_pass(pass.name)) names.emplace(pass.name);
   }
   return {names.begin(), names.end()};
 }
 
 bool is_required_pass(std::string_view name) {
-  for (const PipelineEntry& pass : pipeline({})) {
+  for (const PipelineEntry& pass : pipeline()) {
     if (pass.name == name && pass.level == 0) return true;
   }
   return false;

@@ -5,15 +5,22 @@
 #include <vector>
 
 #include "base/function_ref.h"
+#include "graph/directives.h"
 #include "graph/fusion_rules.h"
 #include "graph/graph.h"
 
 namespace tw {
 
-/// Runs the graph passes of an optimisation level, as `rules` adjust them, and shows `observe` the
+struct PassOptions {
+  int level = 3;
+  bool relaxed_math = false;
+  const FusionRules& rules;
+  ScheduleTarget target = ScheduleTarget::Cpu;
+};
+
+/// Runs the graph passes of a level and a target, as the rules adjust them, and shows `observe` the
 /// result of each.
-[[nodiscard]] Graph optimize(const Graph& graph, int level, bool relaxed_math,
-                             const FusionRules& rules,
+[[nodiscard]] Graph optimize(const Graph& graph, const PassOptions& options,
                              FunctionRef<void(std::string_view pass, const Graph& result)> observe);
 
 /// The passes that a user may switch on or off, sorted. No program can do without the others.

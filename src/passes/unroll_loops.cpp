@@ -6,6 +6,7 @@
 #include "expr/index.h"
 #include "expr/traverse.h"
 #include "graph/rewriter.h"
+#include "passes/step_slicer.h"
 
 namespace tw {
 namespace {
@@ -82,7 +83,7 @@ ValueId stack_slices(Graph& target, const std::vector<ValueId>& slices, const Or
 }
 
 void write_iterations(const Node& node, const std::vector<KnownCounters>& iterations,
-                      Rewriter& rewriter) {
+                      Rewriter& rewriter, StepSlicer& steps) {
   const Loop& loop = *node.as<Loop>();
   const Graph& body = *loop.body;
   Graph& target = rewriter.target();
@@ -100,7 +101,7 @@ void write_iterations(const Node& node, const std::vector<KnownCounters>& iterat
       Compute compute = *inner.as<Compute>();
       compute.body =
           rewriter.resized(replace_loads(body_with_counters(inner, known), [&](Expr read) {
-            return target.element(copies[read.id()], read.args());
+            return steps.element(copies[read.id()], read.args());
           }));
       compute.reduce_extents = rewriter.resized(compute.reduce_extents);
       copy = target.add_compute(rewriter.resized(body.type(inner.outputs[0]).shape), compute,
@@ -119,18 +120,20 @@ void write_iterations(const Node& node, const std::vector<KnownCounters>& iterat
 
 }  // namespace
 
-Graph unroll_loops(const Graph& graph) {
+Graph unroll_loops(const Graph& graph, Layers layers) {
   KnownCounters known(graph.value_count());
   follow_counters(graph, known);
-  Rewriter rewriter(graph, unroll_loops);
+  Rewriter rewriter(graph, [&](const Graph& body) { return unroll_loops(body, layers); });
+  StepSlicer steps(rewriter.target());
   for (const Node& node : graph.nodes()) {
     if (node.as<Loop>() == nullptr) {
       rewriter.copy(node);
+      for (const ValueId output : node.outputs) steps.follow(rewriter[output]);
       continue;
     }
     Node flattened = node;
     Loop& loop = std::get<Loop>(flattened.operation);
-    loop.body = std::make_shared<const Graph>(unroll_loops(*loop.body));
+    loop.body = std::make_shared<const Graph>(unroll_loops(*loop.body, layers));
     const auto iterations = count_iterations(flattened, known);
     if (!iterations) {
       rewriter.copy(node);
@@ -138,7 +141,9 @@ Graph unroll_loops(const Graph& graph) {
     }
     // With no size that changes, all that a loop can define is the number of its iterations.
     for (const Expr count : node.defines) rewriter.replace_symbol(count, iterations->size());
-    write_iterations(flattened, *iterations, rewriter);
+    write_iterations(flattened, *iterations, rewriter, steps);
+    for (size_t i = loop.carried; layers == Layers::Overlap && i < node.outputs.size(); ++i)
+      steps.add_stack(rewriter[node.outputs[i]]);
   }
   return rewriter.finish();
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "graph/graph.h"
+#include "passes/layers.h"
 
 namespace tw {
 
@@ -10,6 +11,6 @@ namespace tw {
 ///
 /// Skips: loops that are very long, that change a size, or that hold anything but tensor
 ///        expressions once the loops inside them are unrolled.
-[[nodiscard]] Graph unroll_loops(const Graph& graph);
+[[nodiscard]] Graph unroll_loops(const Graph& graph, Layers layers);
 
 }  // namespace tw

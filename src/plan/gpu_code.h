@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/product_precision.h"
 #include "expr/expr.h"
 
 namespace tw {
@@ -27,7 +28,10 @@ struct GpuTarget {
   bool has_float64 = true;
   /// A block that has started keeps running, and atomics order memory across the device.
   bool blocks_may_wait = true;
+  bool has_tensor_cores = false;
+  ProductPrecision precision = ProductPrecision::F32;
 
+  [[nodiscard]] bool uses_tensor_cores() const { return precision != ProductPrecision::F32; }
   [[nodiscard]] std::string api() const { return name.substr(0, name.find(':')); }
   [[nodiscard]] std::string architecture() const { return name.substr(name.find(':') + 1); }
 };

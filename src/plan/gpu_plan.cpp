@@ -53,9 +53,8 @@ class GpuPlanner {
     for (int use = 0; use < std::ssize(segment_.uses); ++use) add_tasks(use);
     order_.resize(tasks_.size());
     std::iota(order_.begin(), order_.end(), 0);
-    std::ranges::stable_sort(order_, {}, [&](int task) {
-      return std::tuple(tasks_[task].wave, entry_of(task), fills_device(task));
-    });
+    std::ranges::stable_sort(
+        order_, {}, [&](int task) { return std::tuple(tasks_[task].wave, entry_of(task)); });
     place_outside_tensors(output_slots);
     place_arena();
     write_launches();
@@ -65,9 +64,13 @@ class GpuPlanner {
  private:
   [[nodiscard]] int entry_of(int task) const { return code_.routines[tasks_[task].routine].entry; }
 
-  /// Taking a virtual block costs an atomic, which so many small ones would spend their time on.
-  [[nodiscard]] bool fills_device(int task) const {
-    return tasks_[task].blocks > 32 * std::clamp<int64_t>(code_.target.compute_units, 128, 512);
+  /// Taking a turn costs several trips to memory, which many small blocks should share.
+  [[nodiscard]] int64_t blocks_in_turn(int task) const {
+    const int64_t most_turns = int64_t{8} * code_.target.compute_units;
+    return entry_of(task) != 0 ? 1 : (tasks_[task].blocks + most_turns - 1) / most_turns;
+  }
+  [[nodiscard]] int64_t turns(int task) const {
+    return (tasks_[task].blocks + blocks_in_turn(task) - 1) / blocks_in_turn(task);
   }
 
   /// Null if the kernel has nothing to compute.
@@ -185,19 +188,17 @@ class GpuPlanner {
   }
 
   [[nodiscard]] bool may_share_launch(int first, int task) const {
-    if (context_.fusion == BlockFusion::None || entry_of(first) != entry_of(task) ||
-        fills_device(first) || fills_device(task))
-      return false;
+    if (context_.fusion == BlockFusion::None || entry_of(first) != entry_of(task)) return false;
     return context_.fusion == BlockFusion::Persistent || tasks_[first].wave == tasks_[task].wave;
   }
 
   void write_launches() {
-    constexpr size_t kMostTasks = 1 << 16;  // Their blocks must be countable in 32 bits.
     for (size_t begin = 0, end = 0; begin < order_.size(); begin = end) {
-      ++end;
-      while (end < order_.size() && end - begin < kMostTasks &&
-             may_share_launch(order_[begin], order_[end]))
-        ++end;
+      int64_t count = turns(order_[end++]);
+      for (; end < order_.size() && may_share_launch(order_[begin], order_[end]); ++end) {
+        count += turns(order_[end]);
+        if (count > kLargestNarrow) break;
+      }
       write_launch(std::span(order_).subspan(begin, end - begin));
     }
   }
@@ -218,25 +219,30 @@ class GpuPlanner {
       GpuTask& task = tasks_[index];
       task.launch = static_cast<int>(plan_.launches.size());
       std::erase_if(task.after, [&](int before) { return tasks_[before].launch != task.launch; });
-      header.insert(header.end(), {launch.blocks, std::ssize(table)});
-      launch.blocks += task.blocks;
-      table.insert(table.end(), {task.routine, counter(index), std::ssize(task.after)});
+      header.insert(header.end(), {launch.turns, std::ssize(table)});
+      launch.turns += turns(index);
+      const std::vector<int64_t> arguments = arguments_of(task);
+      table.insert(table.end(), {task.routine, counter(index), task.blocks, blocks_in_turn(index),
+                                 std::ssize(arguments), std::ssize(task.after)});
+      table.insert(table.end(), arguments.begin(), arguments.end());
       for (const int before : task.after)
-        table.insert(table.end(), {counter(before), tasks_[before].blocks});
-      write_arguments(task);
+        table.insert(table.end(), {counter(before), turns(before)});
     }
     launch.header = std::ssize(table);
     table.insert(table.end(), header.begin(), header.end());
-    table.push_back(launch.blocks);
+    table.push_back(launch.turns);
     plan_.launches.push_back(launch);
   }
 
-  void write_arguments(const GpuTask& task) {
+  [[nodiscard]] std::vector<int64_t> arguments_of(const GpuTask& task) const {
     const KernelUse& use = segment_.uses[task.use];
-    for (const auto& [tensor, first] : use.operands)
-      plan_.table.push_back(tensor < 0 ? 0 : regions_[tensor].offset + first);
-    for (const Expr size : context_.kernels[use.kernel].sizes) plan_.table.push_back(sizes_(size));
-    plan_.table.insert(plan_.table.end(), {regions_[task.workspace].offset, plan_.fault_at});
+    std::vector<int64_t> arguments = sizes_(context_.kernels[use.kernel].sizes);
+    arguments.insert(arguments.begin(), use.operands.size(), 0);
+    std::ranges::transform(use.operands, arguments.begin(), [&](const KernelUse::Operand& operand) {
+      return operand.tensor < 0 ? 0 : regions_[operand.tensor].offset + operand.first;
+    });
+    arguments.insert(arguments.end(), {regions_[task.workspace].offset, plan_.fault_at});
+    return arguments;
   }
 
   static constexpr int64_t kCounterBytes = 4;

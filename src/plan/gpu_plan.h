@@ -20,11 +20,12 @@ enum class BlockFusion : uint8_t {
 
 struct GpuLaunch {
   int entry = 0;
-  int64_t blocks = 0;  ///< Virtual ones. Never 0.
+  /// A turn is a run of one task's virtual blocks, which one block computes. Never 0.
+  int64_t turns = 0;
   int64_t header = 0;  ///< Its place in the table, and the kernel's last argument.
-  /// Its blocks wait for each other. A block takes the next virtual block until none is left, so
+  /// Its blocks wait for each other. A block takes the next turn until none is left, so
   /// any grid will do; and as it waits only for earlier ones, which running blocks have taken,
-  /// there can be no deadlock. Otherwise the grid must be exactly `blocks`.
+  /// there can be no deadlock. Otherwise the grid must be exactly `turns`.
   bool persistent = false;
   int first_use = 0;  ///< The segment's use that it starts with.
 };
@@ -54,10 +55,10 @@ struct GpuFault {
 ///
 /// In `table`, counters are named by their offsets in `memory`, and -1 is none:
 ///
-///     launch:  tasks, its counter, then for each task: the blocks before it, where it is;
-///              then the number of blocks
-///     task:    routine, its counter, waits, then for each wait: a counter, the value to wait for;
-///              then the routine's arguments
+///     launch:  tasks, its counter, then for each task: the turns before it, where it is;
+///              then the number of turns
+///     task:    routine, its counter, its virtual blocks, how many make a turn, arguments, waits;
+///              then the arguments; then for each wait: a counter, the value to wait for
 struct GpuPlan {
   std::vector<GpuLaunch> launches;
   std::vector<int64_t> table;

@@ -197,9 +197,9 @@ std::shared_ptr<const GpuRuntime::LoadedPlan> GpuRuntime::load_plan(GpuPlan made
   const auto plan = std::make_shared<LoadedPlan>(LoadedPlan{std::move(made)});
   for (const GpuLaunch& launch : plan->launches) {
     const Entry& loaded = entry(launch.entry);
-    const int64_t most = launch.persistent ? loaded.resident_blocks : launch.blocks;
+    const int64_t most = launch.persistent ? loaded.resident_blocks : launch.turns;
     plan->kernel_launches.push_back({.kernel = loaded.kernel,
-                                     .blocks = std::min(launch.blocks, most),
+                                     .blocks = std::min(launch.turns, most),
                                      .threads = code_.target.block_threads,
                                      .scalar = launch.header});
   }

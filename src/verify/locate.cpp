@@ -96,9 +96,10 @@ class Locator {
     }
   }
 
-  static std::vector<AfterPass> run_passes(const Excerpt& part, const CompileOptions& options) {
+  [[nodiscard]] std::vector<AfterPass> run_passes(const Excerpt& part,
+                                                  const CompileOptions& options) const {
     std::vector<AfterPass> results;
-    static_cast<void>(optimize(part.graph(), options.level, options.relaxed_math, options.rules,
+    static_cast<void>(optimize(part.graph(), pass_options(options, search_.target),
                                [&](std::string_view pass, const Graph& result) {
                                  results.push_back({std::string(pass), result});
                                }));

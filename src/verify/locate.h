@@ -38,6 +38,7 @@ struct Search {
   CompileOptions options;
   Tolerance tolerance;
   std::function<void(const std::string& step)> progress = [](const std::string&) {};
+  ScheduleTarget target = ScheduleTarget::Cpu;  ///< Of the device.
 };
 
 /// Finds where the compiled form of the reference's graph goes wrong, by three bisections:

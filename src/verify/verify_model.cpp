@@ -192,7 +192,8 @@ class Verifier {
     const Search search{
         [&](const Graph& part) { return make_executable(part, for_parts); }, for_parts.compile,
         options_.tolerance,
-        [&](const std::string& step) { options_.progress(kVerifySteps - 1, kVerifySteps, step); }};
+        [&](const std::string& step) { options_.progress(kVerifySteps - 1, kVerifySteps, step); },
+        schedule_target(for_parts)};
     std::string reason =
         "the answers are right when the model is compiled again; for a .twm file, give the options "
         "that it was compiled with";

@@ -41,6 +41,15 @@ def test_traps_on_opencl(binary, trap):
         assert fault_of(binary, ROOT / "tests/traps" / trap, *options) is None
 
 
+def test_a_long_routine_finds_its_arguments_on_opencl(tilewright, tmp_path):
+    # Winograd's transforms are longer than a compiler would inline unasked.
+    inputs = {"x": RANDOM.standard_normal((1, 256, 14, 14), np.float32)}
+    weights = {"w": RANDOM.standard_normal((256, 256, 3, 3), np.float32) / 48}
+    path = tmp_path / "model.onnx"
+    onnx.save(build("y = Conv<pads = [1, 1, 1, 1]>(x, w)", inputs, weights, opset=21), path)
+    assert tilewright.verify(path, inputs=inputs, device="opencl")["ok"]
+
+
 @pytest.mark.parametrize(("device", "architecture"), [("cuda", "90"), ("musa", "21")])
 def test_the_ranker_is_one_launch_of_resident_blocks(binary, fake, device, architecture):
     fake.set("FAKE_GPU_ARCH", architecture)
@@ -84,8 +93,8 @@ def test_profile_and_verify_work_on_a_device(cli, fake, tmp_path):
 
 
 def test_tuning_a_device_changes_its_tiles_and_no_bit(tilewright, fake, tmp_path):
-    inputs = {"x": RANDOM.standard_normal((40, 48), np.float32)}
-    weights = {"w": RANDOM.standard_normal((48, 72), np.float32)}
+    inputs = {"x": RANDOM.standard_normal((40, 480), np.float32)}
+    weights = {"w": RANDOM.standard_normal((480, 72), np.float32)}
     path, database = tmp_path / "model.onnx", tmp_path / "tuning.db"
     onnx.save(build("y = MatMul(x, w)", inputs, weights, opset=21), path)
     options = {"device": "cuda", "tuning_db": database}
@@ -95,7 +104,7 @@ def test_tuning_a_device_changes_its_tiles_and_no_bit(tilewright, fake, tmp_path
     (keys,) = (tmp_path / "plain").glob("*tuning_keys*")
     machine, kernel = re.search(r"tuned as '(.*)' '(.*)'", keys.read_text()).groups()
     with closing(sqlite3.connect(database)) as connection, connection:
-        for pick in [("thread_rows", 4), ("thread_columns", 8), ("fetched_floats", 6)]:
+        for pick in [("thread_rows", 4), ("thread_columns", 8), ("fetched_floats", 8)]:
             row = (tilewright.__version__, machine, kernel, *pick)
             connection.execute("INSERT OR REPLACE INTO picks VALUES (?, ?, ?, ?, ?)", row)
     tuned = tilewright.load(path, dump_ir=tmp_path / "tuned", **options).run(inputs)["y"]
@@ -223,11 +232,31 @@ def test_a_schedule_that_a_gpu_cannot_follow_is_refused(tilewright, fake, tmp_pa
         scheduled_product(tilewright, tmp_path, f"schedule gpu {{ {steps} }}")
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"precision": "f16"}, "'cpu' multiplies only in full precision"),
+        ({"precision": "f16", "target": "cuda:sm_75"}, "cuda:sm_75 has no tensor cores"),
+        ({"precision": "tf32", "device": "opencl"}, "opencl:cl_1_2 has no tensor cores"),
+        ({"precision": "f8", "target": "cuda:sm_90"}, "give f32, tf32 or f16"),
+    ],
+)
+def test_a_precision_that_the_device_lacks_is_refused(tilewright, options, message):
+    with pytest.raises(tilewright.Error, match=message):
+        tilewright.load(GOOD, **options).run(good_inputs())
+
+
 @needs_nvrtc
-def test_nvrtc_compiles_without_spills(cli):
-    report = cli("compile", MLP / "model.onnx", "--target", "cuda:sm_80").stdout
+@pytest.mark.parametrize("precision", ["f32", "tf32", "f16"])
+def test_nvrtc_compiles_without_spills(cli, precision):
+    options = ["--target", "cuda:sm_80", "--precision", precision]
+    report = cli("compile", MLP / "model.onnx", *options).stdout
     assert " 0 bytes spill stores" in report
     assert not re.search(r"[1-9]\d* bytes spill", report)
+
+
+@needs_nvrtc
+def test_an_architecture_that_nvrtc_lacks_is_named(cli):
     assert (
         "cannot compile for sm_11"
         in cli("compile", GOOD, "--target", "cuda:sm_11", status=2).stderr

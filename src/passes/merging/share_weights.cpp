@@ -23,9 +23,11 @@ using Group = std::vector<int>;
 /// nodes as early as they can be, so no merge can close a cycle.
 class RunScheduler {
  public:
-  RunScheduler(const Graph& graph, const Uses& uses, Merger& merger, int begin, int end)
+  RunScheduler(const Graph& graph, const Uses& uses, std::span<const int> waves, Merger& merger,
+               int begin, int end)
       : graph_(graph),
         uses_(uses),
+        waves_(waves),
         merger_(merger),
         begin_(begin),
         end_(end),
@@ -77,7 +79,7 @@ class RunScheduler {
       if (rank < 2 || rank >= kMaxRank || sum->activation.uses_var(rank - 1)) continue;
       state(index).sum = *sum;
       GroupKey key = space_key(graph_, node);
-      key.push_back(sum->weights);
+      key.insert(key.end(), {sum->weights, waves_[index]});
       const size_t number = numbers.try_emplace(std::move(key), sharers.size()).first->second;
       if (number == sharers.size()) sharers.emplace_back();
       sharers[number].push_back(index);
@@ -157,6 +159,7 @@ class RunScheduler {
 
   const Graph& graph_;
   const Uses& uses_;
+  std::span<const int> waves_;  ///< By node. Products merge only within one.
   Merger& merger_;
   int begin_;
   int end_;
@@ -166,16 +169,31 @@ class RunScheduler {
   std::map<int, Group> arrived_;  ///< The members that wait for the rest of their group.
 };
 
+/// For each node, the most reductions on a path to it.
+std::vector<int> reductions_before(const Graph& graph) {
+  std::vector<int> counts(graph.nodes().size());
+  for (size_t index = 0; index < counts.size(); ++index) {
+    for (const ValueId input : graph.nodes()[index].inputs) {
+      const auto* compute = graph.producer(input).as<Compute>();
+      const int own = compute != nullptr && compute->reducer != Reducer::None ? 1 : 0;
+      counts[index] = std::max(counts[index], counts[graph.producer_index(input)] + own);
+    }
+  }
+  return counts;
+}
+
 }  // namespace
 
-Graph share_weights(const Graph& graph) {
+Graph share_weights(const Graph& graph, Layers layers) {
   const std::vector<Node>& nodes = graph.nodes();
   const Uses uses(graph);
+  const std::vector<int> waves =
+      layers == Layers::Overlap ? reductions_before(graph) : std::vector<int>(nodes.size());
   Merger merger(graph);
   int begin = 0;
   for (int end = 0; end <= std::ssize(nodes); ++end) {
     if (end < std::ssize(nodes) && is_movable(nodes[end])) continue;
-    RunScheduler(graph, uses, merger, begin, end).run();
+    RunScheduler(graph, uses, waves, merger, begin, end).run();
     if (end < std::ssize(nodes)) merger.copy(nodes[end]);
     begin = end + 1;
   }

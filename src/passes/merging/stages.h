@@ -1,6 +1,7 @@
 #pragma once
 
 #include "graph/rewriter.h"
+#include "passes/layers.h"
 
 namespace tw {
 
@@ -8,8 +9,9 @@ namespace tw {
 
 /// Merges independent products that have the same weights. Their activations are read in place if
 /// they are evenly spaced slices of one tensor, and are stacked otherwise. Nodes are reordered as
-/// far as that needs: a stack of unrolled recurrent layers comes out layer by layer.
-[[nodiscard]] Graph share_weights(const Graph& graph);
+/// far as that needs: a stack of unrolled recurrent layers comes out layer by layer. Where
+/// layers are to overlap, only products that follow equally many others are merged.
+[[nodiscard]] Graph share_weights(const Graph& graph, Layers layers);
 
 /// Merges products and convolutions that have the same activation. Equal widths give
 /// [rows..., g, n]; narrow or unequal ones are concatenated along n.

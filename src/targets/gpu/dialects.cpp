@@ -1,7 +1,6 @@
 #include "targets/gpu/dialects.h"
 
 #include "base/text.h"
-#include "targets/source/scalar_text.h"
 
 namespace tw::gpu {
 namespace {
@@ -25,14 +24,71 @@ constexpr const char* kCudaMacros = R"(
 #define FLOAT4 make_float4
 #define FMA fmaf
 #define UNROLL _Pragma("unroll")
+#define UNROLL_SOME _Pragma("unroll 8")
+#define ROLLED _Pragma("unroll 1")
 #define float_of_bits(bits) __int_as_float((int)(bits))
 #define bits_of_float __float_as_int
 #define double_of_bits(bits) __longlong_as_double((long long)(bits))
 #define bits_of_double __double_as_longlong
 )";
 
-constexpr const char* kCudaShuffle =
-    "#define SHUFFLE(value, distance) __shfl_xor_sync(0xffffffffU, value, distance)\n";
+constexpr const char* kNvidiaMacros = R"(
+#define SHUFFLE(value, distance) __shfl_xor_sync(0xffffffffU, value, distance)
+// CUDA's own loses digits near the zeros of the function.
+#define lgammaf(x) ((float)lgamma((double)(x)))
+#ifdef __CUDA_ARCH__
+// Asked for anew by each routine. Otherwise all that any of them derives from the thread's number
+// is computed before the entry point's loop, and fills the registers.
+FUNCTION int own_thread() {
+  int thread;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+  __builtin_assume(thread >= 0 && thread < THREADS);
+  return thread;
+}
+#undef THREAD_ID
+#define THREAD_ID own_thread()
+#endif
+#if __CUDA_ARCH__ >= 700
+// These order no more than a hand-off needs, where FENCE orders everything.
+#define HAS_HAND_OFF
+FUNCTION void wait_until(int* counter, int value) {
+  int seen;
+  do {
+    asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
+  } while (seen < value);
+}
+FUNCTION void count_one(int* counter) {
+  asm volatile("red.release.gpu.global.add.s32 [%0], 1;" :: "l"(counter) : "memory");
+}
+#endif
+)";
+
+/// A warp's operands are laid out as NVIDIA's PTX manual gives them for mma.m16n8k8 and m16n8k16.
+constexpr const char* kTensorCoreFunctions = R"(
+#ifdef __CUDA_ARCH__
+FUNCTION float tf32_word(float value) {
+  int word;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(value));
+  return float_of_bits(word);
+}
+FUNCTION float f16_word(float low, float high) {
+  int word;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return float_of_bits(word);
+}
+#define WORD(value) "r"(bits_of_float(value))
+#define MMA(c0, c1, c2, c3, a0, a1, a2, a3, b0, b1)                                     \
+  asm volatile(MMA_NAME " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)                                          \
+      : WORD(a0), WORD(a1), WORD(a2), WORD(a3), WORD(b0), WORD(b1))
+#endif
+#define ADD_COLUMNS(i, j, a0, a1, b0, b1)                                                          \
+  MMA(sums[i][j], sums[i][j + 4], sums[i + 1][j], sums[i + 1][j + 4], a0.x, a0.y, a1.x, a1.y, b0, b1); \
+  MMA(sums[i + 2][j], sums[i + 2][j + 4], sums[i + 3][j], sums[i + 3][j + 4], a0.z, a0.w, a1.z, a1.w, b0, b1)
+#define ADD_SQUARE(i, a0, a1, b0, b1)                                            \
+  ADD_COLUMNS(i, 0, a0, a1, b0.x, b1.x); ADD_COLUMNS(i, 1, a0, a1, b0.y, b1.y); \
+  ADD_COLUMNS(i, 2, a0, a1, b0.z, b1.z); ADD_COLUMNS(i, 3, a0, a1, b0.w, b1.w)
+)";
 
 constexpr const char* kOpenClMacros = R"(
 #pragma OPENCL FP_CONTRACT OFF
@@ -40,7 +96,8 @@ constexpr const char* kOpenClMacros = R"(
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
 #define ENTRY __kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
-#define ROUTINE static
+// PoCL 3.1 loses the local array of arguments in a routine that is not inlined.
+#define ROUTINE static __attribute__((always_inline))
 #define FUNCTION static inline
 #define GLOBAL __global
 #define SHARED __local
@@ -55,7 +112,14 @@ constexpr const char* kOpenClMacros = R"(
 #define ATOMIC_CAS atomic_cmpxchg
 #define FLOAT4(x, y, z, w) (float4)(x, y, z, w)
 #define FMA fma
+// Other drivers keep a thread's sums in registers only if told to unroll.
+#ifdef POCL_DEVICE_ADDRESS_BITS
 #define UNROLL
+#else
+#define UNROLL _Pragma("unroll")
+#endif
+#define UNROLL_SOME
+#define ROLLED
 #define float_of_bits(bits) as_float((int)(bits))
 #define bits_of_float as_int
 #define double_of_bits(bits) as_double((long)(bits))
@@ -67,99 +131,17 @@ constexpr const char* kOpenClMacros = R"(
 #endif
 )";
 
-constexpr const char* kSharedFunctions = R"(
-// The first check to fail fills in the record.
-FUNCTION void report(GLOBAL char* record, int check, i64 value, i64 lowest, i64 extent, i64 position) {
-  if (ATOMIC_CAS((GLOBAL int*)record, 0, check) != 0) return;
-  GLOBAL i64* fields = (GLOBAL i64*)record;
-  fields[1] = value;
-  fields[2] = lowest;
-  fields[3] = extent;
-  fields[4] = position;
-}
-
-#ifndef PAUSE
-#define PAUSE {}
-#endif
-#ifndef END_ROUTINE
-#define END_ROUTINE break
-#endif
-#define COUNTER(offset) ((GLOBAL int*)(memory + (offset)))
-
-// Takes a virtual block of a launch, and waits until all that it needs has been written. Leaves in
-// `claim` its task's place in the table, or -1 if no block is left, and its number within the task.
-FUNCTION void take_block(GLOBAL char* memory, GLOBAL const i64* table, GLOBAL const i64* launch,
-                         int block, SHARED int* claim) {
-  if (launch[1] >= 0) block = ATOMIC_ADD(COUNTER(launch[1]), 1);
-  GLOBAL const i64* starts = launch + 2;
-  int low = 0, high = (int)launch[0];
-  claim[0] = -1;
-  if (block >= starts[2 * high]) return;
-  while (high - low > 1) {
-    const int middle = (low + high) / 2;
-    if (starts[2 * middle] <= block) low = middle; else high = middle;
-  }
-  claim[0] = (int)starts[2 * low + 1];
-  claim[1] = block - (int)starts[2 * low];
-  GLOBAL const i64* task = table + starts[2 * low + 1];
-  for (int wait = 0; wait < task[2]; ++wait) {
-    while (PEEK(COUNTER(task[3 + 2 * wait])) < task[4 + 2 * wait]) PAUSE;
-  }
-  // Acquire. The barrier that follows extends it to the whole block.
-  if (task[2] > 0) FENCE;
-}
-
-// Release, for the whole block, which has just passed a barrier.
-FUNCTION void finish_block(GLOBAL char* memory, GLOBAL const i64* task) {
-  FENCE;
-  ATOMIC_ADD(COUNTER(task[1]), 1);
-}
-
-#define PARAMETERS                                                                               \
-  GLOBAL const char* RESTRICT constants, GLOBAL char* memory, GLOBAL const i64* RESTRICT args, \
-      SHARED char* shared, const int block, const int thread
-#define ARGUMENTS constants, memory, task + 3 + 2 * task[2], (SHARED char*)shared, block, thread
-)";
-
-constexpr const char* kEntryStart =
-    R"((GLOBAL const char* RESTRICT constants, GLOBAL char* memory,
-    GLOBAL const i64* RESTRICT table, const i64 launch) {
-  SHARED_ARRAY float4 shared[SHARED_VECTORS];
-  SHARED_ARRAY int claim[2];
-  const int thread = (int)THREAD_ID;
-  const bool persistent = table[launch + 1] >= 0;
-  do {
-    if (thread == 0) take_block(memory, table, table + launch, (int)BLOCK_ID, claim);
-    BARRIER;
-    if (claim[0] < 0) break;
-    GLOBAL const i64* task = table + claim[0];
-    const int block = claim[1];
-    switch ((int)task[0]) {
-)";
-
-constexpr const char* kEntryEnd = R"(    }
-    BARRIER;
-    if (persistent && thread == 0) finish_block(memory, task);
-  } while (persistent);
-}
-)";
-
 }  // namespace
 
-std::string print_source(const GpuTarget& target, int entry,
-                         const std::vector<RoutineSource>& routines, int64_t shared_bytes) {
-  std::string text = cat(
-      "// Generated by Tilewright for ", target.name, ".\n#define THREADS ", target.block_threads,
-      "\n#define RESIDENT ", entry == 0 ? 2 : 1, "\n#define SHARED_VECTORS ", shared_bytes / 16 + 1,
-      target.dialect == GpuDialect::OpenCl ? kOpenClMacros : kCudaMacros,
-      target.has_shuffle ? kCudaShuffle : "", scalar_functions(), kSharedFunctions);
-  std::string cases;
-  for (const auto& [number, comment, body] : routines) {
-    text +=
-        cat("\n// ", comment, "\nROUTINE void routine_", number, "(PARAMETERS) {\n", body, "}\n");
-    cases += cat("      case ", number, ": routine_", number, "(ARGUMENTS); END_ROUTINE;\n");
-  }
-  return cat(text, "\nENTRY void ", kGpuEntries[entry], kEntryStart, cases, kEntryEnd);
+std::string dialect_text(const GpuTarget& target) {
+  if (target.dialect == GpuDialect::OpenCl) return kOpenClMacros;
+  if (target.dialect == GpuDialect::Musa) return kCudaMacros;
+  if (!target.uses_tensor_cores()) return cat(kCudaMacros, kNvidiaMacros);
+  const bool is_f16 = target.precision == ProductPrecision::F16;
+  return cat(kCudaMacros, kNvidiaMacros, "#define MMA_TERMS_IN_WORD ", is_f16 ? 2 : 1,
+             "\n#define MMA_NAME \"mma.sync.aligned.",
+             is_f16 ? "m16n8k16.row.col.f32.f16.f16.f32" : "m16n8k8.row.col.f32.tf32.tf32.f32", '"',
+             kTensorCoreFunctions);
 }
 
 }  // namespace tw::gpu

@@ -1,22 +1,12 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "plan/gpu_code.h"
 
 namespace tw::gpu {
 
-struct RoutineSource {
-  int number = 0;
-  std::string comment;
-  std::string body;
-};
-
-/// One translation unit: the dialect's few macros, the functions that all dialects share, the
-/// routines, and an entry point that runs the virtual blocks that a launch in the table lists.
-[[nodiscard]] std::string print_source(const GpuTarget& target, int entry,
-                                       const std::vector<RoutineSource>& routines,
-                                       int64_t shared_bytes);
+/// The macros and functions in which CUDA, MUSA and OpenCL differ. All other source is the same.
+[[nodiscard]] std::string dialect_text(const GpuTarget& target);
 
 }  // namespace tw::gpu

@@ -20,7 +20,11 @@ bool is_numbered(std::string_view name, std::string_view prefix) {
 
 GpuTarget gpu_target(std::string_view name) {
   GpuTarget target{.name = std::string(name)};
-  if (is_numbered(name, "cuda:sm_")) return target;
+  if (is_numbered(name, "cuda:sm_")) {
+    // Earlier ones lack the instructions that are used here.
+    target.has_tensor_cores = std::stoi(target.architecture().substr(3)) >= 80;
+    return target;
+  }
 
   target.has_shuffle = false;
   target.blocks_may_wait = false;

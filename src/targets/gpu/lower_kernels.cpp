@@ -3,25 +3,32 @@
 #include <algorithm>
 
 #include "expr/index.h"
+#include "expr/traverse.h"
 #include "kernel/half_floats.h"
-#include "targets/gpu/dialects.h"
 #include "targets/gpu/lower_directed.h"
 #include "targets/gpu/lower_points.h"
 #include "targets/gpu/lower_product.h"
+#include "targets/gpu/print_source.h"
 
 namespace tw::gpu {
 namespace {
 
+/// With every symbol set to `size`.
+bool holds_at(Expr condition, int64_t size) {
+  return replace_symbols(condition, [&](Expr) { return Expr(size); }) == boolean(true);
+}
+
 class CodeBuilder {
  public:
-  explicit CodeBuilder(const GpuTarget& target) : code_{.target = target} {
-    code_.target.shared_bytes -= kEntrysOwnBytes;
+  explicit CodeBuilder(const GpuTarget& target) : code_{.target = target}, whole_target_(target) {
+    code_.target.shared_bytes -= entrys_shared_bytes(target);
   }
 
   void add(GpuKernelSource source) {
     code_.kernels.emplace_back();
     choices_ = Choices(source.picks);
     const KernelContext context = context_of(std::move(source));
+    arguments_ = context.argument_count();
     const Stage& stage = context.kernel.stages[0];
     if (context.kernel.directives != nullptr)
       return add_variant("a user's schedule", {lower_directed(context)});
@@ -40,18 +47,16 @@ class CodeBuilder {
   }
 
   GpuCode finish() {
+    code_.target = whole_target_;
     for (int entry = 0; entry < std::ssize(sources_); ++entry) {
       if (sources_[entry].empty()) continue;
       code_.sources[entry] =
           print_source(code_.target, entry, sources_[entry], shared_bytes_[entry]);
     }
-    code_.target.shared_bytes += kEntrysOwnBytes;
     return std::move(code_);
   }
 
  private:
-  static constexpr int64_t kEntrysOwnBytes = 64;
-
   KernelContext context_of(GpuKernelSource source) {
     KernelContext context{code_.target, std::move(source.kernel)};
     context.sizes = context.kernel.symbols();
@@ -77,8 +82,8 @@ class CodeBuilder {
       variant.phases.push_back(number);
       phase.routine.entry = entry;
       code_.routines.push_back(std::move(phase.routine));
-      sources_[entry].push_back(
-          {number, cat("Kernel ", code_.kernels.size() - 1, ": ", kind), std::move(phase.body)});
+      sources_[entry].push_back({number, cat("Kernel ", code_.kernels.size() - 1, ": ", kind),
+                                 std::move(phase.body), arguments_});
       shared_bytes_[entry] = std::max(shared_bytes_[entry], phase.shared_bytes);
     }
     code_.kernels.back().push_back(std::move(variant));
@@ -99,40 +104,52 @@ class CodeBuilder {
   }
 
   void add_product(const KernelContext& context) {
-    // With fewer rows a tile would be mostly padding, and each row reads the right factor itself.
+    // A tile would be mostly padding, or its slabs would take longer to fill than to do without.
     constexpr int64_t kFewestTiledRows = 8;
+    constexpr int64_t kFewestTiledTerms = 1 << 20;
     constexpr int64_t kFewestLargeRows = 96;
     constexpr int64_t kFewestLargeColumns = 48;
-    const Product shape(context.kernel.stages[0]);
+    const Stage& stage = context.kernel.stages[0];
+    const Product shape(stage);
     const Expr rows = shape.size(Product::kRows);
-    const Expr columns = shape.size(Product::kColumns);
-    if (size_at(rows, 1) < kFewestTiledRows) {
-      add_variant("product of few rows", {lower_points(context)}, lt(rows, kFewestTiledRows));
-      if (rows.is_const()) return;
+    Expr is_small = lt(rows, kFewestTiledRows);
+    if (const Expr terms = product(stage.extents); terms.is_const())
+      is_small = is_small | lt(terms, kFewestTiledTerms);
+    if (holds_at(is_small, 1)) {
+      add_variant("small product", {lower_points(context, 1)}, is_small);
+      if (is_small.is_const()) return;
     }
-    const Expr is_large = ge(rows, kFewestLargeRows) & ge(columns, kFewestLargeColumns);
+    Expr is_large =
+        ge(rows, kFewestLargeRows) & ge(shape.size(Product::kColumns), kFewestLargeColumns);
     if (is_large != boolean(false)) {
-      LoweredRoutine large = lower_product(
-          context, choose_tile("large_", {8, columns.as_int().value_or(INT32_MAX) > 64 ? 8 : 4}));
-      const Expr suits =
-          is_large & ge(large.routine.blocks, std::max(code_.target.compute_units, 32));
-      if (suits != boolean(false)) add_variant("large product", {std::move(large)}, suits, 1);
-      if (suits == boolean(true)) return;
+      LoweredRoutine large =
+          lower_product(context, tuned("large_", large_tile(shape, code_.target)));
+      is_large = is_large & ge(large.routine.blocks, std::max(code_.target.compute_units, 32));
+      if (is_large != boolean(false)) add_variant("large product", {std::move(large)}, is_large, 1);
+      if (is_large == boolean(true)) return;
     }
-    add_variant("product", {lower_product(context, choose_tile("", {2, 4}))});
+    std::vector<int64_t> sizes = {1, 4, 16, 64, 256};
+    std::erase_if(sizes, [&](int64_t size) { return holds_at(is_small | is_large, size); });
+    if (sizes.empty()) sizes = {1};
+    add_variant("product",
+                {lower_product(context, tuned("", quickest_tile(shape, code_.target, sizes)))});
   }
 
-  /// Every tile adds a point's terms in the same order.
-  ThreadTile choose_tile(const std::string& prefix, ThreadTile rule) {
-    const auto pick = [&](const char* name, int by_rule, std::vector<int64_t> values) {
-      return static_cast<int>(choices_.pick(prefix + name, by_rule, std::move(values)));
+  /// No pick changes the order in which a point's terms are added. On tensor cores any would.
+  BlockTile tuned(const std::string& prefix, BlockTile tile) {
+    if (code_.target.uses_tensor_cores()) return tile;
+    const auto pick = [&](const char* name, int& value, std::vector<int64_t> values) {
+      value = static_cast<int>(choices_.pick(prefix + name, value, std::move(values)));
     };
-    return {pick("thread_rows", rule.rows, {1, 2, 4, 8}),
-            pick("thread_columns", rule.columns, {4, 8}),
-            pick("fetched_floats", rule.most_fetched, {6, 12, 24})};
+    pick("thread_rows", tile.thread_rows, {4, 8});
+    pick("thread_columns", tile.thread_columns, {4, 8});
+    pick("fetched_floats", tile.most_fetched, {8, 16, 24});
+    return tile;
   }
 
-  GpuCode code_;
+  GpuCode code_;  ///< Its target has only the shared memory that is left for routines.
+  const GpuTarget& whole_target_;
+  int arguments_ = 0;  ///< Of the latest kernel.
   Choices choices_;
   std::array<std::vector<RoutineSource>, kGpuEntries.size()> sources_;
   std::array<int64_t, kGpuEntries.size()> shared_bytes_{};

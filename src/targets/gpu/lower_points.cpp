@@ -10,9 +10,6 @@
 namespace tw::gpu {
 namespace {
 
-/// What a symbolic size is taken to be when threads are shared out.
-constexpr int64_t kTypicalSize = 256;
-
 /// The least power of two that is at least `number`, held within [1, most].
 int power_of_two(int64_t number, int most) {
   return static_cast<int>(std::bit_ceil<uint64_t>(std::clamp<int64_t>(number, 1, most)));
@@ -50,6 +47,18 @@ class StageLowering {
     if (ways_ < point_lanes_) ways_ = 1;
   }
 
+  /// Shares each sum among more threads, while that leaves some of the device idle.
+  void spread_over_device(int64_t typical_size) {
+    constexpr int64_t kFewestTerms = 8;
+    constexpr int kFloatsInSector = 8;
+    if (stage_.kind == StageKind::Map || ways_adjacent_ || ways_ == 1) return;
+    const int64_t units = size_at(points(), typical_size) / point_lanes_;
+    const int64_t terms = size_at(product(reduced_), kTypicalSize);
+    while (terms / ways_ > kFewestTerms && pass() > kFloatsInSector &&
+           2 * units * ways_ <= int64_t{target_.compute_units} * threads_)
+      ways_ *= 2;
+  }
+
   [[nodiscard]] Expr points() const { return product(outputs_); }
   /// The points that the team computes at once.
   [[nodiscard]] int pass() const { return threads_ / ways_ * point_lanes_; }
@@ -85,7 +94,7 @@ class StageLowering {
       out.open("if (", in_range, ')');
       accumulate(out, lanes, sums);
       out.close();
-      if (shuffled_ways() > 1) shuffle(out, sums[0]);
+      if (shuffled_ways() > 1) shuffle(out, sums);
       if (partials() > 1) return fold_in_shared_memory(out, row, active, sums);
     }
     out.open("if (", in_range, ways_ > 1 ? " && way == 0)" : ")");
@@ -105,21 +114,26 @@ class StageLowering {
     });
   }
 
-  /// Vectors pay only where memory is the limit, and every lane is another copy of the code.
-  [[nodiscard]] int lanes_along(const std::vector<Expr>& exprs, int axis) const {
+  /// Vectors and unrolling pay only where memory is the limit, as they multiply the code.
+  [[nodiscard]] static bool is_light(const std::vector<Expr>& exprs) {
     constexpr int kMostArithmetic = 32;
-    if (axis < 0 || stage_.extents[axis] % kVector != 0) return 1;
-    const bool is_light = std::ranges::all_of(exprs, [](Expr expr) {
+    return std::ranges::all_of(exprs, [](Expr expr) {
       return !expr.has_guard() && arithmetic_cost(expr) <= kMostArithmetic;
     });
-    return is_light && has_consecutive_read(exprs, axis) ? kVector : 1;
+  }
+
+  [[nodiscard]] int lanes_along(const std::vector<Expr>& exprs, int axis) const {
+    if (axis < 0 || stage_.extents[axis] % kVector != 0) return 1;
+    return is_light(exprs) && has_consecutive_read(exprs, axis) ? kVector : 1;
   }
 
   [[nodiscard]] bool shuffles() const {
-    return target_.has_shuffle && ways_adjacent_ && stage_.term.dtype() == DType::F32;
+    return target_.has_shuffle && stage_.term.dtype() == DType::F32;
   }
+  /// How far apart the threads of neighbouring ways are.
+  [[nodiscard]] int way_stride() const { return ways_adjacent_ ? 1 : threads_ / ways_; }
   [[nodiscard]] int shuffled_ways() const {
-    return shuffles() ? std::min(ways_, target_.warp_size) : 1;
+    return ways_ > 1 && shuffles() ? std::clamp(target_.warp_size / way_stride(), 1, ways_) : 1;
   }
   /// For each point, how many results meet in shared memory.
   [[nodiscard]] int partials() const { return ways_ / shuffled_ways(); }
@@ -140,8 +154,12 @@ class StageLowering {
   void accumulate(RoutineWriter& out, const std::vector<Indices>& lanes,
                   const std::vector<Expr>& sums) const {
     const Expr steps = product(reduced_) / term_lanes_;
-    out.open("for (int step = ", ways_ > 1 ? "way" : "0", "; step < ", out.count(steps),
-             "; step += ", ways_, ')');
+    // A count that all threads share lets the loop be unrolled, so several loads are under way.
+    const std::string limit = out.count(steps);
+    out.open(is_light({stage_.term}) ? "UNROLL_SOME " : "", "for (int turn = 0; turn < ",
+             out.value(ceil_div(steps, ways_)), "; ++turn)");
+    out.line("const int step = turn", ways_ > 1 ? cat(" * ", ways_, " + way") : "", ';');
+    out.open(steps % ways_ == 0 ? "" : cat("if (step < ", limit, ')'));
     const Expr step = out.index("step", steps);
     std::vector<Expr> totals = sums;
     for (size_t lane = 0; lane < lanes.size(); ++lane) {
@@ -156,13 +174,18 @@ class StageLowering {
     for (size_t lane = 0; lane < lanes.size(); ++lane)
       out.line(out.value(sums[lane]), " = ", out.value(totals[lane]), ';');
     out.close();
+    out.close();
   }
 
-  void shuffle(RoutineWriter& out, Expr sum) const {
-    out.open("UNROLL for (int distance = ", shuffled_ways() / 2, "; distance > 0; distance /= 2)");
-    out.line("const float other = SHUFFLE(sum0, distance);");
-    out.line("sum0 = ", out.value(combine(stage_.reducer, sum, out.named("other", DType::F32))),
-             ';');
+  void shuffle(RoutineWriter& out, const std::vector<Expr>& sums) const {
+    out.open("UNROLL for (int distance = ", shuffled_ways() / 2 * way_stride(),
+             "; distance >= ", way_stride(), "; distance /= 2)");
+    for (const Expr sum : sums) {
+      const std::string name = out.value(sum);
+      out.line("const float other_", name, " = SHUFFLE(", name, ", distance);");
+      const Expr other = out.named("other_" + name, DType::F32);
+      out.line(name, " = ", out.value(combine(stage_.reducer, sum, other)), ';');
+    }
     out.close();
   }
 
@@ -210,9 +233,9 @@ Expr bytes_per_row(const Buffer& buffer) {
 
 }  // namespace
 
-LoweredRoutine lower_points(const KernelContext& context) {
-  const StageLowering stage(context.kernel.stages[0], 0, context.target.block_threads,
-                            context.target);
+LoweredRoutine lower_points(const KernelContext& context, int64_t typical_size) {
+  StageLowering stage(context.kernel.stages[0], 0, context.target.block_threads, context.target);
+  stage.spread_over_device(typical_size);
   RoutineWriter out(context);
   out.line("const int team = 0, lane = thread, first = block * ", stage.pass(), ';');
   static_cast<void>(out.count(stage.points()));

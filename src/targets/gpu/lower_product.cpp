@@ -1,7 +1,6 @@
 #include "targets/gpu/lower_product.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "expr/index.h"
 #include "expr/traverse.h"
@@ -9,7 +8,7 @@
 namespace tw::gpu {
 namespace {
 
-/// One factor's share of a tile, which shared memory holds as `[depth][span]`.
+/// One factor's share of a tile, which shared memory holds as `[depth][span]` words.
 struct Slab {
   std::string name;
   Expr read;
@@ -18,70 +17,90 @@ struct Slab {
   /// Neighbouring threads fetch neighbouring steps of the depth, and not of the span.
   bool along_depth = false;
   int lanes = 1;
-
-  /// The padding spreads a column over the banks.
-  [[nodiscard]] int stride() const { return span + kVector; }
 };
 
 class ProductLowering {
  public:
-  ProductLowering(const KernelContext& context, ThreadTile tile)
+  ProductLowering(const KernelContext& context, const BlockTile& tile)
       : stage_(context.kernel.stages[0]),
         product_(stage_),
         tile_(tile),
         threads_(context.target.block_threads),
+        on_tensor_cores_(context.target.uses_tensor_cores()),
+        packed_(context.target.precision == ProductPrecision::F16 ? 2 : 1),
+        slabs_{make_slab("left", 0, Product::kRows, tile.rows()),
+               make_slab("right", 1, Product::kColumns, tile.columns())},
         out_(context) {
-    // A square of threads, or a taller shape if there are few columns.
-    const int square = 1 << (std::countr_zero<unsigned>(threads_) / 2);
-    const int64_t columns = product_.size(Product::kColumns).as_int().value_or(INT32_MAX);
-    across_ = square;
-    while (across_ > std::max(square / 4, 1) && across_ / 2 * tile.columns >= columns) across_ /= 2;
-    slabs_ = {make_slab("left", 0, Product::kRows, threads_ / across_ * tile.rows),
-              make_slab("right", 1, Product::kColumns, across_ * tile.columns)};
-    // A deeper slab saves barriers, and costs registers while it is on its way.
-    while (depth_ > kVector &&
-           (shared_bytes() > context.target.shared_bytes ||
-            depth_ * (slabs_[0].span + slabs_[1].span) > tile.most_fetched * threads_))
-      depth_ /= 2;
+    // A deeper slab saves barriers, and costs registers while it is on its way. The last slab is
+    // multiplied whole, so it should be mostly filled.
+    const int64_t terms = product_.size(Product::kDepth).as_int().value_or(1 << 20);
+    const auto is_too_deep = [&] {
+      const int floats = depth_ * packed_;
+      return slab_bytes() > context.target.shared_bytes ||
+             floats * (tile.rows() + tile.columns()) > tile.most_fetched * threads_ ||
+             (floats - terms % floats) % floats > terms / 4;
+    };
+    while (depth_ > step() * tile.teams && is_too_deep()) depth_ /= 2;
   }
 
   LoweredRoutine lower() {
-    const Expr row_tiles = ceil_div(product_.size(Product::kRows), slabs_[0].span);
-    const Expr column_tiles = ceil_div(product_.size(Product::kColumns), slabs_[1].span);
-    const Shape grid = {product_.size(Product::kBatch), row_tiles, column_tiles};
+    const Shape grid = {product_.size(Product::kBatch),
+                        ceil_div(product_.size(Product::kRows), tile_.rows()),
+                        ceil_div(product_.size(Product::kColumns), tile_.columns())};
     for (const auto part : {Product::kRows, Product::kColumns, Product::kDepth})
       limits_[part] = out_.count(product_.size(part));
     const Indices place = delinearize(out_.index("block", product(grid)), grid);
     out_.line("const int batch = ", out_.value(place[0]), ';');
     batch_ = out_.index("batch", grid[0]);
-    out_.line("const int left_first = ", out_.value(place[1] * slabs_[0].span), ';');
-    out_.line("const int right_first = ", out_.value(place[2] * slabs_[1].span), ';');
-    out_.line("const int down = thread / ", across_, " * ", tile_.rows, ", across = thread % ",
-              across_, " * 4;");
+    out_.line("const int left_first = ", out_.value(place[1] * tile_.rows()), ';');
+    out_.line("const int right_first = ", out_.value(place[2] * tile_.columns()), ';');
+    place_thread();
     out_.line("SHARED float* left = (SHARED float*)shared;");
-    out_.line("SHARED float* right = left + ", depth_ * slabs_[0].stride(), ';');
-    out_.line("float sums[", tile_.rows, "][", tile_.columns, "] = {{0.0f}};");
+    out_.line("SHARED float* right = left + ", words(slabs_[0], depth_), ';');
+    out_.line("float sums[", tile_.thread_rows, "][", tile_.thread_columns, "] = {{0.0f}};");
 
-    out_.open("for (int done = 0; done < ", limits_[Product::kDepth], " + ", depth_,
-              "; done += ", depth_, ')');
+    const int floats = depth_ * packed_;
+    out_.open("ROLLED for (int done = 0; done < ", limits_[Product::kDepth], " + ", floats,
+              "; done += ", floats, ')');
     for (const Slab& slab : slabs_) fetch(slab);
     out_.open("if (done > 0)");
     multiply();
     out_.close();
     out_.line("BARRIER;");
+    out_.line("if (done >= ", limits_[Product::kDepth], ") break;");
     for (const Slab& slab : slabs_) deposit(slab);
     out_.line("BARRIER;");
     out_.close();
-    finish_points();
+    tile_.teams == 1 ? finish_from_registers() : finish_from_teams();
 
     LoweredRoutine lowered = out_.finish(product(grid));
-    lowered.shared_bytes = shared_bytes();
+    lowered.shared_bytes = std::max(slab_bytes(), tile_.teams == 1 ? 0 : teams_bytes());
     return lowered;
   }
 
  private:
-  [[nodiscard]] int64_t shared_bytes() const {
-    return int64_t{4} * depth_ * (slabs_[0].stride() + slabs_[1].stride());
+  /// The rows of a slab that a team multiplies before it skips those of the other teams.
+  [[nodiscard]] int step() const { return on_tensor_cores_ ? 8 : 4; }
+
+  // Padding spreads accesses over the banks. For tensor cores a warp reads four rows at once, which
+  // start 8 banks apart. A slab that is fetched along the depth is written a column at a time, so
+  // every fourth row starts a vector later.
+  [[nodiscard]] int stride(const Slab& slab) const {
+    return slab.span + (on_tensor_cores_ ? 8 : 0);
+  }
+  /// Where a row starts. `rows` must be a multiple of 4.
+  [[nodiscard]] int words(const Slab& slab, int rows) const {
+    return rows * stride(slab) + (slab.along_depth ? rows : 0);
+  }
+  [[nodiscard]] std::string row_start(const Slab& slab, const std::string& row) const {
+    return cat(slab.name, " + ", row, " * ", stride(slab),
+               slab.along_depth ? cat(" + (", row, " & ~3)") : "");
+  }
+  [[nodiscard]] int64_t slab_bytes() const {
+    return int64_t{4} * (words(slabs_[0], depth_) + words(slabs_[1], depth_));
+  }
+  [[nodiscard]] int64_t teams_bytes() const {
+    return int64_t{4} * tile_.teams * tile_.rows() * tile_.columns();
   }
 
   [[nodiscard]] int lanes_along(Product::Part part) const {
@@ -96,6 +115,27 @@ class ProductLowering {
     if (is_consecutive(slab.read, stage_, product_.last_axis(fastest)))
       slab.lanes = lanes_along(fastest);
     return slab;
+  }
+
+  /// A warp covers a compact patch of the tile, so it reads few words of each slab.
+  void place_thread() {
+    const int side = std::min(tile_.across, on_tensor_cores_ ? 4 : 8);
+    const int members = tile_.down * tile_.across;
+    out_.line("const int team = (u32)thread / ", members, ", member = (u32)thread % ", members,
+              ';');
+    out_.line("const int down = (u32)member / ", side, " % ", tile_.down, ';');
+    out_.line("const int across = (u32)member % ", side, " + (u32)member / ", side * tile_.down,
+              " * ", side, ';');
+  }
+
+  // Where `sums[i][j]` lies in the tile. A thread's vectors lie apart, so that a warp's are
+  // consecutive; but tensor cores leave it eight adjacent columns.
+  [[nodiscard]] std::string row_in_tile() const {
+    return cat("down * 4 + i / 4 * ", 4 * tile_.down, " + i % 4");
+  }
+  [[nodiscard]] std::string column_in_tile() const {
+    return on_tensor_cores_ ? "across * 8 + j"
+                            : cat("across * 4 + j / 4 * ", 4 * tile_.across, " + j % 4");
   }
 
   [[nodiscard]] int items(const Slab& slab) const { return slab.span * depth_ / slab.lanes; }
@@ -116,17 +156,20 @@ class ProductLowering {
     return items(slab) % threads_ == 0 ? "true" : cat("item < ", items(slab));
   }
 
-  /// What lies outside the factor is zero.
+  /// What lies outside the factor is zero. A word of two halves pairs terms `depth_` apart.
   void fetch(const Slab& slab) {
-    out_.line("float next_", slab.name, '[', turns(slab), "][", slab.lanes, "] = {{0.0f}};");
+    out_.line("float next_", slab.name, '[', turns(slab), "][", packed_, "][", slab.lanes,
+              "] = {{{0.0f}}};");
     open_items(slab);
+    out_.open("UNROLL for (int part = 0; part < ", packed_, "; ++part)");
+    out_.line("const int term = done + deep + part * ", depth_, ';');
     const std::string wide = cat(slab.name, "_first + wide");
-    out_.open("if (", has_item(slab), " && ", wide, " < ", limits_[slab.part], " && done + deep < ",
+    out_.open("if (", has_item(slab), " && ", wide, " < ", limits_[slab.part], " && term < ",
               limits_[Product::kDepth], ')');
     const int depth_lanes = slab.along_depth ? slab.lanes : 1;
     const int span_lanes = slab.lanes / depth_lanes;
-    out_.line("const int k = (u32)(done + deep) / ", depth_lanes, ", at = (u32)(", wide, ") / ",
-              span_lanes, ';');
+    out_.line("const int k = (u32)term / ", depth_lanes, ", at = (u32)(", wide, ") / ", span_lanes,
+              ';');
     std::array<Expr, 4> positions = {batch_, 0, 0, 0};
     positions[Product::kDepth] =
         out_.index("k", product_.size(Product::kDepth) / depth_lanes) * depth_lanes;
@@ -139,47 +182,119 @@ class ProductLowering {
     }
     out_.load_vectors(reads);
     for (int lane = 0; lane < slab.lanes; ++lane)
-      out_.line("next_", slab.name, "[turn][", lane, "] = ", out_.value(reads[lane]), ';');
+      out_.line("next_", slab.name, "[turn][part][", lane, "] = ", out_.value(reads[lane]), ';');
+    out_.close();
     out_.close();
     out_.close();
   }
 
   void deposit(const Slab& slab) {
+    const auto word = [&](int lane) {
+      const auto part = [&](int i) {
+        return cat("next_", slab.name, "[turn][", i, "][", lane, ']');
+      };
+      if (!on_tensor_cores_) return part(0);
+      return packed_ == 1 ? cat("tf32_word(", part(0), ')')
+                          : cat("f16_word(", part(0), ", ", part(1), ')');
+    };
     open_items(slab);
     out_.open("if (", has_item(slab), ')');
-    out_.line("UNROLL for (int i = 0; i < ", slab.lanes, "; ++i) ", slab.name, "[deep * ",
-              slab.stride(), " + wide + i * ", slab.along_depth ? slab.stride() : 1, "] = next_",
-              slab.name, "[turn][i];");
-    out_.close();
-    out_.close();
-  }
-
-  /// A thread's vectors of columns lie `across_` vectors apart, so that a warp's reads of shared
-  /// memory, and its stores, are consecutive.
-  void multiply() {
-    out_.open("UNROLL for (int k = 0; k < ", depth_, "; ++k)");
-    out_.open("UNROLL for (int j = 0; j < ", tile_.columns, "; j += 4)");
-    out_.line("const float4 b = *(SHARED float4*)(right + k * ", slabs_[1].stride(),
-              " + across + j * ", across_, ");");
-    out_.open("UNROLL for (int i = 0; i < ", tile_.rows, "; ++i)");
-    out_.line("const float a = left[k * ", slabs_[0].stride(), " + down + i];");
-    for (int lane = 0; lane < kVector; ++lane) {
-      const std::string sum = cat("sums[i][j + ", lane, ']');
-      out_.line(sum, " = FMA(a, b.", "xyzw"[lane], ", ", sum, ");");
+    out_.line("SHARED float* to = ", row_start(slab, "deep"), " + wide;");
+    if (slab.lanes == kVector && !slab.along_depth) {
+      out_.line("*(SHARED float4*)to = FLOAT4(", word(0), ", ", word(1), ", ", word(2), ", ",
+                word(3), ");");
+    } else {
+      for (int lane = 0; lane < slab.lanes; ++lane)
+        out_.line("to[", lane * stride(slab), "] = ", word(lane), ';');
     }
     out_.close();
     out_.close();
+  }
+
+  /// In C: the vector at `column` of the row `k`, counted from the thread's first.
+  [[nodiscard]] std::string vector_of(const Slab& slab, const std::string& k,
+                                      const std::string& column) const {
+    return cat("*(SHARED float4*)(", row_start(slab, k), " + ", slab.name, "_offset + ", column,
+               ')');
+  }
+
+  void multiply() {
+    for (const Slab& slab : slabs_) {
+      out_.line("const int ", slab.name, "_offset = team * ", words(slab, step()),
+                on_tensor_cores_ ? cat(" + across % 4 * ", stride(slab)) : "", ';');
+    }
+    out_.open("UNROLL for (int first = 0; first < ", depth_, "; first += ", step() * tile_.teams,
+              ')');
+    on_tensor_cores_ ? multiply_on_tensor_cores() : multiply_in_registers();
     out_.close();
   }
 
-  void finish_points() {
+  void multiply_in_registers() {
+    out_.open("UNROLL for (int k = first; k < first + 4; ++k)");
+    out_.open("UNROLL for (int i = 0; i < ", tile_.thread_rows, "; i += 4)");
+    out_.line("const float4 a = ", vector_of(slabs_[0], "k", row_in_tile()), ';');
+    out_.open("UNROLL for (int j = 0; j < ", tile_.thread_columns, "; j += 4)");
+    out_.line("const float4 b = ", vector_of(slabs_[1], "k", column_in_tile()), ';');
+    out_.line("ADD_OUTER_PRODUCT(i, j, a, b);");
+    out_.close();
+    out_.close();
+    out_.close();
+  }
+
+  /// One instruction multiplies 16 rows by 8 columns. Which rows and columns those are is ours to
+  /// choose, so eight of them make a square of 32 whose operands a thread reads as four vectors.
+  void multiply_on_tensor_cores() {
+    const std::string column = "across / 4 * 32 + down % 8 * 4";
+    out_.line("const int second = first + 4;");
+    out_.line("const float4 b0 = ", vector_of(slabs_[1], "first", column), ';');
+    out_.line("const float4 b1 = ", vector_of(slabs_[1], "second", column), ';');
+    out_.open("UNROLL for (int i = 0; i < ", tile_.thread_rows, "; i += 4)");
+    out_.line("const float4 a0 = ", vector_of(slabs_[0], "first", row_in_tile()), ';');
+    out_.line("const float4 a1 = ", vector_of(slabs_[0], "second", row_in_tile()), ';');
+    out_.line("ADD_SQUARE(i, a0, a1, b0, b1);");
+    out_.close();
+  }
+
+  void open_sums(int lanes) {
+    out_.open("UNROLL for (int i = 0; i < ", tile_.thread_rows, "; ++i)");
+    out_.open("UNROLL for (int j = 0; j < ", tile_.thread_columns, "; j += ", lanes, ')');
+  }
+
+  void finish_from_registers() {
+    open_sums(lanes_along(Product::kColumns));
+    finish_points(row_in_tile(), column_in_tile(), "sums[i][j + ");
+    out_.close();
+    out_.close();
+  }
+
+  /// The teams' sums meet in shared memory, and all threads share out the tile anew.
+  void finish_from_teams() {
+    const int points = tile_.rows() * tile_.columns();
+    const int lanes = lanes_along(Product::kColumns);
+    open_sums(kVector);
+    out_.line("*(SHARED float4*)(left + team * ", points, " + (", row_in_tile(), ") * ",
+              tile_.columns(), " + ", column_in_tile(),
+              ") = FLOAT4(sums[i][j], sums[i][j + 1], sums[i][j + 2], sums[i][j + 3]);");
+    out_.close();
+    out_.close();
+    out_.line("BARRIER;");
+    out_.open("ROLLED for (u32 point = thread * ", lanes, "; point < ", points,
+              "; point += ", threads_ * lanes, ')');
+    out_.line("float totals[", lanes, "] = {0.0f};");
+    out_.open("UNROLL for (int part = 0; part < ", tile_.teams, "; ++part)");
+    out_.line("UNROLL for (int i = 0; i < ", lanes, "; ++i) totals[i] += left[part * ", points,
+              " + point + i];");
+    out_.close();
+    finish_points(cat("point / ", tile_.columns()), cat("point % ", tile_.columns()), "totals[");
+    out_.close();
+  }
+
+  /// The epilogue of a run of adjacent columns. `sum` lacks its last subscript.
+  void finish_points(const std::string& in_rows, const std::string& in_columns, const char* sum) {
     const int lanes = lanes_along(Product::kColumns);
     const Expr units = product_.size(Product::kColumns) / lanes;
-    out_.open("UNROLL for (int i = 0; i < ", tile_.rows, "; ++i)");
-    out_.open("UNROLL for (int j = 0; j < ", tile_.columns, "; j += ", lanes, ')');
-    out_.line("const int row = left_first + down + i;");
-    out_.line("const int unit = (u32)(right_first + across + j / 4 * ", 4 * across_, " + j % 4) / ",
-              lanes, ';');
+    out_.line("const int row = left_first + ", in_rows, ';');
+    out_.line("const int unit = (u32)(right_first + ", in_columns, ") / ", lanes, ';');
     out_.open("if (row < ", limits_[Product::kRows], " && unit < ", out_.value(units), ')');
     const Expr row = out_.index("row", product_.size(Product::kRows));
     const Expr unit = out_.index("unit", units);
@@ -187,53 +302,28 @@ class ProductLowering {
     stores.reserve(lanes);
     for (int lane = 0; lane < lanes; ++lane) {
       stores.push_back(stores_at(stage_, product_.point({batch_, row, unit * lanes + lane, 0}),
-                                 out_.named(cat("sums[i][j + ", lane, ']'), DType::F32)));
+                                 out_.named(cat(sum, lane, ']'), DType::F32)));
     }
     out_.store(stores);
-    out_.close();
-    out_.close();
     out_.close();
   }
 
   const Stage& stage_;
   Product product_;
-  ThreadTile tile_;
+  BlockTile tile_;
   int threads_;
-  RoutineWriter out_;
-  int across_ = 1;  ///< Threads side by side along the columns.
-  int depth_ = 32;  ///< Of a slab.
+  bool on_tensor_cores_;
+  int packed_;  ///< Terms in one word of a slab.
   std::array<Slab, 2> slabs_;
+  RoutineWriter out_;
+  int depth_ = 128;  ///< Of a slab, in words.
   std::array<std::string, 4> limits_;
   Expr batch_;
 };
 
 }  // namespace
 
-Product::Product(const Stage& stage) {
-  for (int axis = 0; axis < stage.axes(); ++axis) {
-    const bool left = stage.term.arg(0).uses_var(axis);
-    const bool right = stage.term.arg(1).uses_var(axis);
-    const Part part = axis >= stage.output_axes ? kDepth
-                      : !right                  ? kRows
-                      : left                    ? kBatch
-                                                : kColumns;
-    axes_[part].push_back(axis);
-    extents_[part].push_back(stage.extents[axis]);
-  }
-}
-
-Expr Product::size(Part part) const { return product(extents_[part]); }
-
-Indices Product::point(const std::array<Expr, 4>& positions) const {
-  Indices variables(kMaxVars);
-  for (size_t part = 0; part < positions.size(); ++part) {
-    const Indices indices = delinearize(positions[part], extents_[part]);
-    for (size_t i = 0; i < indices.size(); ++i) variables[axes_[part][i]] = indices[i];
-  }
-  return variables;
-}
-
-LoweredRoutine lower_product(const KernelContext& context, ThreadTile tile) {
+LoweredRoutine lower_product(const KernelContext& context, const BlockTile& tile) {
   return ProductLowering(context, tile).lower();
 }
 

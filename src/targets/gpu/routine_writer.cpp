@@ -23,7 +23,7 @@ Expr neighbour_of(Expr read, int distance) {
 RoutineWriter::RoutineWriter(const KernelContext& context)
     : ScalarWriter(
           {context.kernel.buffers, context.places, context.checks,
-           cat("memory + args[", context.first_size + context.sizes.size() + 1, ']'),
+           cat("memory + args[", context.argument_count() - 1, ']'),
            context.target.dialect == GpuDialect::OpenCl ? MathNames::Overloaded : MathNames::C,
            context.target.has_float64}) {
   // More addresses than this would fill the registers, so each is fetched where it is used.

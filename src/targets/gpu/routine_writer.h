@@ -23,6 +23,10 @@ struct KernelContext {
   int first_size = 0;             ///< Where those start.
   std::vector<Expr>* checks = nullptr;  ///< The program's, which routines add to.
 
+  /// After the sizes come the workspace and the fault record.
+  [[nodiscard]] int argument_count() const {
+    return first_size + static_cast<int>(sizes.size()) + 2;
+  }
   /// In C: the start of the variant's workspace.
   [[nodiscard]] std::string workspace() const {
     return cat("memory + args[", first_size + std::ssize(sizes), ']');

@@ -97,7 +97,8 @@ bool names_chip(std::string_view target) {
 Chip chip_of(const std::string& target) {
   const std::string_view language = language_of(target);
   const std::string name = target.substr(std::min(language.size() + 1, target.size()));
-  if (name.ends_with(".toml")) return parse_chip(language, std::string(map_file(name).bytes), name);
+  if (name.ends_with(".toml") || name.ends_with(".TOML"))
+    return parse_chip(language, std::string(map_file(name).bytes), name);
   std::string known;
   for (const auto& [path, contents] : kit_files()) {
     if (!path.starts_with("chips/")) continue;

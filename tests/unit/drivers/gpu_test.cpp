@@ -1,6 +1,7 @@
 // The GPU lowering, planner and runtime against the reference interpreter, through the CUDA and
 // MUSA drivers on a fake GPU. TILEWRIGHT_TEST_DEVICE names a real device to use instead.
 
+#include <cmath>
 #include <cstdlib>
 #include <thread>
 
@@ -88,6 +89,45 @@ TEST(Gpu, EveryVariantOfAProductIsRight) {
                                      {0, 3, 45, 1930});
   for (const Warp warp : {Warp::Narrow, Warp::Wide})
     expect_interpreters_results(*on_gpu(model.graph, warp), model);
+}
+
+// Few results and many terms: teams share out the depth. Each factor is read in both directions, in
+// vectors and singly, and no size is a multiple of a tile.
+constexpr const char* kDeepProducts = R"(
+    $0: float32[37,420] = input 'a'
+    $1: float32[420,76] = input 'b'
+    $2: float32[421,44] = input 'c'
+    $3: float32[67,421] = input 'd'
+    $4: float32[37,76] = sum[420] $0[i0, i2] * $1[i2, i1]
+    $5: float32[44,67] = sum[421] $2[i2, i0] * $3[i1, i2]
+    output 'y' = $4
+    output 'z' = $5)";
+
+TEST(Gpu, TeamsShareTheDepthOfAProduct) {
+  const RandomModel model = model_of(kDeepProducts, {1});
+  for (const Warp warp : {Warp::Narrow, Warp::Wide})
+    expect_interpreters_results(*on_gpu(model.graph, warp), model);
+}
+
+// Quarters are exact in both precisions, so the results must be. Other numbers are rounded.
+TEST(Gpu, TensorCoresRoundOnlyTheFactors) {
+  const char* const large = R"(
+      $0: float32[N,12] = input 'x' defines N
+      $1: float32[12,132] = input 'w'
+      $2: float32[N,132] = sum[12] $0[i0, i2] * $1[i2, i1]
+      output 'y' = $2)";
+  for (const ProductPrecision precision : {ProductPrecision::Tf32, ProductPrecision::F16}) {
+    for (const char* text : {kDeepProducts, large}) {
+      RandomModel model = model_of(text, {9000});
+      const auto executable = on_gpu(model.graph, Warp::Narrow, {.precision = precision});
+      expect_interpreters_results(*executable, model, 2e-3);
+      for (Tensor& input : model.requests[0]) {
+        for (float& value : std::span(reinterpret_cast<float*>(input.data()), input.size()))
+          value = std::round(value * 4) / 4;
+      }
+      expect_interpreters_results(*executable, model, 0);
+    }
+  }
 }
 
 // A row of open length stays in the workspace, and a long sum is split among blocks.

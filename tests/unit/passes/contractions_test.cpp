@@ -5,13 +5,16 @@
 #include "expr/sizes.h"
 #include "graph/builder.h"
 #include "graph/verify.h"
+#include "ops/control_flow.h"
 #include "ops/convolution.h"
 #include "ops/elementwise.h"
 #include "ops/matmul.h"
 #include "ops/slicing.h"
+#include "passes/dead_code.h"
 #include "passes/inline_views.h"
 #include "passes/lay_out_tables.h"
 #include "passes/merge_operators.h"
+#include "passes/unroll_loops.h"
 #include "passes/winograd.h"
 #include "support/compare.h"
 #include "support/random.h"
@@ -21,6 +24,8 @@ namespace tw::test {
 namespace {
 
 using Strings = std::vector<std::string>;
+
+Graph merged(const Graph& graph) { return merge_operators(graph, Layers::InTurn); }
 
 class Contractions : public testing::Test {
  protected:
@@ -86,7 +91,7 @@ TEST_F(Contractions, ByChannelReadTheirFilterAlongTheChannels) {
 
 TEST_F(Contractions, ThatShareAnActivationBecomeOne) {
   const Value x = input({8});
-  EXPECT_EQ(sums_after(merge_operators, {dense(x, 16), dense(x, 5), dense(x, 16), dense(x, 1)}),
+  EXPECT_EQ(sums_after(merged, {dense(x, 16), dense(x, 5), dense(x, 16), dense(x, 1)}),
             (Strings{"[N,2,16]", "[N,6]"}));
 }
 
@@ -104,18 +109,41 @@ TEST_F(Contractions, OfEveryRecurrentLayerAreHoistedWhateverTheOrder) {
       x = states[layer] = ops::multiply(gate(layer * 4), gate(layer * 4 + 2));
     }
   }
-  const Strings sums = sums_after(merge_operators, {states[1]});
+  const Strings sums = sums_after(merged, {states[1]});
   EXPECT_EQ(std::ranges::count(sums, "[N,4,2,16]"), 2);
   EXPECT_EQ(std::ranges::count(sums, "[N,2,16]"), 8);
   EXPECT_EQ(sums.size(), 10);
   EXPECT_EQ(copies(), Strings{"[N,4,16]"});
 }
 
+TEST_F(Contractions, OfLayersThatOverlapAreHoistedOnlyInTheFirst) {
+  const auto layer = [&](Value steps) {
+    const Value projected = ops::matmul(steps, weights({8, 8}));
+    const Value recurrent = weights({8, 8});
+    return ops::repeat(builder, 4, {ops::take(projected, 0, 0)},
+                       [&](Builder& inner, Value step, const std::vector<Value>& states) {
+                         const Value own = ops::take(inner.capture(projected), 0,
+                                                     ops::step_subscript(step, 4, false));
+                         const Value next = squashed(
+                             ops::add(own, ops::matmul(states[0], inner.capture(recurrent))));
+                         return ops::Iteration{{next}, {next}};
+                       })[1];
+  };
+  const auto unrolled = [](const Graph& graph) {
+    const Graph steps = dead_code(inline_views(unroll_loops(graph, Layers::Overlap)));
+    return merge_operators(steps, Layers::Overlap);
+  };
+  const Strings sums = sums_after(
+      unrolled, {layer(layer(ops::stack({input({8}), input({8}), input({8}), input({8})}, 0)))});
+  EXPECT_EQ(std::ranges::count(sums, "[1,N,8]"), 4);
+  EXPECT_EQ(std::ranges::count(sums, "[N,8]"), 8);
+}
+
 TEST_F(Contractions, ThatDependOnEachOtherStayApart) {
   const Value w = weights({4, 4});
   Value x = input({4});
   for (int i = 0; i < 5; ++i) x = squashed(ops::matmul(x, w));
-  EXPECT_EQ(sums_after(merge_operators, {x}), Strings(5, "[N,4]"));
+  EXPECT_EQ(sums_after(merged, {x}), Strings(5, "[N,4]"));
 }
 
 TEST_F(Contractions, InGroupsThatWaitForEachOtherMakeNoCycle) {
@@ -125,7 +153,7 @@ TEST_F(Contractions, InGroupsThatWaitForEachOtherMakeNoCycle) {
   for (size_t i = 0; i < outputs.size(); ++i) {
     outputs[i] = ops::matmul(ops::matmul(outputs[i], i < 4 ? a : b), i < 4 ? b : a);
   }
-  EXPECT_EQ(sums_after(merge_operators, outputs), (Strings{"[N,4,4]", "[N,8,4]", "[N,4,4]"}));
+  EXPECT_EQ(sums_after(merged, outputs), (Strings{"[N,4,4]", "[N,8,4]", "[N,4,4]"}));
 }
 
 TEST_F(Contractions, InTowersAreBatchedWithoutCopies) {
@@ -136,7 +164,7 @@ TEST_F(Contractions, InTowersAreBatchedWithoutCopies) {
     const Value active = ops::map(task, [&](Expr id) { return lt(id, tower % 4 * 0.25); });
     logits.push_back(dense(squashed(dense(ops::where(active, dense(x, 16), weights({16})), 3)), 1));
   }
-  EXPECT_EQ(sums_after(merge_operators, {ops::concat(logits, 1)}),
+  EXPECT_EQ(sums_after(merged, {ops::concat(logits, 1)}),
             (Strings{"[N,6,16]", "[N,6,3]", "[N,6,1]"}));
   EXPECT_EQ(copies(), Strings{});
 }
@@ -144,7 +172,7 @@ TEST_F(Contractions, InTowersAreBatchedWithoutCopies) {
 TEST_F(Contractions, OverSlicesAreBatched) {
   std::vector<Value> tokens = ops::unstack(input({3, 8}), 1, 3);
   for (Value& token : tokens) token = dense(squashed(dense(token, 5)), 8);
-  EXPECT_EQ(sums_after(merge_operators, {ops::stack(tokens, 1)}), (Strings{"[N,3,5]", "[N,3,8]"}));
+  EXPECT_EQ(sums_after(merged, {ops::stack(tokens, 1)}), (Strings{"[N,3,5]", "[N,3,8]"}));
   EXPECT_EQ(copies(), Strings{});
 }
 
@@ -154,7 +182,7 @@ TEST_F(Contractions, AFunctionOfEveryPartFollowsTheConcatenation) {
     const Value x = input({width});
     parts.push_back(ops::multiply(x, squashed(x)));
   }
-  sums_after(merge_operators, {ops::concat(parts, 1)});
+  sums_after(merged, {ops::concat(parts, 1)});
   EXPECT_EQ(using_op(Op::Mul), Strings{"[N,4]"});
   EXPECT_EQ(using_op(Op::Tanh), Strings{});
 }

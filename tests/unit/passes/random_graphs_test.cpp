@@ -19,6 +19,7 @@
 #include "passes/own_outputs.h"
 #include "passes/prepare_contractions.h"
 #include "passes/unify_symbols.h"
+#include "passes/unroll_loops.h"
 #include "passes/winograd.h"
 #include "support/compare.h"
 #include "support/control_flow.h"
@@ -42,7 +43,10 @@ const NamedPass kPasses[] = {
     {"common_subexpressions", common_subexpressions},
     {"apply_rules", [](const Graph& graph) { return apply_rules(graph, {}); }},
     {"fold_scales", fold_scales},
-    {"merge_operators", merge_operators},
+    {"merge_operators", [](const Graph& graph) { return merge_operators(graph, Layers::InTurn); }},
+    {"unroll_loops", [](const Graph& graph) { return unroll_loops(graph, Layers::Overlap); }},
+    {"merge_overlapping",
+     [](const Graph& graph) { return merge_operators(graph, Layers::Overlap); }},
     {"factor_repeats", factor_repeats},
     {"winograd", winograd},
     {"inline_views", inline_views},

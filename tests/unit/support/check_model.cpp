@@ -6,11 +6,12 @@
 
 namespace tw::test {
 
-void expect_interpreters_results(Executable& executable, const RandomModel& model) {
+void expect_interpreters_results(Executable& executable, const RandomModel& model,
+                                 double tolerance) {
   Tensors outputs;
   for (const Tensors& request : model.requests) {
     ASSERT_NO_THROW(executable.run(request, outputs));
-    ASSERT_TRUE(same_results(interpret(model.graph, request), outputs));
+    ASSERT_TRUE(same_results(interpret(model.graph, request), outputs, tolerance));
   }
 }
 

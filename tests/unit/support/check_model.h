@@ -8,6 +8,7 @@ namespace tw::test {
 /// A graph with random inputs, for each value of its only symbol.
 [[nodiscard]] RandomModel model_of(const char* text, std::initializer_list<int64_t> sizes);
 
-void expect_interpreters_results(Executable& executable, const RandomModel& model);
+void expect_interpreters_results(Executable& executable, const RandomModel& model,
+                                 double tolerance = 1e-4);
 
 }  // namespace tw::test

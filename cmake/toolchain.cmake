@@ -22,6 +22,9 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
 # Without contraction the reference interpreter gives the same bits on every architecture.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
 
+# Assertions name their file from the root, so checkouts in different places share a compiler cache.
+add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
+
 if(TILEWRIGHT_SANITIZE)
   add_compile_options(-fsanitize=${TILEWRIGHT_SANITIZE} -fno-sanitize-recover=all -g1)
   add_link_options(-fsanitize=${TILEWRIGHT_SANITIZE})

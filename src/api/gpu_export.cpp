@@ -10,9 +10,9 @@ namespace tw {
 namespace {
 
 GpuPlan plan_of(const Program& program, const WholeRequest& whole, BlockFusion fusion) {
-  return make_gpu_plan(
-      std::get<SegmentStep>(whole.step->action).segment, whole.step->outputs, whole.sizes,
-      {gpu_of(program).code(), gpu_of(program).constants(), program.kernels, fusion});
+  const GpuRangePlan range(std::get<SegmentStep>(whole.step->action).segment, program.kernels);
+  return bind_gpu_plan(range, whole.step->outputs, whole.sizes,
+                       {gpu_of(program).code(), gpu_of(program).constants(), fusion});
 }
 
 /// The line of ptxas's report that holds `word`, from its first number on.

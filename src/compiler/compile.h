@@ -10,6 +10,7 @@
 #include "graph/fusion_rules.h"
 #include "graph/graph.h"
 #include "passes/pipeline.h"
+#include "plan/plan.h"
 
 namespace tw {
 
@@ -25,6 +26,7 @@ struct CompileOptions {
   ProductPrecision precision = ProductPrecision::F32;  ///< Less needs tensor cores.
   FusionRules rules;
   TunedPicks tuned;  ///< Overrules the default schedules. It changes no result.
+  Refinement refinement = Refinement::WhenRepeated;
 };
 
 [[nodiscard]] inline PassOptions pass_options(const CompileOptions& options,
@@ -32,8 +34,7 @@ struct CompileOptions {
   return {options.level, options.relaxed_math, options.rules, target};
 }
 
-/// Compiles a graph for the CPU, once for all values of its symbolic sizes. With the environment
-/// variable TILEWRIGHT_CHECK_PLANS set, every plan goes through `check_plan` before it runs.
+/// Compiles a graph for the CPU, once for all values of its symbolic sizes.
 [[nodiscard]] std::unique_ptr<Executable> compile(const Graph& graph,
                                                   const CompileOptions& options);
 

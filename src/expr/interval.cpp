@@ -1,5 +1,7 @@
 #include "expr/interval.h"
 
+#include "expr/polynomial.h"
+
 namespace tw {
 namespace {
 
@@ -60,9 +62,11 @@ Interval interval_of(Expr index, std::span<const Interval> box, const Sizes& siz
     case Op::Min:
     case Op::Max: return combine(index.op(), operand(0), operand(1));
     case Op::Select:
-    case Op::Guard: return operand(1).joined(operand(2));
+    case Op::Guard:
+      if (is_size(index.arg(0))) return operand(sizes(index.arg(0)) != 0 ? 1 : 2);
+      return operand(1).joined(operand(2));
     case Op::CheckedIndex: return {operand(1).begin, operand(2).end - 1};
-    default: return kAnything;
+    default: return is_size(index) ? from_to(sizes(index), sizes(index)) : kAnything;
   }
 }
 

@@ -5,13 +5,12 @@
 #include <map>
 #include <utility>
 
+#include "plan/plan.h"
+
 namespace tw {
 namespace {
 
-constexpr int64_t kLineBytes = 64;
 constexpr int64_t kSmallBytes = 64 << 10;
-
-int64_t whole_lines(int64_t bytes) { return (bytes + kLineBytes - 1) / kLineBytes * kLineBytes; }
 
 /// A best-fit allocator of offsets.
 class Allocator {

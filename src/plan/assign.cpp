@@ -105,13 +105,11 @@ class Assigner {
   }
 
   void place_kernel(int unit) {
-    // Parts this long leave a fast worker something to take over from a slow one.
-    constexpr double kStealableNs = 40'000;
     const std::vector<Tile> shares = choose_shares(unit);
     for (int i = 0; i < std::ssize(shares); ++i) {
       const double share_ns = costs_.time_alone(shares[i]);
       const int parts =
-          workers_ > 1 ? static_cast<int>(std::clamp(share_ns / kStealableNs, 1.0, 4.0)) : 1;
+          workers_ > 1 ? static_cast<int>(std::clamp(share_ns / CostModel::kStealableNs, 1.0, 4.0)) : 1;
       const std::vector<Tile> tiles =
           parts > 1 ? costs_.split(shares[i], parts) : std::vector{shares[i]};
       int worker = home_of(i, shares.size());

@@ -5,6 +5,30 @@
 
 namespace tw {
 
+double time_of(const TileLoad& tile, double weight_bytes, const Target& target) {
+  constexpr double kCallNs = 25;
+  constexpr double kInstructionsPerCycle = 2;
+  /// Weights are prefetched: this share of the shorter of computing and fetching them is not
+  /// hidden.
+  constexpr double kExposed = 0.3;
+  // Hits fade out as the tile grows from 0.6 of the cache to twice that.
+  const double fill = tile.activations / (0.6 * static_cast<double>(target.private_bytes));
+  const double far_activations =
+      tile.activations - tile.near_activations * std::clamp(2 - fill, 0.0, 1.0);
+
+  const double rate = target.float_lanes() * kInstructionsPerCycle * target.cycles_per_ns;
+  // Rows seldom come to a whole number of register tiles.
+  const double ragged = tile.tiled_rows > 0 ? 0.5 / tile.tiled_rows : 0;
+  const double computing = std::max(tile.work / rate * (1 + ragged),
+                                    (tile.activations + tile.weights) / target.private_bytes_per_ns);
+  const double weights_rate = weight_bytes <= static_cast<double>(target.cluster_bytes)
+                                  ? target.cluster_bytes_per_ns
+                                  : target.main_bytes_per_ns;
+  const double fetching = (tile.weights - tile.near_weights) / weights_rate;
+  return kCallNs + std::max(computing, fetching) + kExposed * std::min(computing, fetching) +
+         far_activations / target.cluster_bytes_per_ns;
+}
+
 CostModel::CostModel(const SizedSegment& sized, const Target& target)
     : sized_(sized), target_(target) {
   for (const int use : sized.uses()) {
@@ -23,41 +47,18 @@ bool CostModel::stays_cached(const Touch& weights) const {
 }
 
 double CostModel::time(const Tile& tile, FunctionRef<double(const Touch&)> nearby) const {
-  constexpr double kCallNs = 25;
-  constexpr double kInstructionsPerCycle = 2;
-  /// Weights are prefetched: this share of the shorter of computing and fetching them is not
-  /// hidden.
-  constexpr double kExposed = 0.3;
   if (tile.rows.empty() || tile.columns.empty()) return 0;
-
-  double bytes = 0;
-  double activations = 0;
-  double near_activations = 0;
-  double near_weights = 0;
+  TileLoad load{.work = sized_.work(tile)};
+  if (sized_.kernel(tile.use).rows_per_tile > 1)
+    load.tiled_rows = static_cast<double>(tile.rows.size());
   for (const Touch& touch : sized_.touches(tile)) {
     if (touch.tensor < 0) continue;
     const auto size = static_cast<double>(touch.bytes);
     const bool constant = sized_.home(touch.tensor) == SegmentTensor::Home::Constant;
-    bytes += size;
-    if (!constant) activations += size;
-    (constant ? near_weights : near_activations) += size * nearby(touch);
+    (constant ? load.weights : load.activations) += size;
+    (constant ? load.near_weights : load.near_activations) += size * nearby(touch);
   }
-  // Hits fade out as the tile grows from 0.6 of the cache to twice that.
-  const double fill = activations / (0.6 * static_cast<double>(target_.private_bytes));
-  const double far_activations = activations - near_activations * std::clamp(2 - fill, 0.0, 1.0);
-  const double far_weights = bytes - activations - near_weights;
-
-  const double rate = target_.float_lanes() * kInstructionsPerCycle * target_.cycles_per_ns;
-  // Rows seldom come to a whole number of register tiles.
-  const double ragged =
-      sized_.kernel(tile.use).rows_per_tile > 1 ? 0.5 / static_cast<double>(tile.rows.size()) : 0;
-  const double computing =
-      std::max(sized_.work(tile) / rate * (1 + ragged), bytes / target_.private_bytes_per_ns);
-  const double weights_rate = weight_bytes_ <= target_.cluster_bytes ? target_.cluster_bytes_per_ns
-                                                                     : target_.main_bytes_per_ns;
-  const double fetching = far_weights / weights_rate;
-  return kCallNs + std::max(computing, fetching) + kExposed * std::min(computing, fetching) +
-         far_activations / target_.cluster_bytes_per_ns;
+  return time_of(load, static_cast<double>(weight_bytes_), target_);
 }
 
 double CostModel::time_alone(const Tile& tile) const {
@@ -71,13 +72,11 @@ double CostModel::time_alone(const Tile& tile) const {
 }
 
 double CostModel::crossing_time(const Touch& touch, bool by_columns, int parts) const {
-  /// Even where neighbouring kernels are cut alike, borders and stolen tasks cross.
-  constexpr double kAligned = 0.2;
   if (parts == 1 || touch.tensor < 0 || sized_.writer(touch.tensor) < 0) return 0;
   // Most readers are cut by rows. But where many kernels read a row each, those are cut by columns.
   const bool read_by_columns = touch.written && sized_.readers(touch.tensor).size() > 8;
   return crossing_time(static_cast<double>(touch.bytes) *
-                       (by_columns == read_by_columns ? kAligned : 1 - 1.0 / parts));
+                       (by_columns == read_by_columns ? kAlignedCrossing : 1 - 1.0 / parts));
 }
 
 double CostModel::time_among(const Tile& tile, int parts) const {

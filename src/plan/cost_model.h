@@ -7,11 +7,35 @@
 
 namespace tw {
 
+/// What one tile computes, and the bytes that it touches.
+struct TileLoad {
+  double work = 0;        ///< See KernelInfo::work.
+  double tiled_rows = 0;  ///< Its rows, if the kernel takes them in register tiles.
+  double activations = 0;
+  double near_activations = 0;  ///< Those in the worker's cache, were that large enough.
+  double weights = 0;
+  double near_weights = 0;
+};
+
+/// One worker's time for a tile of a request that reads `weight_bytes` in all.
+[[nodiscard]] double time_of(const TileLoad& tile, double weight_bytes, const Target& target);
+
+/// Whether a request gains enough from its workers to start and join them.
+[[nodiscard]] inline bool repays_workers(double parallel_ns, double serial_ns,
+                                         const Target& target) {
+  return parallel_ns + 4 * target.handoff_ns < 0.9 * serial_ns;
+}
+
 /// Estimates, in nanoseconds, from arithmetic and from the bytes that miss a worker's own cache.
 class CostModel {
  public:
   /// Workers never run equally fast. The wait for the slowest, as a share of one task.
   static constexpr double kImbalance = 0.08;
+  /// The share of a tensor that crosses between workers even where its writer and its reader are
+  /// cut alike: borders, and stolen tasks.
+  static constexpr double kAlignedCrossing = 0.2;
+  /// Tasks this long leave a fast worker something to take over from a slow one.
+  static constexpr double kStealableNs = 40'000;
 
   CostModel(const SizedSegment& sized, const Target& target);
 

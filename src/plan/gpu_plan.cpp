@@ -1,10 +1,11 @@
 #include "plan/gpu_plan.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <numeric>
-#include <set>
 #include <tuple>
+#include <utility>
 
 namespace tw {
 namespace {
@@ -20,37 +21,34 @@ int64_t append_bytes(int64_t& end, int64_t bytes, int64_t alignment = kDeviceLin
   return start;
 }
 
-/// All the virtual blocks of one routine, for one use of a kernel.
+/// All the virtual blocks of one routine, for one unit of the range plan.
 struct GpuTask {
-  int use = 0;
+  int unit = 0;
   int routine = 0;
   int64_t blocks = 0;
-  int workspace = 0;         ///< A region.
-  std::vector<int> regions;  ///< All that it reads or writes.
-  std::set<int> after;       ///< Tasks.
-  int wave = 0;              ///< The longest chain of results that leads to it.
+  std::vector<int> after;  ///< Tasks.
+  int wave = 0;            ///< The longest chain of waits that leads to it.
   int launch = 0;
 };
 
-/// A tensor of the segment, or a workspace.
-struct GpuRegion {
-  int64_t bytes = 0;
-  bool in_arena = true;
-  int64_t offset = -1;
-  int writer = -1;
-  int last_wave = 0;
-  std::vector<int> users;
-};
-
-class GpuPlanner {
+class GpuBinder {
  public:
-  GpuPlanner(const Segment& segment, const Sizes& sizes, const GpuPlanContext& context)
-      : segment_(segment), sizes_(sizes), context_(context), code_(context.code) {}
+  GpuBinder(const GpuRangePlan& range, const Sizes& sizes, const GpuPlanContext& context)
+      : segment_(range.segment),
+        outline_(range.outline),
+        range_(range.plan),
+        sizes_(sizes),
+        context_(context),
+        code_(context.code),
+        variants_(outline_.kinds.size()),
+        offsets_(segment_.tensors.size()) {
+    evaluate_formulas(outline_, sizes, values_);
+    for (size_t kind = 0; kind < variants_.size(); ++kind)
+      variants_[kind] = variant_of(outline_.kinds[kind].kernel);
+  }
 
-  GpuPlan plan(std::span<const int> output_slots) {
-    for (const SegmentTensor& tensor : segment_.tensors)
-      regions_.push_back({sizes_(tensor.bytes), tensor.home == SegmentTensor::Home::Arena});
-    for (int use = 0; use < std::ssize(segment_.uses); ++use) add_tasks(use);
+  GpuPlan bind(std::span<const int> output_slots) {
+    for (int unit = 0; unit < std::ssize(range_.units); ++unit) add_tasks(unit);
     order_.resize(tasks_.size());
     std::iota(order_.begin(), order_.end(), 0);
     std::ranges::stable_sort(
@@ -62,6 +60,17 @@ class GpuPlanner {
   }
 
  private:
+  /// A kernel's variant for the sizes at hand.
+  struct BoundVariant {
+    const GpuVariant* variant = nullptr;  ///< Null if the kernel has nothing to compute.
+    Dims blocks;                          ///< Of each phase.
+    int64_t workspace_bytes = 0;
+    bool too_large = false;
+  };
+
+  [[nodiscard]] const KernelUse& use_of(int unit) const {
+    return segment_.uses[outline_.entries[unit].use];
+  }
   [[nodiscard]] int entry_of(int task) const { return code_.routines[tasks_[task].routine].entry; }
 
   /// Taking a turn costs several trips to memory, which many small blocks should share.
@@ -73,53 +82,37 @@ class GpuPlanner {
     return (tasks_[task].blocks + blocks_in_turn(task) - 1) / blocks_in_turn(task);
   }
 
-  /// Null if the kernel has nothing to compute.
-  const GpuVariant* variant_of(const KernelUse& use) {
-    const auto [entry, added] = variants_.try_emplace(use.kernel);
-    if (!added) return entry->second;
+  [[nodiscard]] BoundVariant variant_of(int kernel) const {
     const GpuVariant& variant = *std::ranges::find_if(
-        code_.kernels[use.kernel], [&](const GpuVariant& one) { return sizes_(one.suits) != 0; });
-    if (sizes_(code_.routines[variant.phases.back()].blocks) == 0) return nullptr;
+        code_.kernels[kernel], [&](const GpuVariant& one) { return sizes_(one.suits) != 0; });
+    BoundVariant bound{&variant, {}, sizes_(variant.workspace_bytes)};
     for (const int routine : variant.phases) {
-      for (const Expr bound : code_.routines[routine].narrow) {
-        if (sizes_(bound) <= kLargestNarrow) continue;
-        throw UserError(cat(use.name, ": a tensor has more elements than a GPU kernel can count"),
-                        "use a smaller batch, or --device cpu");
-      }
+      bound.blocks.push_back(sizes_(code_.routines[routine].blocks));
+      for (const Expr subscript : code_.routines[routine].narrow)
+        bound.too_large |= sizes_(subscript) > kLargestNarrow;
     }
-    return entry->second = &variant;
+    return bound.blocks.back() == 0 ? BoundVariant() : bound;
   }
 
-  void add_tasks(int index) {
-    const KernelUse& use = segment_.uses[index];
-    const GpuVariant* variant = variant_of(use);
-    if (variant == nullptr) return;
-    GpuTask task{.use = index, .workspace = static_cast<int>(regions_.size())};
-    regions_.push_back({sizes_(variant->workspace_bytes)});
-    task.regions.push_back(task.workspace);
-    for (const KernelUse::Operand& operand : use.operands) {
-      if (operand.tensor < 0) continue;
-      task.regions.push_back(operand.tensor);
-      if (const int writer = regions_[operand.tensor].writer; writer >= 0)
-        task.after.insert(writer);
+  void add_tasks(int unit) {
+    const BoundVariant& bound = variants_[outline_.entries[unit].kind];
+    if (bound.too_large) {
+      throw UserError(
+          cat(use_of(unit).name, ": a tensor has more elements than a GPU kernel can count"),
+          "use a smaller batch, or --device cpu");
     }
-    int self = 0;
-    for (const int routine : variant->phases) {
-      self = static_cast<int>(tasks_.size());
-      task.routine = routine;
-      task.blocks = sizes_(code_.routines[routine].blocks);
+    std::vector<int> after;
+    for (const int earlier : range_.units[unit].waits)
+      after.insert(after.end(), last_tasks_[earlier].begin(), last_tasks_[earlier].end());
+    std::ranges::sort(after);
+    after.erase(std::unique(after.begin(), after.end()), after.end());
+    for (size_t phase = 0; phase < bound.blocks.size(); ++phase) {
+      GpuTask task{unit, bound.variant->phases[phase], bound.blocks[phase],
+                   std::exchange(after, {static_cast<int>(tasks_.size())})};
       for (const int before : task.after) task.wave = std::max(task.wave, tasks_[before].wave + 1);
-      for (const int region : task.regions) {
-        regions_[region].users.push_back(self);
-        regions_[region].last_wave = std::max(regions_[region].last_wave, task.wave);
-      }
-      tasks_.push_back(task);
-      task.after = {self};
+      tasks_.push_back(std::move(task));
     }
-    for (size_t i = 0; i < use.operands.size(); ++i) {
-      if (use.operands[i].tensor >= 0 && context_.kernels[use.kernel].parameters[i].written)
-        regions_[use.operands[i].tensor].writer = self;
-    }
+    last_tasks_.push_back(std::move(after));
   }
 
   void place_outside_tensors(std::span<const int> output_slots) {
@@ -131,10 +124,10 @@ class GpuPlanner {
         if (tensor.home != SegmentTensor::Home::Slot ||
             (std::ranges::count(output_slots, tensor.slot) > 0) != written)
           continue;
-        const int64_t bytes = regions_[i].bytes;
-        regions_[i].offset =
+        const int64_t bytes = values_[outline_.tensor_bytes[i]];
+        offsets_[i] =
             append_bytes(end, bytes, bytes < kDeviceLine ? kDeviceVector : kDeviceLine);
-        slots.push_back({tensor.slot, regions_[i].offset, bytes});
+        slots.push_back({tensor.slot, offsets_[i], bytes});
       }
     };
     place_slots(false, plan_.inputs);
@@ -147,44 +140,39 @@ class GpuPlanner {
     for (size_t i = 0; i < segment_.tensors.size(); ++i) {
       const SegmentTensor& tensor = segment_.tensors[i];
       if (given != nullptr && tensor.slot >= 0) {
-        regions_[i].offset = given->slots[tensor.slot];
+        offsets_[i] = given->slots[tensor.slot];
       } else if (tensor.home == SegmentTensor::Home::Constant) {
-        regions_[i].offset = context_.constants.offset_of(tensor.constant);
+        offsets_[i] = context_.constants.offset_of(tensor.constant);
       }
     }
   }
 
-  /// The arena is a list of rooms. A region takes the smallest that was left in an earlier wave.
-  void place_arena() {
-    struct Room {
-      int64_t bytes = 0;
-      int tenant = 0;
-    };
-    std::vector<Room> rooms;
-    for (const int index : order_) {
-      GpuTask& task = tasks_[index];
-      for (const int number : task.regions) {
-        GpuRegion& region = regions_[number];
-        if (!region.in_arena || region.offset >= 0) continue;
-        region.offset = 0;
-        if (region.bytes == 0) continue;
-        Room* best = nullptr;
-        for (Room& room : rooms) {
-          const bool fits =
-              room.bytes >= region.bytes && regions_[room.tenant].last_wave < task.wave;
-          if (fits && (best == nullptr || room.bytes < best->bytes)) best = &room;
-        }
-        if (best == nullptr) {
-          region.offset = append_bytes(plan_.memory_bytes, region.bytes);
-          rooms.push_back({region.bytes, number});
-          continue;
-        }
-        const GpuRegion& before = regions_[best->tenant];
-        task.after.insert(before.users.begin(), before.users.end());
-        region.offset = before.offset;
-        best->tenant = number;
-      }
+  /// A room of the arena that a unit writes, or -1.
+  [[nodiscard]] int room_written_by(int unit) const {
+    for (const RangePlan::Address& address : range_.addresses_of(unit)) {
+      if (address.place.base == Place::kArena && address.source < 0) return address.room;
     }
+    return -1;
+  }
+
+  /// Units that write the same room never overlap, so they share a workspace too.
+  void place_arena() {
+    Dims workspace_bytes(range_.arena.size(), 0);
+    for (int unit = 0; unit < std::ssize(range_.units); ++unit) {
+      int workspace = room_written_by(unit);
+      if (workspace < 0) {
+        workspace = static_cast<int>(workspace_bytes.size());
+        workspace_bytes.push_back(0);
+      }
+      workspace_bytes[workspace] = std::max(
+          workspace_bytes[workspace], variants_[outline_.entries[unit].kind].workspace_bytes);
+      workspaces_.push_back(workspace);
+    }
+    const auto place = [&](int64_t bytes) {
+      return bytes > 0 ? append_bytes(plan_.memory_bytes, bytes) : 0;
+    };
+    for (const RangePlan::Room& room : range_.arena) room_offsets_.push_back(place(room.size(values_)));
+    for (const int64_t bytes : workspace_bytes) workspace_offsets_.push_back(place(bytes));
   }
 
   [[nodiscard]] bool may_share_launch(int first, int task) const {
@@ -212,7 +200,7 @@ class GpuPlanner {
     const int first = members.front();
     GpuLaunch launch{.entry = entry_of(first),
                      .persistent = tasks_[first].wave != tasks_[members.back()].wave,
-                     .first_use = tasks_[first].use};
+                     .first_use = outline_.entries[tasks_[first].unit].use};
     std::vector<int64_t> header = {std::ssize(members),
                                    launch.persistent ? counter(std::ssize(tasks_) + first) : -1};
     for (const int index : members) {
@@ -235,24 +223,37 @@ class GpuPlanner {
   }
 
   [[nodiscard]] std::vector<int64_t> arguments_of(const GpuTask& task) const {
-    const KernelUse& use = segment_.uses[task.use];
-    std::vector<int64_t> arguments = sizes_(context_.kernels[use.kernel].sizes);
-    arguments.insert(arguments.begin(), use.operands.size(), 0);
-    std::ranges::transform(use.operands, arguments.begin(), [&](const KernelUse::Operand& operand) {
-      return operand.tensor < 0 ? 0 : regions_[operand.tensor].offset + operand.first;
-    });
-    arguments.insert(arguments.end(), {regions_[task.workspace].offset, plan_.fault_at});
+    const KernelUse& use = use_of(task.unit);
+    std::vector<int64_t> arguments;
+    for (size_t i = 0; i < use.operands.size(); ++i) {
+      const auto [tensor, first] = use.operands[i];
+      const RangePlan::Address& address = range_.addresses_of(task.unit)[i];
+      const bool in_arena = address.place.base == Place::kArena;
+      arguments.push_back(
+          tensor < 0 ? 0 : first + (in_arena ? room_offsets_[address.room] : offsets_[tensor]));
+    }
+    for (const Formula size : outline_.kinds[outline_.entries[task.unit].kind].scalars)
+      arguments.push_back(values_[size]);
+    arguments.insert(arguments.end(), {workspace_offsets_[workspaces_[task.unit]], plan_.fault_at});
     return arguments;
   }
 
   static constexpr int64_t kCounterBytes = 4;
 
   const Segment& segment_;
+  const Outline& outline_;
+  const RangePlan& range_;
   const Sizes& sizes_;
   const GpuPlanContext& context_;
   const GpuCode& code_;
-  std::map<int, const GpuVariant*> variants_;
-  std::vector<GpuRegion> regions_;  ///< The segment's tensors come first.
+  Dims values_;                         ///< Of the outline's formulas.
+  std::vector<BoundVariant> variants_;  ///< For each kind.
+  Dims offsets_;                        ///< For each tensor outside the arena.
+  Dims room_offsets_;
+  Dims workspace_offsets_;
+  std::vector<int> workspaces_;  ///< For each unit.
+  /// For each unit: what a wait for it means. An empty unit passes on its own waits.
+  std::vector<std::vector<int>> last_tasks_;
   std::vector<GpuTask> tasks_;
   std::vector<int> order_;  ///< The tasks, wave by wave.
   GpuPlan plan_;
@@ -260,9 +261,18 @@ class GpuPlanner {
 
 }  // namespace
 
-GpuPlan make_gpu_plan(const Segment& segment, std::span<const int> output_slots, const Sizes& sizes,
-                      const GpuPlanContext& context) {
-  return GpuPlanner(segment, sizes, context).plan(output_slots);
+GpuRangePlan::GpuRangePlan(const Segment& segment, std::span<const KernelInfo> kernels)
+    : segment(segment), outline(outline_segment(segment, kernels, UseOrder::BreadthFirst)) {
+  std::vector<int> ends(segment.uses.size());
+  std::iota(ends.begin(), ends.end(), 1);
+  plan = make_range_plan(segment, kernels, outline, ends, Overlap::All);
+  if (std::getenv("TILEWRIGHT_CHECK_PLANS") != nullptr)
+    check_range_plan(plan, segment, kernels, outline);
+}
+
+GpuPlan bind_gpu_plan(const GpuRangePlan& range, std::span<const int> output_slots,
+                      const Sizes& sizes, const GpuPlanContext& context) {
+  return GpuBinder(range, sizes, context).bind(output_slots);
 }
 
 void throw_if_faulted(const GpuCode& code, const std::byte* record) {

@@ -1,13 +1,12 @@
 #pragma once
 
-#include <map>
 #include <span>
 #include <vector>
 
 #include "expr/sizes.h"
 #include "plan/device_constants.h"
 #include "plan/gpu_code.h"
-#include "plan/segment.h"
+#include "plan/ranges/range_plan.h"
 
 namespace tw {
 
@@ -43,8 +42,17 @@ struct GpuFault {
   Fault fault;
 };
 
-/// A segment bound to sizes. Immutable, so requests may share it and its table. Each has its own
-/// `memory`, laid out so that one copy goes up and one comes down:
+/// A segment's rooms and waits for all sizes, with each kernel a unit.
+struct GpuRangePlan {
+  GpuRangePlan(const Segment& segment, std::span<const KernelInfo> kernels);
+
+  const Segment& segment;
+  Outline outline;
+  RangePlan plan;
+};
+
+/// A segment bound to sizes. A request has its own `memory`, laid out so that one copy goes up and
+/// one comes down:
 ///
 ///     | inputs | counters | fault | outputs | arena |
 ///     0        zeros_at   fault_at          download_end
@@ -82,17 +90,17 @@ struct GpuPlaces {
 struct GpuPlanContext {
   const GpuCode& code;
   const DeviceConstants& constants;
-  std::span<const KernelInfo> kernels;
   BlockFusion fusion = BlockFusion::Persistent;
   const GpuPlaces* places = nullptr;
 };
 
-/// Plans a segment for one set of sizes. `output_slots` are the slots that it writes.
+/// Fills in a range plan for one set of sizes, and picks each kernel's variant. `output_slots` are
+/// the slots that the segment writes.
 ///
 /// Ensures: a task starts only after those whose results it reads, and those that used its part of
 ///          the arena before it. Equal arguments give an identical plan.
 /// Throws UserError if a tensor is too large for the kernels' subscripts.
-[[nodiscard]] GpuPlan make_gpu_plan(const Segment& segment, std::span<const int> output_slots,
+[[nodiscard]] GpuPlan bind_gpu_plan(const GpuRangePlan& range, std::span<const int> output_slots,
                                     const Sizes& sizes, const GpuPlanContext& context);
 
 /// `record` is a copy of the memory at `fault_at`. If a check failed, throws the error that the CPU

@@ -9,9 +9,6 @@
 namespace tw {
 namespace {
 
-/// The processor's own prefetcher serves longer runs.
-constexpr int64_t kMostFetchedBytes = 24 << 10;
-
 double finish_of(const std::vector<PlacedTask>& tasks) {
   return tasks.empty() ? 0 : std::ranges::max(tasks, {}, &PlacedTask::finish_ns).finish_ns;
 }
@@ -35,8 +32,7 @@ std::vector<PlacedTask> schedule_tasks(const SizedSegment& sized, const PlanOpti
       schedule_on(sized, costs, options.workers, options.whole_model);
   if (options.workers == 1 || finish_of(parallel) > kClearlyParallelNs) return parallel;
   std::vector<PlacedTask> serial = schedule_on(sized, costs, 1, options.whole_model);
-  const double start_and_join_ns = 4 * options.target.handoff_ns;
-  return finish_of(parallel) + start_and_join_ns < 0.9 * finish_of(serial) ? std::move(parallel)
+  return repays_workers(finish_of(parallel), finish_of(serial), options.target) ? std::move(parallel)
                                                                            : std::move(serial);
 }
 
@@ -81,14 +77,8 @@ class PlanWriter {
 
   Place place_of(int index) const {
     const SegmentTensor& tensor = sized_.segment.tensors[index];
-    switch (tensor.home) {
-      case SegmentTensor::Home::Constant:
-        if (tensor.slot < 0)
-          return {Place::kAbsolute, reinterpret_cast<intptr_t>(tensor.constant.data())};
-        [[fallthrough]];
-      case SegmentTensor::Home::Slot: return {Place::kFirstSlot + tensor.slot, 0};
-      default: return {Place::kArena, arena_.offsets[index]};
-    }
+    if (tensor.home != SegmentTensor::Home::Arena) return fixed_place(tensor);
+    return {Place::kArena, arena_.offsets[index]};
   }
 
   template <typename Body>
@@ -136,7 +126,7 @@ class PlanWriter {
   }
 
   void add_fetches(const PlacedTask& task) {
-    int64_t room = kMostFetchedBytes;
+    int64_t room = Fetch::kMostBytes;
     for (const Touch& touch : task.touches) {
       auto& writes = writes_[touch.tensor];
       if (touch.written) writes.emplace_back(task.worker, touch.span);
@@ -199,6 +189,21 @@ class PlanWriter {
 };
 
 }  // namespace
+
+Place fixed_place(const SegmentTensor& tensor) {
+  if (tensor.slot >= 0) return {Place::kFirstSlot + tensor.slot, 0};
+  return {Place::kAbsolute, reinterpret_cast<intptr_t>(tensor.constant.data())};
+}
+
+void Plan::clear(int workers) {
+  const auto clear_all = [](auto&... lists) { (lists.clear(), ...); };
+  clear_all(places, scalars, calls, fetches, waits, tasks, last_tasks);
+  queues.resize(workers);
+  for (std::vector<int>& queue : queues) queue.clear();
+  arena_bytes = scratch_bytes = most_places = 0;
+  launches = 1;
+  estimated_ns = 0;
+}
 
 std::vector<Interval> Plan::box_of(const Call& call, const KernelInfo& kernel) const {
   std::vector<Interval> box;

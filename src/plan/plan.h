@@ -21,6 +21,15 @@ struct Place {
   int64_t offset = 0;
 };
 
+/// Where a tensor lies that is not in the arena.
+[[nodiscard]] Place fixed_place(const SegmentTensor& tensor);
+
+inline constexpr int64_t kLineBytes = 64;
+
+[[nodiscard]] inline int64_t whole_lines(int64_t bytes) {
+  return (bytes + kLineBytes - 1) / kLineBytes * kLineBytes;
+}
+
 /// One call of a kernel. Its arguments are ranges of the plan's lists.
 struct Call {
   KernelFunction function = nullptr;
@@ -33,6 +42,9 @@ struct Call {
 /// Bytes that a task asks for all at once as it starts. They are in another worker's cache, and a
 /// kernel that met them one by one would wait for each.
 struct Fetch {
+  /// Of one task. The processor's own prefetcher serves longer runs.
+  static constexpr int64_t kMostBytes = 24 << 10;
+
   Place place;
   int bytes = 0;
 };
@@ -48,7 +60,7 @@ struct Task {
   int fetch_count = 0;
 };
 
-/// A segment bound to sizes: who runs what, after what, on which bytes. Immutable.
+/// A segment bound to sizes: who runs what, after what, on which bytes.
 struct Plan {
   std::vector<Place> places;
   std::vector<int64_t> scalars;
@@ -65,6 +77,9 @@ struct Plan {
   int launches = 1;
   double estimated_ns = 0;  ///< From the cost model.
 
+  /// Leaves `workers` empty queues, and keeps the memory of every list.
+  void clear(int workers);
+
   [[nodiscard]] int workers() const { return static_cast<int>(queues.size()); }
   [[nodiscard]] std::span<const int> waits_of(const Task& task) const {
     return std::span(waits).subspan(task.first_wait, task.wait_count);
@@ -78,15 +93,25 @@ struct Plan {
   }
 };
 
+/// When a segment gets an exact plan, from `make_plan`, in place of its range plan.
+enum class Refinement : uint8_t {
+  WhenRepeated,  ///< In the background, for sizes that keep coming.
+  AtOnce,        ///< Within the first request of each size.
+  Never,
+};
+
 struct PlanOptions {
   Target target;
   int workers = 1;
   /// Run chains of kernels tile by tile, and independent kernels side by side. Without it each
   /// kernel is shared out among all workers, and a barrier follows.
   bool whole_model = true;
+  Refinement refinement = Refinement::WhenRepeated;
 };
 
-/// Plans a segment for one set of sizes. Equal arguments give an identical plan.
+/// Plans a segment for exactly one set of sizes, by interval analysis of every tile. That takes
+/// milliseconds, and finds chains with borders and nested ones, which a RangePlan cannot hold.
+/// Equal arguments give an identical plan.
 /// It may use fewer workers than it is offered, down to the caller alone.
 [[nodiscard]] Plan make_plan(const Segment& segment, std::span<const KernelInfo> kernels,
                              const Sizes& sizes, const PlanOptions& options);

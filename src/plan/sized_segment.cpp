@@ -11,6 +11,10 @@ void cover(Interval range, std::span<const int64_t> counts, std::span<Interval> 
            FunctionRef<void()> body) {
   if (range.empty()) return;
   if (counts.empty()) return body();
+  if (counts.size() == 1) {
+    box[0] = range;
+    return body();
+  }
   const int64_t inner = element_count(counts.subspan(1));
   const auto descend = [&](Interval outer, Interval within) {
     if (outer.empty()) return;
@@ -40,6 +44,15 @@ double distinct_points(Expr offset, std::span<const Interval> box, const Sizes& 
 }
 
 }  // namespace
+
+void for_each_box(std::span<const int64_t> counts, int row_axes, Interval rows, Interval columns,
+                  FunctionRef<void(std::span<const Interval>)> body) {
+  std::array<Interval, kMaxVars> storage;
+  const std::span<Interval> box = std::span(storage).first(counts.size());
+  cover(rows, counts.first(row_axes), box, [&] {
+    cover(columns, counts.subspan(row_axes), box.subspan(row_axes), [&] { body(box); });
+  });
+}
 
 SizedSegment::SizedSegment(const Segment& segment, std::span<const KernelInfo> kernels,
                            const Sizes& sizes)
@@ -97,13 +110,7 @@ Interval SizedSegment::rows_holding(int tensor, Interval span) const {
 
 void SizedSegment::for_each_box(const Tile& tile,
                                 FunctionRef<void(std::span<const Interval>)> body) const {
-  const std::span<const int64_t> counts = grid(tile.use).counts;
-  const int row_axes = kernel(tile.use).row_axes;
-  std::array<Interval, kMaxVars> storage;
-  const std::span<Interval> box = std::span(storage).first(counts.size());
-  cover(tile.rows, counts.first(row_axes), box, [&] {
-    cover(tile.columns, counts.subspan(row_axes), box.subspan(row_axes), [&] { body(box); });
-  });
+  tw::for_each_box(grid(tile.use).counts, kernel(tile.use).row_axes, tile.rows, tile.columns, body);
 }
 
 std::vector<Touch> SizedSegment::touches(int use, std::span<const Interval> box) const {

@@ -24,6 +24,11 @@ struct Touch {
   int64_t bytes = 0;  ///< About how many of those.
 };
 
+/// Calls `body` with each of the few boxes that make up some rows and columns of a grid. `counts`
+/// has the granules on each of its axes.
+void for_each_box(std::span<const int64_t> counts, int row_axes, Interval rows, Interval columns,
+                  FunctionRef<void(std::span<const Interval>)> body);
+
 /// A segment with its sizes filled in, which answers the planner's questions about tiles.
 class SizedSegment {
  public:

@@ -4,14 +4,15 @@
 
 #include "base/error.h"
 #include "base/interrupt.h"
+#include "runtime/plan_chooser.h"
 #include "runtime/plan_tracer.h"
 
 namespace tw {
 
 struct Frame::StepState {
   // For a segment.
+  PlanChooser plans;
   Launch launch;
-  Dims planned_for;
   PlanTracer tracer;
   // For a loop or a branch.
   std::vector<std::unique_ptr<Frame>> bodies;
@@ -102,17 +103,18 @@ void Frame::perform(const SegmentStep& action, const Step& step, StepState& stat
   }
   if (const auto& runner = request_.program.runner)
     return runner->run(routine_, step, sizes, slots_, request_.stats);
-  dims_.clear();
-  for (const Expr symbol : action.symbols) dims_.push_back(sizes(symbol));
   Launch& launch = state.launch;
-  if (launch.plan() == nullptr || dims_ != state.planned_for) {
-    launch.set_plan(request_.plans.plan_for(action, dims_, sizes));
-    state.planned_for = dims_;
+  if (state.plans.prepare(action, request_.program, request_.plans, sizes, launch))
     state.tracer = {};
-  }
 
   const int64_t bytes = launch.memory_bytes();
-  if (bytes > request_.memory.size()) request_.memory.reset(DType::U8, {&bytes, 1});
+  if (bytes > request_.memory.size()) {
+    // Room to grow costs nothing until it is touched, and spares slightly larger requests the page
+    // faults of a whole new arena.
+    constexpr int64_t kMostSpareBytes = int64_t{256} << 20;
+    request_.memory = {};
+    request_.memory = Tensor(DType::U8, {bytes + std::min(bytes, kMostSpareBytes)});
+  }
   for (const auto* slots : {&step.inputs, &step.outputs}) {
     for (const int slot : *slots)
       bases_[Place::kFirstSlot + slot] = reinterpret_cast<uintptr_t>(slots_[slot].data());

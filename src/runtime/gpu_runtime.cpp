@@ -1,6 +1,7 @@
 #include "runtime/gpu_runtime.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "runtime/plan_tracer.h"
@@ -36,26 +37,27 @@ class GpuRuntime::Lane {
  public:
   explicit Lane(GpuRuntime& runtime) : runtime_(runtime), queue_(runtime.device_->make_queue()) {}
 
-  /// Starts the rows from `first_row` on, as many as the plan is for, and returns at once.
-  void start(const Request& request, std::shared_ptr<const LoadedPlan> plan, int64_t first_row) {
-    pack(request, std::move(plan), first_row);
+  /// Starts the rows from `first_row` on, as many as `sizes` has, and returns at once.
+  void start(const Request& request, const Sizes& sizes, int64_t first_row) {
+    Binding& binding = bind(request, sizes, runtime_.options_.fusion);
+    pack(request, binding.plan, first_row);
     const auto add_commands = [&] {
       upload();
       for (const KernelLaunch& launch : plan_->kernel_launches)
         queue_->launch(with_buffers(launch));
       download();
     };
-    if (plan_->launches.size() <= 1) return add_commands();
-    Recorded& recorded = recorded_[request.action().number];
-    if (recorded.plan != plan_) recorded = {plan_, queue_->record(add_commands)};
-    recorded.commands != nullptr ? queue_->replay(*recorded.commands) : add_commands();
+    // Recording takes longer than launching, so only sizes that come again are recorded.
+    if (++binding.runs == 2 && plan_->launches.size() > 1)
+      binding.commands = queue_->record(add_commands);
+    binding.commands != nullptr ? queue_->replay(*binding.commands) : add_commands();
   }
 
   /// Waits for what was started, if anything was, and delivers its results.
   void finish(const Request& request) {
     if (plan_ == nullptr) return;
     queue_->finish();
-    const std::shared_ptr<const LoadedPlan> plan = std::move(plan_);
+    const LoadedPlan* const plan = std::exchange(plan_, nullptr);
     throw_if_faulted(runtime_.code_, pinned_.get() + plan->fault_at);
     for (const auto& [slot, offset, bytes] : plan->outputs) {
       std::copy_n(pinned_.get() + offset, bytes,
@@ -64,7 +66,8 @@ class GpuRuntime::Lane {
   }
 
   /// Runs one command at a time, so that each can be timed.
-  void run_traced(const Request& request, std::shared_ptr<const LoadedPlan> plan, Trace& trace) {
+  void run_traced(const Request& request, Trace& trace) {
+    const LoadedPlan& plan = bind(request, request.sizes, BlockFusion::None).plan;
     const int64_t packing_ns = Trace::now_ns();
     trace.device = {.name = runtime_.device_->info().name, .lanes = {{"device"}}};
     const Segment& segment = request.action().segment;
@@ -76,7 +79,7 @@ class GpuRuntime::Lane {
     const int transfers = groups->second + static_cast<int>(segment.uses.size());
     trace.runs.push_back({trace.calls.size(), 1, std::make_shared<std::vector<Trace::Block>>()});
 
-    pack(request, std::move(plan), 0);
+    pack(request, plan, 0);
     upload();
     queue_->finish();
     trace.calls.push_back(
@@ -100,30 +103,67 @@ class GpuRuntime::Lane {
   }
 
  private:
-  struct Recorded {
-    std::shared_ptr<const LoadedPlan> plan;
+  /// A segment's plan for the sizes that this lane met last.
+  struct Binding {
+    Dims key;  ///< The values of the segment's symbols, and the fusion.
+    LoadedPlan plan;
+    int64_t table_capacity = 0;
+    int64_t runs = 0;
     std::unique_ptr<CommandGraph> commands;
   };
 
-  /// Gathers the inputs, however many, for one transfer.
-  void pack(const Request& request, std::shared_ptr<const LoadedPlan> plan, int64_t first_row) {
-    Device& device = *runtime_.device_;
-    if (plan->memory_bytes > memory_bytes_ || plan->download_end > pinned_bytes_) {
-      recorded_.clear();
-      memory_.reset();
-      pinned_.reset();
-      memory_ = device.allocate(memory_bytes_ = std::max(memory_bytes_, plan->memory_bytes));
-      pinned_ = device.allocate_pinned(pinned_bytes_ = std::max(pinned_bytes_, plan->download_end));
+  /// A little more than is needed, so that sizes which keep growing seldom allocate.
+  static int64_t with_room_to_grow(int64_t bytes) { return bytes + bytes / 16; }
+
+  Binding& bind(const Request& request, const Sizes& sizes, BlockFusion fusion) {
+    const SegmentStep& action = request.action();
+    Dims key = sizes(action.symbols);
+    key.push_back(static_cast<int64_t>(fusion));
+    Binding& binding = bindings_[action.number];
+    if (binding.key == key) return binding;
+
+    LoadedPlan& plan = binding.plan;
+    static_cast<GpuPlan&>(plan) = bind_gpu_plan(runtime_.range_plan(action), request.step.outputs,
+                                                sizes, {runtime_.code_, runtime_.constants_, fusion});
+    plan.kernel_launches = runtime_.kernel_launches(plan);
+    binding.key = std::move(key);
+    binding.runs = 0;
+    binding.commands.reset();
+    const std::span<const std::byte> table = std::as_bytes(std::span(plan.table));
+    if (plan.device_table == nullptr || std::ssize(table) > binding.table_capacity) {
+      binding.table_capacity = 2 * std::ssize(table);
+      plan.device_table = runtime_.device_->allocate(binding.table_capacity);
     }
-    for (const auto& [slot, offset, bytes] : plan->inputs) {
+    queue_->upload(*plan.device_table, 0, table);
+    return binding;
+  }
+
+  void grow_for(const GpuPlan& plan) {
+    if (plan.memory_bytes <= memory_bytes_ && plan.download_end <= pinned_bytes_) return;
+    for (auto& [segment, binding] : bindings_) {
+      binding.runs = 0;
+      binding.commands.reset();
+    }
+    memory_.reset();
+    pinned_.reset();
+    memory_bytes_ = std::max(memory_bytes_, with_room_to_grow(plan.memory_bytes));
+    pinned_bytes_ = std::max(pinned_bytes_, with_room_to_grow(plan.download_end));
+    memory_ = runtime_.device_->allocate(memory_bytes_);
+    pinned_ = runtime_.device_->allocate_pinned(pinned_bytes_);
+  }
+
+  /// Gathers the inputs, however many, for one transfer.
+  void pack(const Request& request, const LoadedPlan& plan, int64_t first_row) {
+    grow_for(plan);
+    for (const auto& [slot, offset, bytes] : plan.inputs) {
       std::copy_n(request.rows_of(slot, runtime_.options_.batch, first_row), bytes,
                   pinned_.get() + offset);
     }
-    std::fill(pinned_.get() + plan->zeros_at, pinned_.get() + plan->upload_end, std::byte{});
-    request.stats.launches += std::ssize(plan->launches);
+    std::fill(pinned_.get() + plan.zeros_at, pinned_.get() + plan.upload_end, std::byte{});
+    request.stats.launches += std::ssize(plan.launches);
     request.stats.arena_bytes =
-        std::max(request.stats.arena_bytes, plan->memory_bytes - plan->download_end);
-    plan_ = std::move(plan);
+        std::max(request.stats.arena_bytes, plan.memory_bytes - plan.download_end);
+    plan_ = &plan;
     first_row_ = first_row;
   }
 
@@ -144,9 +184,9 @@ class GpuRuntime::Lane {
   std::shared_ptr<std::byte> pinned_;
   int64_t memory_bytes_ = 0;
   int64_t pinned_bytes_ = 0;
-  std::shared_ptr<const LoadedPlan> plan_;  ///< Of what is under way.
+  const LoadedPlan* plan_ = nullptr;  ///< Of what is under way.
   int64_t first_row_ = 0;
-  std::map<int, Recorded> recorded_;  ///< By segment.
+  std::map<int, Binding> bindings_;  ///< By segment.
   /// Last, so that it is destroyed first: that waits for the commands that use all the above.
   std::unique_ptr<DeviceQueue> queue_;
 };
@@ -192,17 +232,23 @@ const GpuRuntime::Entry& GpuRuntime::entry(int number) {
   return *(entries_[number] = std::move(entry));
 }
 
-std::shared_ptr<const GpuRuntime::LoadedPlan> GpuRuntime::load_plan(GpuPlan made) {
+std::vector<KernelLaunch> GpuRuntime::kernel_launches(const GpuPlan& plan) {
   const std::scoped_lock lock(mutex_);
-  const auto plan = std::make_shared<LoadedPlan>(LoadedPlan{std::move(made)});
-  for (const GpuLaunch& launch : plan->launches) {
+  std::vector<KernelLaunch> launches;
+  for (const GpuLaunch& launch : plan.launches) {
     const Entry& loaded = entry(launch.entry);
     const int64_t most = launch.persistent ? loaded.resident_blocks : launch.turns;
-    plan->kernel_launches.push_back({.kernel = loaded.kernel,
-                                     .blocks = std::min(launch.turns, most),
-                                     .threads = code_.target.block_threads,
-                                     .scalar = launch.header});
+    launches.push_back({.kernel = loaded.kernel,
+                        .blocks = std::min(launch.turns, most),
+                        .threads = code_.target.block_threads,
+                        .scalar = launch.header});
   }
+  return launches;
+}
+
+std::shared_ptr<const GpuRuntime::LoadedPlan> GpuRuntime::load_plan(GpuPlan made) {
+  const auto plan = std::make_shared<LoadedPlan>(LoadedPlan{std::move(made)});
+  plan->kernel_launches = kernel_launches(*plan);
   const std::span<const std::byte> table = std::as_bytes(std::span(plan->table));
   plan->device_table = device().allocate(std::ssize(table));
   const std::unique_ptr<DeviceQueue> queue = device_->make_queue();
@@ -211,20 +257,9 @@ std::shared_ptr<const GpuRuntime::LoadedPlan> GpuRuntime::load_plan(GpuPlan made
   return plan;
 }
 
-std::shared_ptr<const GpuRuntime::LoadedPlan> GpuRuntime::plan_for(const Request& request,
-                                                                   const Sizes& sizes,
-                                                                   BlockFusion fusion) {
-  constexpr size_t kPlansKept = 1024;
-  const SegmentStep& action = request.action();
-  Dims key = sizes(action.symbols);
-  key.insert(key.end(), {action.number, static_cast<int64_t>(fusion)});
+const GpuRangePlan& GpuRuntime::range_plan(const SegmentStep& step) {
   const std::scoped_lock lock(mutex_);
-  if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
-
-  const std::shared_ptr<const LoadedPlan> plan = load_plan(make_gpu_plan(
-      action.segment, request.step.outputs, sizes, {code_, constants_, kernels_, fusion}));
-  if (plans_.size() >= kPlansKept) plans_.clear();
-  return plans_[key] = plan;
+  return range_plans_.try_emplace(step.number, step.segment, kernels_).first->second;
 }
 
 std::unique_ptr<GpuRuntime::Lane> GpuRuntime::take_lane() {
@@ -254,7 +289,7 @@ bool GpuRuntime::run_in_slices(const Request& request, int64_t slices) {
       if (lane == nullptr) lane = take_lane();
       lane->finish(request);
       sizes.set(options_.batch, std::min(step, rows - first));
-      lane->start(request, plan_for(request, sizes, options_.fusion), first);
+      lane->start(request, sizes, first);
     }
     for (std::unique_ptr<Lane>& lane : lanes) {
       if (lane == nullptr) continue;
@@ -287,9 +322,9 @@ void GpuRuntime::run(const Routine& routine, const Step& step, const Sizes& size
   }
   std::unique_ptr<Lane> lane = take_lane();
   if (trace != nullptr) {
-    lane->run_traced(request, plan_for(request, sizes, BlockFusion::None), *trace);
+    lane->run_traced(request, *trace);
   } else {
-    lane->start(request, plan_for(request, sizes, options_.fusion), 0);
+    lane->start(request, sizes, 0);
     lane->finish(request);
   }
   give_back(std::move(lane));

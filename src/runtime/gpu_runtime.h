@@ -53,8 +53,8 @@ class GpuRuntime final : public SegmentRunner {
   class Lane;
 
   const Entry& entry(int number);
-  std::shared_ptr<const LoadedPlan> plan_for(const Request& request, const Sizes& sizes,
-                                             BlockFusion fusion);
+  const GpuRangePlan& range_plan(const SegmentStep& step);
+  [[nodiscard]] std::vector<KernelLaunch> kernel_launches(const GpuPlan& plan);
   std::unique_ptr<Lane> take_lane();
   void give_back(std::unique_ptr<Lane> lane);
   bool run_in_slices(const Request& request, int64_t slices);
@@ -68,8 +68,7 @@ class GpuRuntime final : public SegmentRunner {
   std::shared_ptr<Device> device_;
   std::unique_ptr<DeviceBuffer> weights_;
   std::array<std::unique_ptr<Entry>, kGpuEntries.size()> entries_;
-  /// By the segment's number, the form, and the values of its symbols.
-  std::map<Dims, std::shared_ptr<const LoadedPlan>> plans_;
+  std::map<int, GpuRangePlan> range_plans_;  ///< By the segment's number.
   std::vector<std::unique_ptr<Lane>> idle_;
 };
 

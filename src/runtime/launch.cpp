@@ -98,8 +98,8 @@ Launch::~Launch() { worker_pool::wait_until_left(*this); }
 
 void Launch::set_plan(std::shared_ptr<const Plan> plan) {
   worker_pool::wait_until_left(*this);
-  if (plan->workers() > 1 && plan->tasks.size() > states_.size())
-    states_ = std::vector<TaskState>(plan->tasks.size());
+  if (plan != nullptr && plan->workers() > 1 && plan->tasks.size() > states_.size())
+    states_ = std::vector<TaskState>(std::bit_ceil(plan->tasks.size()));
   plan_ = std::move(plan);
 }
 

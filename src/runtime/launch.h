@@ -32,6 +32,7 @@ class Launch final : private Job {
   Launch& operator=(const Launch&) = delete;
   ~Launch();
 
+  /// Waits until no worker reads the plan that it had. `plan` may be null.
   void set_plan(std::shared_ptr<const Plan> plan);
   [[nodiscard]] const Plan* plan() const { return plan_.get(); }
 

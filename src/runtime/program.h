@@ -10,6 +10,7 @@
 #include "base/function_ref.h"
 #include "library/library.h"
 #include "plan/plan.h"
+#include "plan/ranges/outline.h"
 
 namespace tw {
 
@@ -89,6 +90,7 @@ struct Program {
   std::vector<KernelInfo> kernels;
   std::shared_ptr<LoadedCode> code;  ///< Keeps the kernels loaded.
   int segment_count = 0;
+  std::vector<Outline> outlines;  ///< One a segment. Without them, every plan is exact.
   PlanOptions plan_options;
   /// If set, it runs the segments, and the kernels need no functions.
   std::shared_ptr<SegmentRunner> runner;

@@ -149,6 +149,7 @@ Program decode_program(std::string_view bytes, const Blobs& blobs, int threads) 
   for (size_t i = 0; i < program.kernels.size(); ++i)
     program.kernels[i].function = program.code->kernel(i);
   program.plan_options.workers = threads > 0 ? threads : available_cores();
+  program.plan_options.refinement = Refinement::WhenRepeated;
   return program;
 }
 

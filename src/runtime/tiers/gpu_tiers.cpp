@@ -67,14 +67,14 @@ class GpuTiers final : public TierDevice {
 class GpuPart final : public TierPart {
  public:
   GpuPart(GpuTiers& device, const SegmentPart& part, const Sizes& sizes)
-      : device_(device), segment_(part.segment), sizes_(sizes) {
+      : device_(device), range_(part.segment, device.program.kernels), sizes_(sizes) {
     // These only rank plans until the first request has been timed.
     constexpr double kFlopsPerUnitNs = 50;
     constexpr double kLaunchNs = 5000;
     const GpuPlan plan = plan_at({0, std::vector<int64_t>(part.ports.size())});
     workspace_bytes = tier_bytes(plan.memory_bytes);
     estimated_ns = kLaunchNs * static_cast<double>(plan.launches.size() + 1);
-    for (const Trace::Call& call : whole_calls(segment_, device.program.kernels, sizes))
+    for (const Trace::Call& call : whole_calls(part.segment, device.program.kernels, sizes))
       estimated_ns += call.flops / (kFlopsPerUnitNs * device.runtime.code().target.compute_units);
     zeros_.resize(plan.upload_end - plan.zeros_at);
   }
@@ -108,8 +108,8 @@ class GpuPart final : public TierPart {
  private:
   [[nodiscard]] GpuPlan plan_at(const GpuPlaces& places) const {
     const GpuRuntime& runtime = device_.runtime;
-    return make_gpu_plan(segment_, {}, sizes_,
-                         {runtime.code(), runtime.constants(), device_.program.kernels,
+    return bind_gpu_plan(range_, {}, sizes_,
+                         {runtime.code(), runtime.constants(),
                           runtime.options().fusion, &places});
   }
 
@@ -121,7 +121,7 @@ class GpuPart final : public TierPart {
   }
 
   GpuTiers& device_;
-  const Segment& segment_;
+  GpuRangePlan range_;
   Sizes sizes_;
   std::vector<std::byte> zeros_;
   std::array<std::byte, sizeof(GpuFault)> fault_{};

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <functional>
+
+namespace tw {
+
+/// Starts `job` on a thread of its own, unless an earlier one of the process is still running: then
+/// it returns false. So background work never takes more than one core. `fork` waits for the job,
+/// which must not throw.
+[[nodiscard]] bool start_in_background(std::function<void()> job);
+
+}  // namespace tw

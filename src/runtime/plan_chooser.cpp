@@ -1,0 +1,45 @@
+#include "runtime/plan_chooser.h"
+
+namespace tw {
+
+bool PlanChooser::prepare(const SegmentStep& step, const Program& program, PlanCache& cache,
+                          const Sizes& sizes, Launch& launch) {
+  wanted_key_.clear();
+  for (const Expr symbol : step.symbols) wanted_key_.push_back(sizes(symbol));
+  const bool same_sizes = launch.plan() != nullptr && wanted_key_ == key_;
+  if (same_sizes && launch.plan() != bound_.get()) return false;
+  key_.swap(wanted_key_);
+
+  // A profile shows the plan that a repeated request ends up with.
+  const Refinement refinement = cache.refinement();
+  const bool at_once = refinement == Refinement::AtOnce ||
+                       (refinement == Refinement::WhenRepeated && Trace::current() != nullptr);
+  if (auto exact = at_once ? cache.make_exact(step, key_, sizes) : cache.find_exact(step, key_)) {
+    launch.set_plan(std::move(exact));
+    return true;
+  }
+  if (!same_sizes) {
+    // A worker that came late to the last request may still be reading the plan.
+    launch.set_plan(nullptr);
+    bind_range_plan(step, program, cache, sizes);
+    launch.set_plan(bound_);
+  }
+  if (refinement == Refinement::WhenRepeated)
+    cache.count_run(step, key_, sizes, bound_->estimated_ns);
+  return !same_sizes;
+}
+
+void PlanChooser::bind_range_plan(const SegmentStep& step, const Program& program, PlanCache& cache,
+                                  const Sizes& sizes) {
+  const Outline& outline = program.outlines[step.number];
+  evaluate_formulas(outline, sizes, values_);
+  const Cuts& cuts = cuts_.choose(outline, program.kernels, values_, program.plan_options);
+  if (range_ == nullptr || cuts.ends != ends_) {
+    range_ = cache.range_plan(step, cuts.ends);
+    ends_ = cuts.ends;
+  }
+  binder_.bind(*range_, outline, program.kernels, values_, cuts, program.plan_options, *bound_);
+  if (cache.checks_plans()) check_plan(*bound_, step.segment, program.kernels, sizes);
+}
+
+}  // namespace tw

@@ -81,8 +81,13 @@ const char* tilewright_version(void);
 const char* tilewright_last_error(void);
 
 /// Reads and compiles a model. `options` is NULL, or TOML with the keys of a configuration file.
-/// After a failure `*model` is NULL.
+/// A compiled model's path must end in `.twm`. After a failure `*model` is NULL.
 tilewright_status tilewright_load(const char* path, const char* options, tilewright_model** model);
+
+/// The same for the content of a .twm file, which is copied, and kept off the disk. This runs the
+/// machine code in it, so trust it as you would a shared library.
+tilewright_status tilewright_load_compiled(const void* content, size_t size, const char* options,
+                                           tilewright_model** model);
 
 /// What the model declares. The lists last as long as it does.
 tilewright_tensors tilewright_model_inputs(const tilewright_model* model);

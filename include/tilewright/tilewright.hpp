@@ -13,6 +13,7 @@
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -120,6 +121,15 @@ class Model {
     handle_.reset(model, tilewright_free_model);
   }
 
+  /// From the content of a .twm file. This runs the machine code in it.
+  [[nodiscard]] static Model load_compiled(std::string_view content,
+                                           const std::string& options = "") {
+    tilewright_model* model = nullptr;
+    detail::check(
+        tilewright_load_compiled(content.data(), content.size(), options.c_str(), &model));
+    return Model(*model);
+  }
+
   [[nodiscard]] std::vector<Tensor> inputs() const {
     return detail::listed(tilewright_model_inputs(handle_.get()));
   }
@@ -153,6 +163,8 @@ class Model {
   }
 
  private:
+  explicit Model(tilewright_model& owned) : handle_(&owned, tilewright_free_model) {}
+
   std::shared_ptr<tilewright_model> handle_;
 };
 

@@ -13,6 +13,7 @@
 #include "definitions.h"
 #include "graph/rows.h"
 #include "options.h"
+#include "saved/blobs.h"
 #include "unlocked.h"
 
 namespace nb = nanobind;
@@ -41,11 +42,19 @@ nb::dict placement_of(PythonModel& model) {
   return keywords;
 }
 
-void construct(PythonModel* self, const nb::bytes& path, const nb::dict& checked) {
-  const std::string file = to_path(path);
+/// `given` is a "path", the "content" of a model's file, or that of a "compiled" one.
+void construct(PythonModel* self, const nb::bytes& given, const nb::dict& checked,
+               std::string_view kind) {
+  const std::string_view bytes(given.c_str(), given.size());
   ModelOptions options = to_options(checked);
   const Unlocked unlocked;
-  new (self) PythonModel(file, std::move(options));
+  if (kind == "path") {
+    new (self) PythonModel(std::string(bytes), std::move(options));
+  } else if (kind == "compiled") {
+    new (self) PythonModel(CompiledBytes{bytes}, std::move(options));
+  } else {
+    new (self) PythonModel(ModelBytes{bytes}, std::move(options));
+  }
 }
 
 }  // namespace
@@ -123,8 +132,9 @@ class PythonModel::Call {
   std::vector<Tensor> earlier_outputs_;
 };
 
-PythonModel::PythonModel(const std::string& path, ModelOptions options)
-    : model_(path, std::move(options)) {}
+template <typename Origin>
+PythonModel::PythonModel(const Origin& origin, ModelOptions options)
+    : model_(origin, std::move(options)) {}
 
 PythonModel::~PythonModel() = default;
 
@@ -149,6 +159,15 @@ void PythonModel::save(const nb::bytes& path, nb::handle typical) {
   const std::vector<NamedTensor> inputs = to_tensors(typical);
   const Unlocked unlocked;
   (inputs.empty() ? usual_entry_->general_variant() : model_.compile(inputs))->save(file);
+}
+
+nb::bytes PythonModel::saved_content() {
+  std::string content;
+  {
+    const Unlocked unlocked;
+    content = blob_file_content(usual_entry_->general_variant()->saved_parts());
+  }
+  return nb::bytes(content.data(), content.size());
 }
 
 bool PythonModel::rows_stay_apart() {
@@ -190,9 +209,10 @@ nb::dict PythonModel::run(nb::handle mapping) {
 
 void define_model(nb::module_& module) {
   nb::class_<PythonModel>(module, "Model")
-      .def("__init__", construct)
+      .def("__init__", construct, nb::arg(), nb::arg(), nb::arg("kind") = "path")
       .def("_prepare", &PythonModel::prepare)
       .def("_save", &PythonModel::save)
+      .def("_saved_content", &PythonModel::saved_content)
       .def("_rows_stay_apart", &PythonModel::rows_stay_apart)
       .def("_placement", placement_of)
       .def("run", &PythonModel::run,

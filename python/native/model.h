@@ -13,7 +13,9 @@ namespace tw::python {
 /// The class `_core.Model`. Its methods need the GIL.
 class PythonModel {
  public:
-  PythonModel(const std::string& path, ModelOptions options);
+  /// `origin` is whatever a Model is made from.
+  template <typename Origin>
+  PythonModel(const Origin& origin, ModelOptions options);
   ~PythonModel();
 
   [[nodiscard]] Model& model() { return model_; }
@@ -22,6 +24,8 @@ class PythonModel {
   nanobind::tuple prepare(const std::vector<std::string>& fed);
   /// Saves the program for requests like `typical`, or else the one that `prepare` made.
   void save(const nanobind::bytes& path, nanobind::handle typical);
+  /// The content of the file that `save` would write without a typical request.
+  nanobind::bytes saved_content();
   /// Whether it is proved that requests may be joined and split along the first axis.
   bool rows_stay_apart();
   nanobind::dict run(nanobind::handle mapping);

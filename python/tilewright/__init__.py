@@ -7,7 +7,7 @@
 from ._bench import bench
 from ._core import Error, __version__
 from ._inspect import explain, inspect
-from ._model import Model, TensorInfo, compile, load
+from ._model import Model, TensorInfo, compile, load, load_compiled
 from ._options import Options
 from ._profile import profile
 from ._session import InferenceSession
@@ -26,6 +26,7 @@ __all__ = [
     "explain",
     "inspect",
     "load",
+    "load_compiled",
     "profile",
     "tune",
     "verify",

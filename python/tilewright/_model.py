@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -38,42 +37,47 @@ class Model(_core.Model):
 
     def __reduce__(self) -> tuple[Callable[..., Model], tuple[Any, ...]]:
         """A pickle holds the .twm file, so it needs neither the original nor the same machine."""
-        import tempfile
-
-        with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
-            path = os.path.join(folder, "model.twm")
-            self.save(path)
-            with open(path, "rb") as file:
-                return load_bytes, (file.read(), self._placement())
+        return load_bytes, (self._saved_content(), self._placement())
 
 
 def load(path: StrPath, *, inputs: Sequence[str] = (), **options: Unpack[Options]) -> Model:
     """Read and compile a model.
 
     Args:
-        path: The model. Its format is told by content.
+        path: The model. Its format is told by content, but a compiled one must end in `.twm`.
         inputs: Tensors inside the model that requests will feed; what only they need is left out.
         options: Any of `tilewright.Options`, such as `outputs`, `shapes`, `device` and `threads`.
 
     Raises:
         Error: With the cause and the remedy, if the model or an option is at fault.
     """
-    model = Model(checked_path("the path", path), checked(options))
+    return _prepared(Model(checked_path("the path", path), checked(options)), inputs)
+
+
+def load_compiled(content: bytes, **options: Unpack[Options]) -> Model:
+    """`load` for the content of a .twm file, which is kept off the disk.
+
+    This runs the machine code in it, so trust `content` as you would a program.
+    """
+    return _prepared(Model(content, checked(options) | {"no_cache": True}, "compiled"))
+
+
+def _load_bytes(data: bytes, *, inputs: Sequence[str] = (), **options: Unpack[Options]) -> Model:
+    """`load` for the content of a model's file, which is kept off the disk. Refuses a .twm file."""
+    return _prepared(Model(data, checked(options), "content"), inputs)
+
+
+def load_bytes(content: bytes, options: Options) -> Model:
+    """Unpickle a model. Pickles name this function, so its name and arguments must stay."""
+    return _prepared(Model(content, checked(options), "compiled"))
+
+
+def _prepared(model: Model, inputs: Sequence[str] = ()) -> Model:
     model.inputs, model.outputs = (
         [TensorInfo(name, dtype, None if dims is None else tuple(dims)) for name, dtype, dims in of]
         for of in model._prepare(checked_names("inputs", inputs))
     )
     return model
-
-
-def load_bytes(content: bytes, options: Options) -> Model:
-    """`load` for the content of a file. Pickles name this function, so it must stay as it is."""
-    import tempfile  # Only here: importing it takes longer than loading a small model.
-
-    with tempfile.NamedTemporaryFile(prefix="tilewright-") as file:
-        file.write(content)
-        file.flush()
-        return load(file.name, **options)
 
 
 def compile(

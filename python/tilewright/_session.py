@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _core
-from ._model import TensorInfo, load, load_bytes
+from ._model import TensorInfo, _load_bytes, load
 from ._options import Options, StrPath, checked_names
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class InferenceSession:
     ) -> None:
         options.setdefault("threads", getattr(sess_options, "intra_op_num_threads", 0) or None)
         if isinstance(path_or_bytes, bytes):
-            self._model = load_bytes(path_or_bytes, options)
+            self._model = _load_bytes(path_or_bytes, **options)
         else:
             self._model = load(path_or_bytes, **options)
 

@@ -6,16 +6,15 @@
 This module needs the package `onnx`. `tilewright.load` does not, and costs less on each call.
 """
 
-import tempfile
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx.backend import base
 
-from . import Error, load
+from . import Error
+from ._model import _load_bytes
 
 __all__ = ["Backend", "BackendRep", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -30,10 +29,7 @@ class BackendRep(base.BackendRep):
         self._inputs = [info.name for info in graph.input if info.name not in defaulted]
         self._outputs = [info.name for info in graph.output]
         self._results = base.namedtupledict("Outputs", self._outputs)
-        self._folder = tempfile.TemporaryDirectory(prefix="tilewright-")
-        path = Path(self._folder.name, "model.onnx")
-        path.write_bytes(model.SerializeToString())
-        self._model = load(path, **options)
+        self._model = _load_bytes(model.SerializeToString(), **options)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Run one request. The outputs can be read by position or by name.

@@ -103,6 +103,8 @@ std::unique_ptr<ModelSource> open_source(const std::string& path, const ModelOpt
   });
 }
 
+std::unique_ptr<ModelSource> open_source(MappedFile file) { return open_model(std::move(file)); }
+
 std::unique_ptr<Executable> make_executable(const Graph& graph, const ModelOptions& options) {
   for (const std::string& notice : options.operators.unused_in(graph)) options.notice(notice);
   if (options.device == "reference") return make_interpreter(graph);

@@ -5,6 +5,7 @@
 #include "api/options.h"
 #include "base/executable.h"
 #include "import/request.h"
+#include "io/mapped_file.h"
 
 namespace tw {
 
@@ -20,6 +21,7 @@ void review_options_for_twm(const std::string& path, const ModelOptions& options
 /// Reads a model that is not compiled yet. Throws UserError.
 [[nodiscard]] std::unique_ptr<ModelSource> open_source(const std::string& path,
                                                        const ModelOptions& options);
+[[nodiscard]] std::unique_ptr<ModelSource> open_source(MappedFile file);
 
 /// Whether the device is a GPU, or is left at the CPU while the target is a GPU's.
 [[nodiscard]] bool uses_gpu(const ModelOptions& options);

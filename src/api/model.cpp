@@ -63,9 +63,55 @@ std::vector<std::string> collect_names(std::span<const Named> items) {
   return names;
 }
 
+void open_compiled(LoadedModel& model, const std::string& path, std::vector<Blob> parts) {
+  review_options_for_twm(path, model.options);
+  auto twm = std::make_unique<TwmSource>(path, std::move(parts));
+  model.twm = twm.get();
+  model.source = std::move(twm);
+}
+
+void open_path(LoadedModel& model, const std::string& path) {
+  if (!is_blob_file(path)) {
+    model.source = open_source(path, model.options);
+  } else if (path.ends_with(".twm")) {
+    open_compiled(model, path, read_blob_file(share_file(path)));
+  } else {
+    throw UserError(cat(quote(path),
+                        " is a compiled model, which holds machine code, but its name "
+                        "does not end in .twm"),
+                    "if you trust it as you would a program, rename it so that it does");
+  }
+}
+
+void open_bytes(LoadedModel& model, std::string_view content) {
+  if (starts_as_blob_file(content)) {
+    throw UserError("the bytes are a compiled model, which holds machine code",
+                    "if you trust it as you would a program, give it to `load_compiled`");
+  }
+  if (uses_scratchpad(model.options)) {
+    throw UserError(
+        "a model given as bytes is kept off the disk, and a simulator needs its weights in files",
+        "load the model by its path");
+  }
+  model.options.no_cache = true;
+  model.source = open_source(file_in_memory(content));
+}
+
 }  // namespace
 
 Model::Model(const std::string& path, ModelOptions options)
+    : Model(std::move(options), [&](LoadedModel& model) { open_path(model, path); }) {}
+
+Model::Model(ModelBytes bytes, ModelOptions options)
+    : Model(std::move(options), [&](LoadedModel& model) { open_bytes(model, bytes.content); }) {}
+
+Model::Model(CompiledBytes bytes, ModelOptions options)
+    : Model(std::move(options), [&](LoadedModel& model) {
+        const MappedFile file = file_in_memory(bytes.content);
+        open_compiled(model, file.path, read_blob_file(file));
+      }) {}
+
+Model::Model(ModelOptions options, FunctionRef<void(LoadedModel&)> open)
     : loaded_(std::make_shared<LoadedModel>()) {
   check_device_options(options);
   std::set<std::string> seen;
@@ -74,14 +120,7 @@ Model::Model(const std::string& path, ModelOptions options)
   apply_tuning_database(options);
   loaded_->options = std::move(options);
   StringScope scope;
-  if (is_blob_file(path)) {
-    review_options_for_twm(path, loaded_->options);
-    auto twm = std::make_unique<TwmSource>(path);
-    loaded_->twm = twm.get();
-    loaded_->source = std::move(twm);
-  } else {
-    loaded_->source = open_source(path, loaded_->options);
-  }
+  open(*loaded_);
   loaded_->texts = scope.release();
 }
 

@@ -8,8 +8,20 @@
 
 #include "api/entry_point.h"
 #include "api/options.h"
+#include "base/function_ref.h"
 
 namespace tw {
+
+/// The content of a model's file, which is copied, and never written to a disk. It may be a secret,
+/// as after decrypting, or come from anywhere, so it must not be a compiled model.
+struct ModelBytes {
+  std::string_view content;
+};
+
+/// The content of a .twm file, whose machine code the caller trusts.
+struct CompiledBytes {
+  std::string_view content;
+};
 
 /// A model file, ready for requests. Safe to call from many threads.
 ///
@@ -19,8 +31,11 @@ namespace tw {
 /// A caller that counts microseconds keeps an `entry_point` and passes tensors by position.
 class Model {
  public:
-  /// Reads the file, and compiles nothing yet. Throws UserError.
+  /// Reads the model, and compiles nothing yet. Machine code is taken from a path only if that ends
+  /// in `.twm`. Throws UserError.
   Model(const std::string& path, ModelOptions options);
+  Model(ModelBytes bytes, ModelOptions options);
+  Model(CompiledBytes bytes, ModelOptions options);
 
   [[nodiscard]] const ModelOptions& options() const { return loaded_->options; }
 
@@ -40,6 +55,8 @@ class Model {
   [[nodiscard]] std::vector<NamedTensor> run(std::span<const NamedTensor> inputs);
 
  private:
+  Model(ModelOptions options, FunctionRef<void(LoadedModel&)> open);
+
   std::shared_ptr<LoadedModel> loaded_;
   std::mutex mutex_;
   /// By sorted names, latest first.

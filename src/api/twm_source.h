@@ -20,7 +20,8 @@ namespace tw {
 /// A .twm file as a model. It has one graph, which it gives whatever the request's sizes are.
 class TwmSource final : public ModelSource {
  public:
-  explicit TwmSource(const std::string& path) : path_(path), file_(path) {}
+  TwmSource(const std::string& path, std::vector<Blob> parts)
+      : path_(path), file_(path, std::move(parts)) {}
 
   [[nodiscard]] ModelSummary summarize(const ImportRequest& request) const override;
   [[nodiscard]] ImportedModel import(const ImportRequest& request) const override;

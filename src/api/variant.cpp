@@ -106,7 +106,9 @@ Sizes Variant::sizes_for(std::span<const Tensor> inputs) const {
 
 const Program* Variant::program() const { return program_of(*executable_); }
 
-void Variant::save(const std::string& path) const {
+void Variant::save(const std::string& path) const { write_blob_file(path, saved_parts()); }
+
+std::vector<Blob> Variant::saved_parts() const {
   PortableModel portable{graph_};
   for (const Feed& feed : feeds_) {
     if (feed.value) portable.fixed_inputs.push_back({feed.name, *feed.value});
@@ -115,8 +117,9 @@ void Variant::save(const std::string& path) const {
     portable.variables.push_back({variable_names_[portable.variables.size()], value});
   // A device's code is made anew, for whichever one the file is loaded on.
   const Program* const compiled = program();
-  write_twm(path, portable, compiled != nullptr && compiled->runner == nullptr ? compiled : nullptr,
-            twm_options(model_.options.compile));
+  return twm_parts(portable,
+                   compiled != nullptr && compiled->runner == nullptr ? compiled : nullptr,
+                   twm_options(model_.options.compile));
 }
 
 Variant::Fit Variant::fit(std::span<const Tensor> inputs) const {

@@ -11,6 +11,7 @@
 
 namespace tw {
 
+struct Blob;
 struct Program;
 
 /// A model imported and compiled for one description of its inputs. Tensors are in the order of the
@@ -29,6 +30,8 @@ class Variant {
 
   /// Writes a .twm file, with the variables as they are now. Throws UserError.
   void save(const std::string& path) const;
+  /// What `save` writes.
+  [[nodiscard]] std::vector<Blob> saved_parts() const;
 
   /// The program's symbols in a request with these inputs. With none, each is 1.
   [[nodiscard]] Sizes sizes_for(std::span<const Tensor> inputs) const;

@@ -73,13 +73,16 @@ std::unique_ptr<ModelSource> open_model(const std::string& path,
     throw UserError(cat(quote(path), " is a folder without a saved_model.pb"),
                     "give a model file, or the folder of a SavedModel");
   }
-  MappedFile file = read(file_path);
+  return open_model(read(file_path));
+}
+
+std::unique_ptr<ModelSource> open_model(MappedFile file) {
   refuse_stand_ins(file);
   refuse_foreign_formats(file);
   if (looks_like_text(file.bytes)) {
     if (trimmed(decode_text(file.bytes.substr(0, 64))).starts_with('{')) {
       throw UserError(
-          cat(quote(path), " is JSON, and not a GraphDef, a SavedModel or an ONNX model"),
+          cat(quote(file.path), " is JSON, and not a GraphDef, a SavedModel or an ONNX model"),
           "give the model first, and its inputs with --inputs");
     }
     return tf::open_text(file);

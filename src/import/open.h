@@ -13,5 +13,6 @@ namespace tw {
 /// Throws a UserError that says what the file is instead, where that can be told.
 [[nodiscard]] std::unique_ptr<ModelSource> open_model(
     const std::string& path, const std::function<MappedFile(const std::string&)>& read = map_file);
+[[nodiscard]] std::unique_ptr<ModelSource> open_model(MappedFile file);
 
 }  // namespace tw

@@ -19,6 +19,7 @@ namespace {
 // Smaller files are copied, so that a loaded model survives its file being written again.
 constexpr int64_t kSmallestMapping = int64_t{256} << 20;
 constexpr size_t kLongestStream = size_t{2} << 30;
+constexpr std::string_view kNameInMemory = "<bytes>";
 
 [[noreturn]] void fail_reading(const std::string& path) {
   const int code = errno;
@@ -53,6 +54,14 @@ MappedFile read_stream(const Descriptor& file, const std::string& path) {
 
 }  // namespace
 
+bool MappedFile::has_folder() const { return path != kNameInMemory; }
+
+MappedFile file_in_memory(std::string_view bytes) {
+  const std::shared_ptr<std::byte> memory = allocate_bytes(std::ssize(bytes));
+  char* const buffer = reinterpret_cast<char*>(memory.get());
+  return {std::string(kNameInMemory), {buffer, bytes.copy(buffer, bytes.size())}, memory};
+}
+
 MappedFile map_file(const std::string& path) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat status = {};
@@ -71,6 +80,17 @@ MappedFile map_file(const std::string& path) {
   const std::shared_ptr<const void> mapping = map_read_only(file.get(), status.st_size);
   if (mapping == nullptr) fail_reading(path);
   return {path, {static_cast<const char*>(mapping.get()), size}, mapping};
+}
+
+MappedFile share_file(const std::string& path) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat status = {};
+  if (file.get() < 0 || fstat(file.get(), &status) != 0) fail_reading(path);
+  const std::shared_ptr<const void> mapping = map_read_only(file.get(), status.st_size);
+  if (mapping == nullptr) fail_reading(path);
+  return {path,
+          {static_cast<const char*>(mapping.get()), static_cast<size_t>(status.st_size)},
+          mapping};
 }
 
 }  // namespace tw

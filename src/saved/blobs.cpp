@@ -14,6 +14,7 @@
 
 #include "base/error.h"
 #include "base/file_mappings.h"
+#include "base/function_ref.h"
 #include "base/interrupt.h"
 #include "base/strings.h"
 #include "io/descriptor.h"
@@ -93,31 +94,33 @@ Tensor strings_in_blob(int64_t number, std::string_view bytes, Dims dims) {
                   code == EACCES ? "check the file's permissions" : "check the path");
 }
 
+constexpr size_t kHashedAtOnce = size_t{128} << 10;
+
 /// Reads through a small buffer: pages that were read through a mapping would stay resident.
-Hasher hash_rest_of_file(const Descriptor& file, const std::string& path, off_t offset) {
-  std::vector<char> buffer(size_t{128} << 10);
+uint64_t checksum_of(std::string_view bytes) {
+  std::vector<char> buffer(std::min(bytes.size(), kHashedAtOnce));
   Hasher hasher;
-  while (true) {
-    const ssize_t count = pread(file.get(), buffer.data(), buffer.size(), offset);
-    if (count == 0) return hasher;
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) fail_opening(path);
-    hasher.add({buffer.data(), static_cast<size_t>(count)});
-    offset += count;
+  for (size_t done = 0; done < bytes.size(); done += kHashedAtOnce) {
+    const std::string_view piece = bytes.substr(done, kHashedAtOnce);
+    copy_without_mapping(reinterpret_cast<const std::byte*>(piece.data()), std::ssize(piece),
+                         reinterpret_cast<std::byte*>(buffer.data()));
+    hasher.add({buffer.data(), piece.size()});
   }
+  return hasher.narrow();
 }
 
-TwmHeader checked_header(const Descriptor& file, const std::string& path) {
-  struct stat status = {};
-  if (file.get() < 0 || fstat(file.get(), &status) != 0) fail_opening(path);
+TwmHeader checked_header(const MappedFile& file) {
+  const std::string& path = file.path;
   TwmHeader header;
-  if (pread(file.get(), &header, sizeof header, 0) != sizeof header ||
-      std::string_view(header.magic.data(), header.magic.size()) != kTwmMagic) {
-    refuse_damaged(path, "its header is incomplete");
+  if (file.bytes.size() < sizeof header) refuse_damaged(path, "its header is incomplete");
+  if (!file.bytes.starts_with(kTwmMagic)) {
+    throw UserError(cat(quote(path), " does not start as a compiled model does"),
+                    "give what `tilewright compile` wrote");
   }
-  if (static_cast<uint64_t>(status.st_size) != header.file_bytes)
-    refuse_damaged(path, cat("it has ", status.st_size, " bytes, and not ", header.file_bytes));
-  if (hash_rest_of_file(file, path, offsetof(TwmHeader, format)).narrow() != header.checksum)
+  std::memcpy(&header, file.bytes.data(), sizeof header);
+  if (file.bytes.size() != header.file_bytes)
+    refuse_damaged(path, cat("it has ", file.bytes.size(), " bytes, and not ", header.file_bytes));
+  if (checksum_of(file.bytes.substr(offsetof(TwmHeader, format))) != header.checksum)
     refuse_damaged(path, "its content does not match its checksum");
   if (header.format != kTwmFormat) {
     throw UserError(cat(quote(path), " has format ", header.format,
@@ -127,6 +130,31 @@ TwmHeader checked_header(const Descriptor& file, const std::string& path) {
   if (header.blob_count > (header.file_bytes - sizeof header) / sizeof(BlobPlace))
     refuse_damaged(path, "its table is longer than the file");
   return header;
+}
+
+/// Shows `use` the content of a file of these blobs, piece by piece.
+void lay_out_blob_file(std::span<const Blob> blobs,
+                       FunctionRef<void(std::span<const std::string_view>)> use) {
+  static constexpr std::array<char, kBlobAlignment> kZeros{};
+  TwmHeader header{.format = kTwmFormat, .blob_count = blobs.size()};
+  std::ranges::copy(kTwmMagic, header.magic.begin());
+  std::vector<BlobPlace> table(blobs.size());
+  std::vector<std::string_view> pieces = {
+      memory_of(header),
+      {reinterpret_cast<const char*>(table.data()), table.size() * sizeof(BlobPlace)}};
+  header.file_bytes = pieces[0].size() + pieces[1].size();
+  for (size_t i = 0; i < blobs.size(); ++i) {
+    const uint64_t padding = -header.file_bytes % kBlobAlignment;
+    pieces.emplace_back(kZeros.data(), padding);
+    pieces.push_back(blobs[i].bytes);
+    table[i] = {header.file_bytes + padding, blobs[i].bytes.size()};
+    header.file_bytes = table[i].offset + table[i].bytes;
+  }
+  Hasher hasher;
+  hasher.add(pieces[0].substr(offsetof(TwmHeader, format)));
+  for (const std::string_view piece : std::span(pieces).subspan(1)) hasher.add(piece);
+  header.checksum = hasher.narrow();
+  use(pieces);
 }
 
 }  // namespace
@@ -185,8 +213,16 @@ std::string digest_of(std::string_view bytes) {
 std::string digest_of_file(const std::string& path) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (file.get() < 0) fail_opening(path);
-  return hash_rest_of_file(file, path, 0).wide();
+  std::vector<char> buffer(kHashedAtOnce);
+  Hasher hasher;
+  while (const ssize_t count = read(file.get(), buffer.data(), buffer.size())) {
+    if (count < 0 && errno != EINTR) fail_opening(path);
+    if (count > 0) hasher.add({buffer.data(), static_cast<size_t>(count)});
+  }
+  return hasher.wide();
 }
+
+bool starts_as_blob_file(std::string_view content) { return content.starts_with(kTwmMagic); }
 
 bool is_blob_file(const std::string& path) {
   // A pipe is not even opened, since its writer would take us for the reader.
@@ -198,43 +234,29 @@ bool is_blob_file(const std::string& path) {
 }
 
 void write_blob_file(const std::string& path, std::span<const Blob> blobs) {
-  static constexpr std::array<char, kBlobAlignment> kZeros{};
-  TwmHeader header{.format = kTwmFormat, .blob_count = blobs.size()};
-  std::ranges::copy(kTwmMagic, header.magic.begin());
-  std::vector<BlobPlace> table(blobs.size());
-  std::vector<std::string_view> pieces = {
-      memory_of(header),
-      {reinterpret_cast<const char*>(table.data()), table.size() * sizeof(BlobPlace)}};
-  header.file_bytes = pieces[0].size() + pieces[1].size();
-  for (size_t i = 0; i < blobs.size(); ++i) {
-    const uint64_t padding = -header.file_bytes % kBlobAlignment;
-    pieces.emplace_back(kZeros.data(), padding);
-    pieces.push_back(blobs[i].bytes);
-    table[i] = {header.file_bytes + padding, blobs[i].bytes.size()};
-    header.file_bytes = table[i].offset + table[i].bytes;
-  }
-  Hasher hasher;
-  hasher.add(pieces[0].substr(offsetof(TwmHeader, format)));
-  for (const std::string_view piece : std::span(pieces).subspan(1)) hasher.add(piece);
-  header.checksum = hasher.narrow();
-  write_file(path, pieces);
+  lay_out_blob_file(blobs,
+                    [&](std::span<const std::string_view> pieces) { write_file(path, pieces); });
 }
 
-std::vector<Blob> read_blob_file(const std::string& path) {
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  const TwmHeader header = checked_header(file, path);
-  const uint64_t size = header.file_bytes;
-  const std::shared_ptr<const void> mapping = map_read_only(file.get(), static_cast<int64_t>(size));
-  if (mapping == nullptr) fail_opening(path);
+std::string blob_file_content(std::span<const Blob> blobs) {
+  std::string content;
+  lay_out_blob_file(blobs, [&](std::span<const std::string_view> pieces) {
+    for (const std::string_view piece : pieces) content += piece;
+  });
+  return content;
+}
 
-  const char* const start = static_cast<const char*>(mapping.get());
+std::vector<Blob> read_blob_file(const MappedFile& file) {
+  const TwmHeader header = checked_header(file);
+  const uint64_t size = header.file_bytes;
+  const char* const start = file.bytes.data();
   const std::span table(reinterpret_cast<const BlobPlace*>(start + sizeof header),
                         header.blob_count);
   std::vector<Blob> blobs;
   for (const auto& [offset, bytes] : table) {
     if (offset % kBlobAlignment != 0 || offset > size || bytes > size - offset)
-      refuse_damaged(path, "a part lies outside the file");
-    blobs.push_back({{start + offset, bytes}, mapping});
+      refuse_damaged(file.path, "a part lies outside the file");
+    blobs.push_back({{start + offset, bytes}, file.owner});
   }
   return blobs;
 }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/tensor.h"
+#include "io/mapped_file.h"
 
 namespace tw {
 
@@ -44,14 +45,19 @@ class Blobs {
 
 // A file of blobs is the container that docs/twm-format.md describes.
 
+[[nodiscard]] bool starts_as_blob_file(std::string_view content);
+
 /// Whether `path` is a regular file that starts as one of ours does.
 [[nodiscard]] bool is_blob_file(const std::string& path);
 
 /// Writes it whole or not at all. Throws UserError.
 void write_blob_file(const std::string& path, std::span<const Blob> blobs);
 
-/// Checks every byte against the checksum, and then maps the file. Only the pages that are used
+/// The content of the file that `write_blob_file` would write.
+[[nodiscard]] std::string blob_file_content(std::span<const Blob> blobs);
+
+/// Checks every byte against the checksum. Of a mapped file, only the pages that are used
 /// afterwards count as this process's memory. Throws UserError.
-[[nodiscard]] std::vector<Blob> read_blob_file(const std::string& path);
+[[nodiscard]] std::vector<Blob> read_blob_file(const MappedFile& file);
 
 }  // namespace tw

@@ -52,7 +52,7 @@ std::vector<Blob> CacheFolder::read(const std::string& key) const {
   const std::string path = cat(path_, key, kEntryEnding);
   std::vector<Blob> blobs;
   try {
-    blobs = read_blob_file(path);
+    blobs = read_blob_file(share_file(path));
   } catch (const UserError&) {
     return {};
   }

@@ -53,8 +53,8 @@ std::string encode_graph(const Graph& graph, Blobs& blobs) {
   return print_graph(graph, {.store = [&](const Tensor& tensor) { return blobs.add(tensor); }});
 }
 
-void write_twm(const std::string& path, const PortableModel& model, const Program* program,
-               const std::string& options) {
+std::vector<Blob> twm_parts(const PortableModel& model, const Program* program,
+                            const std::string& options) {
   Blobs blobs;
   blobs.list.resize(kTwmParts);
   const auto put = [&](TwmPart part, std::string bytes) {
@@ -71,11 +71,11 @@ void write_twm(const std::string& path, const PortableModel& model, const Progra
     put(kOptionsPart, options);
     put(kProgramPart, encode_program(*program, blobs));
   }
-  write_blob_file(path, blobs.list);
+  return std::move(blobs.list);
 }
 
-TwmFile::TwmFile(const std::string& path) {
-  blobs_.list = read_blob_file(path);
+TwmFile::TwmFile(const std::string& path, std::vector<Blob> parts) {
+  blobs_.list = std::move(parts);
   try {
     static_cast<void>(blobs_.bytes(kTwmParts - 1));
     model_ = read_portable_model(blobs_);

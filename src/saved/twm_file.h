@@ -22,14 +22,15 @@ struct PortableModel {
 /// A graph's text form, with its constants added to `blobs`.
 [[nodiscard]] std::string encode_graph(const Graph& graph, Blobs& blobs);
 
-/// `program` may be null. `options` stands for those that it was compiled with. Throws UserError.
-void write_twm(const std::string& path, const PortableModel& model, const Program* program,
-               const std::string& options);
+/// The parts of a .twm file. `program` may be null. `options` stands for those that it was compiled
+/// with. Throws UserError.
+[[nodiscard]] std::vector<Blob> twm_parts(const PortableModel& model, const Program* program,
+                                          const std::string& options);
 
 class TwmFile {
  public:
-  /// Throws UserError if the file is damaged, or of a later format.
-  explicit TwmFile(const std::string& path);
+  /// `path` is for messages. Throws UserError if the parts make no sense to this release.
+  TwmFile(const std::string& path, std::vector<Blob> parts);
 
   [[nodiscard]] const PortableModel& model() const { return model_; }
 

@@ -31,6 +31,10 @@ void require_pointer(const void* pointer, const char* what) {
   if (pointer == nullptr) throw UserError(cat(what, " is NULL"), "check the call's arguments");
 }
 
+ModelOptions parse_options(const char* toml) {
+  return options_from_keywords(parse_toml(toml != nullptr ? toml : "", "options"));
+}
+
 void bind_input(const tilewright_tensor& input, Tensor& tensor) {
   const auto refuse = [&](const std::string& problem) {
     throw UserError(cat("input ", quote(input.name), ' ', problem), "fill in all of its fields");
@@ -80,8 +84,8 @@ tilewright_status without_throwing(const Work& work) {
 }  // namespace tw
 
 struct tilewright_model {
-  tilewright_model(const char* path, tw::ModelOptions options)
-      : model(std::make_shared<tw::Model>(path, std::move(options))),
+  explicit tilewright_model(std::shared_ptr<tw::Model> opened)
+      : model(std::move(opened)),
         summary(model->summarize()),
         inputs(tw::views_of(summary.inputs)),
         outputs(tw::views_of(summary.outputs)),
@@ -164,8 +168,20 @@ tilewright_status tilewright_load(const char* path, const char* options, tilewri
     tw::require_pointer(model, "the place for the model");
     *model = nullptr;
     tw::require_pointer(path, "the path");
-    const tw::Setting keywords = tw::parse_toml(options != nullptr ? options : "", "options");
-    *model = new tilewright_model(path, tw::options_from_keywords(keywords));
+    *model = new tilewright_model(std::make_shared<tw::Model>(path, tw::parse_options(options)));
+  });
+}
+
+tilewright_status tilewright_load_compiled(const void* content, size_t size, const char* options,
+                                           tilewright_model** model) {
+  return tw::without_throwing([&] {
+    tw::require_pointer(model, "the place for the model");
+    *model = nullptr;
+    tw::require_pointer(content, "the content");
+    tw::ModelOptions parsed = tw::parse_options(options);
+    parsed.no_cache = true;
+    const tw::CompiledBytes bytes{{static_cast<const char*>(content), size}};
+    *model = new tilewright_model(std::make_shared<tw::Model>(bytes, std::move(parsed)));
   });
 }
 

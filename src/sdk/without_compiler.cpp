@@ -39,8 +39,12 @@ void apply_tuning_database(ModelOptions& /*options*/) {}
 void review_options_for_twm(const std::string& /*path*/, const ModelOptions& /*options*/) {}
 
 std::unique_ptr<ModelSource> open_source(const std::string& path, const ModelOptions& /*options*/) {
-  static_cast<void>(map_file(path));  // It says what is wrong with a file that cannot be read.
-  throw UserError(cat(quote(path), " is not a .twm file, and this library has no compiler"),
+  return open_source(map_file(path));  // It says what is wrong with a file that cannot be read.
+}
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the full library keeps the file.
+std::unique_ptr<ModelSource> open_source(MappedFile file) {
+  throw UserError(cat(quote(file.path), " is not a .twm file, and this library has no compiler"),
                   kAdviceWithoutCompiler);
 }
 

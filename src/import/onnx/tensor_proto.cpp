@@ -82,10 +82,16 @@ bool lies_within(const fs::path& path, const fs::path& folder) {
 }
 
 /// Where a tensor's external data is, with links followed.
-std::string external_path(const TensorFields& tensor, const std::string& model_path) {
+std::string external_path(const TensorFields& tensor, const MappedFile& model) {
   const auto entry = tensor.external.find("location");
   if (entry == tensor.external.end() || entry->second.empty()) tensor.fail("names no data file");
   const std::string_view location = entry->second;
+  if (!model.has_folder()) {
+    throw UserError(cat(tensor.subject(), " keeps its data in ", quote(location),
+                        ", and a model given as bytes has no folder"),
+                    "load the model by its path, or save it with its weights inside");
+  }
+  const std::string& model_path = model.path;
   const auto refuse_outside = [&] {
     throw UserError(cat(tensor.subject(), " keeps its data in ", quote(location),
                         ", which is outside the model's folder"),
@@ -126,7 +132,7 @@ std::optional<int64_t> external_number(const TensorFields& tensor, std::string_v
 
 /// The `needed` bytes of an external tensor, within their file.
 MappedFile external_bytes(const TensorFields& tensor, int64_t needed, const ModelFile& model) {
-  MappedFile data = model.weights(external_path(tensor, model.path));
+  MappedFile data = model.weights(external_path(tensor, model));
   const int64_t offset = external_number(tensor, "offset").value_or(0);
   const int64_t length = external_number(tensor, "length").value_or(0);
   if (length != 0 && length != needed) {

@@ -29,6 +29,12 @@ std::vector<TensorName> loading_nodes(const MetaGraph& meta, bool has_checkpoint
   return nodes;
 }
 
+void require_folder(const MappedFile& model, const std::string& needed) {
+  if (model.has_folder()) return;
+  throw UserError(cat("the model needs ", needed, ", and a model given as bytes has no folder"),
+                  "load the model by its path");
+}
+
 Resources load_resources(const ModelFile& model) {
   const MetaGraph& meta = model.meta();
   Builder builder;
@@ -42,7 +48,8 @@ Resources load_resources(const ModelFile& model) {
   for (const Asset& asset : meta.assets) feed_path(asset.tensor, asset.filename);
 
   std::error_code ignored;
-  const bool has_checkpoint = fs::exists(model.checkpoint_prefix() + ".index", ignored);
+  const bool has_checkpoint =
+      model.file().has_folder() && fs::exists(model.checkpoint_prefix() + ".index", ignored);
   const Procedure loading(link_graph(meta.graph, arguments, loading_nodes(meta, has_checkpoint)));
   Resources resources;
   Importer(model, builder, &resources).run(loading, paths);
@@ -82,6 +89,7 @@ std::string ModelFile::checkpoint_prefix() const {
 const Checkpoint& ModelFile::checkpoint() const {
   const std::scoped_lock lock(mutex_);
   if (!checkpoint_) {
+    require_folder(file_, "a checkpoint");
     const auto open = [&](const std::string& ending) {
       return map_file(checkpoint_prefix() + ending);
     };
@@ -91,6 +99,7 @@ const Checkpoint& ModelFile::checkpoint() const {
 }
 
 MappedFile ModelFile::asset(std::string_view path) const {
+  require_folder(file_, cat("the file ", quote(path)));
   std::error_code error;
   const fs::path folder = fs::weakly_canonical(fs::absolute(file_.path).parent_path(), error);
   const fs::path name = fs::path(path).filename();

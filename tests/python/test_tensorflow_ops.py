@@ -21,12 +21,13 @@ from tensorflow_operators import (
     networks,
     reductions,
     signals,
+    state,
     strings,
 )
 from tensorflow_operators.cases import Cases
 
 SEED = int(os.environ.get("TILEWRIGHT_SEED", "0"))
-MODULES = (elementwise, arrays, reductions, indexing, networks, signals, strings, layers)
+MODULES = (elementwise, arrays, reductions, indexing, networks, signals, strings, layers, state)
 FAMILIES = [family for module in MODULES for family in module.FAMILIES]
 TOLERANCES = {"float16": 4e-3, "float64": 1e-6, "complex128": 1e-6}
 
@@ -58,8 +59,13 @@ def difference(got, expected):
 @pytest.mark.parametrize("device", ["reference", "cpu"])
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
 def test_matches_tensorflow(cli, tmp_path, family, device):
-    cases, model, expected = cases_of(family)
-    names = [tensor.name for tensor, _ in cases.checks]
+    cases, model, _ = cases_of(family)
+    assert_matches(cli, tmp_path, family, device, model, [t.name for t, _ in cases.checks])
+
+
+def assert_matches(cli, tmp_path, family, device, model, names):
+    """The tensors `names` of `model` must be what TensorFlow gives for the family's checks."""
+    cases, _, expected = cases_of(family)
     (tmp_path / "model.pb").write_bytes(model.SerializeToString())
     feeds = {tensor.op.name: value for tensor, value in cases.feeds.items()}
     np.savez(tmp_path / "inputs.npz", **feeds)

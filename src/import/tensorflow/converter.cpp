@@ -168,13 +168,20 @@ std::vector<Value> OpContext::finish() {
   return std::move(outputs_);
 }
 
-void Registry::add(std::string_view op, Converter converter) {
+void Registry::add(std::string_view op, Converter converter, OutputNames outputs) {
   const bool added = converters_.emplace(op, std::move(converter)).second;
   TW_ASSERT(added, op, " has two converters");
+  if (!outputs.empty()) output_names_.emplace(op, std::move(outputs));
 }
 
-void Registry::add(std::initializer_list<std::string_view> ops, const Converter& converter) {
-  for (const std::string_view op : ops) add(op, converter);
+void Registry::add(std::initializer_list<std::string_view> ops, const Converter& converter,
+                   const OutputNames& outputs) {
+  for (const std::string_view op : ops) add(op, converter, outputs);
+}
+
+const OutputNames* Registry::output_names(std::string_view op) const {
+  const auto found = output_names_.find(op);
+  return found == output_names_.end() ? nullptr : &found->second;
 }
 
 const Converter* Registry::find(std::string_view op) const {

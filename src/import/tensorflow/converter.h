@@ -87,21 +87,30 @@ class OpContext {
 
 using Converter = std::function<void(OpContext&)>;
 
+/// The names that TensorFlow's definition of an operator gives its outputs, in order. Nodes in a
+/// function read outputs by name, so a converter that sets more than one tensor must list them.
+/// `name*attribute` is a list whose length that attribute gives. The last output needs no length.
+using OutputNames = std::vector<std::string_view>;
+
 /// The converters of the operators that compute tensors from tensors.
 ///
 ///     registry.add("Relu", [](OpContext& op) { op.set_output(ops::relu(op.input(0))); });
 class Registry {
  public:
-  void add(std::string_view op, Converter converter);
-  void add(std::initializer_list<std::string_view> ops, const Converter& converter);
+  void add(std::string_view op, Converter converter, OutputNames outputs = {});
+  void add(std::initializer_list<std::string_view> ops, const Converter& converter,
+           const OutputNames& outputs = {});
 
   /// Null if there is none.
   [[nodiscard]] const Converter* find(std::string_view op) const;
+  /// Null if none were given.
+  [[nodiscard]] const OutputNames* output_names(std::string_view op) const;
   /// In alphabetical order.
   [[nodiscard]] std::vector<std::string> operators() const;
 
  private:
   std::map<std::string, Converter, std::less<>> converters_;
+  std::map<std::string, OutputNames, std::less<>> output_names_;
 };
 
 /// Every family's converters. Built on first use, in operators/registry.cpp.

@@ -106,8 +106,8 @@ class Importer::Activation {
     for (const Value output : context.finish()) {
       outputs.push_back(output.defined() ? Item(output) : Item());
     }
-    TW_ASSERT(outputs.size() < 2 || !procedure_->body.is_function || has_output_names(def.op),
-              "the outputs of ", def.op, " are missing from output_names.cpp");
+    TW_ASSERT(outputs.size() < 2 || has_output_names(def.op), def.op,
+              " is registered without the names of its outputs");
     return outputs;
   }
 
@@ -241,8 +241,17 @@ Value Invocation::convert_as(std::string_view op, const std::vector<Value>& inpu
   return context.finish().at(0);
 }
 
-void Handlers::add(std::initializer_list<std::string_view> ops, const Handler& handler) {
-  for (const std::string_view op : ops) all_.emplace(op, handler);
+void Handlers::add(std::initializer_list<std::string_view> ops, const Handler& handler,
+                   const OutputNames& outputs) {
+  for (const std::string_view op : ops) {
+    all_.emplace(op, handler);
+    if (!outputs.empty()) output_names_.emplace(op, outputs);
+  }
+}
+
+const OutputNames* Handlers::output_names(std::string_view op) const {
+  const auto found = output_names_.find(op);
+  return found == output_names_.end() ? nullptr : &found->second;
 }
 
 const Handlers& handlers() {

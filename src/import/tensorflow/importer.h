@@ -121,12 +121,16 @@ using Handler = std::function<Items(Invocation&)>;
 
 class Handlers {
  public:
-  void add(std::initializer_list<std::string_view> ops, const Handler& handler);
+  void add(std::initializer_list<std::string_view> ops, const Handler& handler,
+           const OutputNames& outputs = {});
+  /// Null if none were given, as for an operator whose only output is a list.
+  [[nodiscard]] const OutputNames* output_names(std::string_view op) const;
   [[nodiscard]] bool contains(std::string_view op) const { return all_.contains(op); }
   [[nodiscard]] const std::map<std::string_view, Handler>& all() const { return all_; }
 
  private:
   std::map<std::string_view, Handler> all_;
+  std::map<std::string_view, OutputNames> output_names_;
 };
 
 /// The handlers of the four families below.

@@ -7,13 +7,12 @@
 namespace tw::tf {
 
 // Inside a function, a tensor is named after one of its operator's outputs, each of which may be a
-// list. Files do not say in which order those come, so a table here does.
+// list. Files do not say in which order those come, so each converter lists its OutputNames.
 
 /// The port of element `position` of the output called `output`.
 [[nodiscard]] int port_of_output(const GraphDef& graph, const NodeDef& node,
                                  std::string_view output, int position);
 
-/// Whether the table has this operator. It must, if the operator can give more than one tensor.
 [[nodiscard]] bool has_output_names(std::string_view op);
 
 }  // namespace tw::tf

@@ -123,9 +123,12 @@ void add_flow_handlers(Handlers& handlers) {
     return copies;
   });
   // See `structure`. Of these, only Enter and a Merge with one input remain single nodes.
-  handlers.add({"Enter", "RefEnter", "Exit", "RefExit", "Merge", "RefMerge", "Switch", "RefSwitch",
-                "_SwitchN", "RefNextIteration", "RefIdentity"},
-               [](Invocation& op) -> Items { return {op.item(0)}; });
+  const auto pass_on = [](Invocation& op) -> Items { return {op.item(0)}; };
+  handlers.add(
+      {"Enter", "RefEnter", "Exit", "RefExit", "_SwitchN", "RefNextIteration", "RefIdentity"},
+      pass_on);
+  handlers.add({"Merge", "RefMerge"}, pass_on, {"output", "value_index"});
+  handlers.add({"Switch", "RefSwitch"}, pass_on, {"output_false", "output_true"});
   handlers.add({"NoOp", "ControlTrigger", "PrintV2"}, [](Invocation&) { return Items(); });
   handlers.add({"StringFormat", "FakeParam", "OptionalNone", "OptionalFromValue"},
                [](Invocation&) { return Items(1); });

@@ -123,6 +123,14 @@ Items resize_list(Invocation& op) {
   return give_list(op, list_of(ops::pad(all, none, ops::replaced(none, 0, added))));
 }
 
+Items concat_list(Invocation& op) {
+  return give_concatenation(op, op.list(0), partial_shape(op.shape_attr("element_shape")));
+}
+
+Items concat_list_v2(Invocation& op) {
+  return give_concatenation(op, op.list(0), partial_shape(op.tensor(1)));
+}
+
 void add_tensor_lists(Handlers& handlers) {
   handlers.add({"EmptyTensorList"}, [](Invocation& op) {
     return give_list(op, blank_list(op, "element_dtype", partial_shape(op.tensor(0)), 0));
@@ -149,7 +157,7 @@ void add_tensor_lists(Handlers& handlers) {
   handlers.add({"TensorListPushBack"}, [](Invocation& op) {
     return give_list(op, with_write(op.builder(), op.list(0), {{}, op.tensor(1), true}));
   });
-  handlers.add({"TensorListPopBack"}, pop_back);
+  handlers.add({"TensorListPopBack"}, pop_back, {"output_handle", "tensor"});
   handlers.add({"TensorListResize"}, resize_list);
   handlers.add({"TensorListLength"}, [](Invocation& op) { return give_length(op, op.list(0)); });
   handlers.add({"TensorListGetItem"}, [](Invocation& op) -> Items {
@@ -165,22 +173,26 @@ void add_tensor_lists(Handlers& handlers) {
     op.builder().require(eq(all.dim(0), count), cat("the list must have ", count, " elements"));
     return {ops::slice_axis(all, 0, 0, count)};
   });
-  handlers.add({"TensorListConcat"}, [](Invocation& op) {
-    return give_concatenation(op, op.list(0), partial_shape(op.shape_attr("element_shape")));
-  });
-  handlers.add({"TensorListConcatV2"}, [](Invocation& op) {
-    return give_concatenation(op, op.list(0), partial_shape(op.tensor(1)));
-  });
+  handlers.add({"TensorListConcat"}, concat_list, {"tensor", "lengths"});
+  handlers.add({"TensorListConcatV2"}, concat_list_v2, {"tensor", "lengths"});
+}
+
+Items new_array(Invocation& op) {
+  const PartialShape shape = partial_shape(op.shape_attr("element_shape"));
+  List list = blank_list(op, "dtype", shape, count_from(op.tensor(0)));
+  list.is_dynamic = op.bool_attr("dynamic_size", false);
+  const List* kept = op.importer().keep(std::move(list));
+  return {kept, kept};
+}
+
+Items concat_array(Invocation& op) {
+  PartialShape hint = partial_shape(op.shape_attr("element_shape_except0"));
+  if (hint) hint->insert(hint->begin(), Expr());
+  return give_concatenation(op, op.list(1), hint);
 }
 
 void add_tensor_arrays(Handlers& handlers) {
-  handlers.add({"TensorArrayV3"}, [](Invocation& op) -> Items {
-    const PartialShape shape = partial_shape(op.shape_attr("element_shape"));
-    List list = blank_list(op, "dtype", shape, count_from(op.tensor(0)));
-    list.is_dynamic = op.bool_attr("dynamic_size", false);
-    const List* kept = op.importer().keep(std::move(list));
-    return {kept, kept};
-  });
+  handlers.add({"TensorArrayV3"}, new_array, {"handle", "flow"});
   handlers.add({"TensorArrayWriteV3"}, [](Invocation& op) {
     const List::Write write{op.tensor(1), op.tensor(2), op.list(0).is_dynamic};
     return give_list(op, with_write(op.builder(), op.list(3), write));
@@ -198,11 +210,7 @@ void add_tensor_arrays(Handlers& handlers) {
   handlers.add({"TensorArrayGatherV3"}, [](Invocation& op) -> Items {
     return {gather_from(op.list(2), op.tensor(1), partial_shape(op.shape_attr("element_shape")))};
   });
-  handlers.add({"TensorArrayConcatV3"}, [](Invocation& op) {
-    PartialShape hint = partial_shape(op.shape_attr("element_shape_except0"));
-    if (hint) hint->insert(hint->begin(), Expr());
-    return give_concatenation(op, op.list(1), hint);
-  });
+  handlers.add({"TensorArrayConcatV3"}, concat_array, {"value", "lengths"});
   handlers.add({"TensorArraySizeV3"}, [](Invocation& op) { return give_length(op, op.list(1)); });
   handlers.add({"TensorArrayCloseV3"}, [](Invocation&) { return Items(); });
 }

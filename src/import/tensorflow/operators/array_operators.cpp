@@ -346,10 +346,10 @@ void add_array_operators(Registry& registry) {
       {"ZerosLike", zeros_like},
   });
   add_rows(registry, kRows);
-  registry.add("ShapeN", shape_n);
-  registry.add("Split", convert_split);
-  registry.add("SplitV", split_v);
-  registry.add("Unpack", unpack);
+  registry.add("ShapeN", shape_n, {"output"});
+  registry.add("Split", convert_split, {"output"});
+  registry.add("SplitV", split_v, {"output"});
+  registry.add("Unpack", unpack, {"output"});
 }
 
 }  // namespace tw::tf

@@ -107,7 +107,8 @@ void non_max_suppression(OpContext& op) {
   };
   std::vector<Value> outputs = {finished(ops::cast(DType::I32, ops::take(kept.rows, 1, 2)))};
   if (op.op().ends_with("V5")) outputs.push_back(finished(kept.scores));
-  outputs.push_back(ops::from_size(builder, DType::I32, count));
+  if (op.op().ends_with("V4") || op.op().ends_with("V5"))
+    outputs.push_back(ops::from_size(builder, DType::I32, count));
   op.set_outputs(outputs);
 }
 
@@ -261,10 +262,13 @@ void add_image_operators(Registry& registry) {
       {"ScaleAndTranslate", convert_scale_and_translate},
   });
   add_rows(registry, kRows);
-  registry.add("CombinedNonMaxSuppression", combined_non_max_suppression);
-  registry.add({"NonMaxSuppression", "NonMaxSuppressionV2", "NonMaxSuppressionV3",
-                "NonMaxSuppressionV4", "NonMaxSuppressionV5"},
+  registry.add("CombinedNonMaxSuppression", combined_non_max_suppression,
+               {"nmsed_boxes", "nmsed_scores", "nmsed_classes", "valid_detections"});
+  registry.add({"NonMaxSuppression", "NonMaxSuppressionV2", "NonMaxSuppressionV3"},
                non_max_suppression);
+  registry.add("NonMaxSuppressionV4", non_max_suppression, {"selected_indices", "valid_outputs"});
+  registry.add("NonMaxSuppressionV5", non_max_suppression,
+               {"selected_indices", "selected_scores", "valid_outputs"});
 }
 
 }  // namespace tw::tf

@@ -263,7 +263,7 @@ void add_indexing_operators(Registry& registry) {
       {"UnravelIndex", unravel_index},
   });
   add_rows(registry, kRows);
-  registry.add("DynamicPartition", dynamic_partition);
+  registry.add("DynamicPartition", dynamic_partition, {"outputs"});
 }
 
 }  // namespace tw::tf

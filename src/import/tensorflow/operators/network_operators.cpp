@@ -318,8 +318,10 @@ void add_network_operators(Registry& registry) {
       {"_FusedMatMul", fused<mat_mul>},
   });
   add_rows(registry, kRows);
-  registry.add({"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"}, fused_batch_norm);
-  registry.add("MaxPoolWithArgmax", max_pool_with_argmax);
+  registry.add({"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"}, fused_batch_norm,
+               {"y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2",
+                "reserve_space_3"});
+  registry.add("MaxPoolWithArgmax", max_pool_with_argmax, {"output", "argmax"});
 }
 
 }  // namespace tw::tf

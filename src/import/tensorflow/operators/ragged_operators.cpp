@@ -198,9 +198,11 @@ void add_ragged_operators(Registry& registry) {
       {"RaggedTensorToTensor", ragged_to_tensor},
   });
   add_rows(registry, kRows);
-  registry.add("RaggedGather", ragged_gather);
-  registry.add("RaggedRange", ragged_range);
-  registry.add("RaggedTensorToSparse", ragged_to_sparse);
+  registry.add("RaggedGather", ragged_gather,
+               {"output_nested_splits*OUTPUT_RAGGED_RANK", "output_dense_values"});
+  registry.add("RaggedRange", ragged_range, {"rt_nested_splits", "rt_dense_values"});
+  registry.add("RaggedTensorToSparse", ragged_to_sparse,
+               {"sparse_indices", "sparse_values", "sparse_dense_shape"});
 }
 
 }  // namespace tw::tf

@@ -199,11 +199,12 @@ void add_reduction_operators(Registry& registry) {
       {"Where", [](OpContext& op) { return ops::nonzero(op.input(0)); }},
   });
   add_rows(registry, kRows);
-  registry.add("ListDiff", list_diff);
-  registry.add("SoftmaxCrossEntropyWithLogits", cross_entropy);
-  registry.add("SparseSoftmaxCrossEntropyWithLogits", sparse_cross_entropy);
-  registry.add({"TopK", "TopKV2"}, convert_top_k);
-  registry.add({"Unique", "UniqueV2", "UniqueWithCounts", "UniqueWithCountsV2"}, convert_unique);
+  registry.add("ListDiff", list_diff, {"out", "idx"});
+  registry.add("SoftmaxCrossEntropyWithLogits", cross_entropy, {"loss", "backprop"});
+  registry.add("SparseSoftmaxCrossEntropyWithLogits", sparse_cross_entropy, {"loss", "backprop"});
+  registry.add({"TopK", "TopKV2"}, convert_top_k, {"values", "indices"});
+  registry.add({"Unique", "UniqueV2", "UniqueWithCounts", "UniqueWithCountsV2"}, convert_unique,
+               {"y", "idx", "count"});
 }
 
 }  // namespace tw::tf

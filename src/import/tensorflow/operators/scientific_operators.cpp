@@ -63,7 +63,7 @@ void add_scientific_operators(Registry& registry) {
       {"Zeta", [](OpContext& op) { return special(op, "hurwitz_zeta", 2); }},
   });
   add_rows(registry, kRows);
-  registry.add("LogMatrixDeterminant", log_matrix_determinant);
+  registry.add("LogMatrixDeterminant", log_matrix_determinant, {"sign", "log_abs_determinant"});
 }
 
 }  // namespace tw::tf

@@ -333,11 +333,12 @@ void add_sparse_operators(Registry& registry) {
       {"UnsortedSegmentSum", unsorted_segment<Reducer::Sum>},
   });
   add_rows(registry, kRows);
-  registry.add("SparseConcat", sparse_concat);
-  registry.add("SparseSlice", sparse_slice);
-  registry.add("SparseFillEmptyRows", sparse_fill_empty_rows);
-  registry.add("SparseReorder", sparse_reorder);
-  registry.add("SparseReshape", sparse_reshape);
+  registry.add("SparseConcat", sparse_concat, {"output_indices", "output_values", "output_shape"});
+  registry.add("SparseSlice", sparse_slice, {"output_indices", "output_values", "output_shape"});
+  registry.add("SparseFillEmptyRows", sparse_fill_empty_rows,
+               {"output_indices", "output_values", "empty_row_indicator", "reverse_index_map"});
+  registry.add("SparseReorder", sparse_reorder, {"output_indices", "output_values"});
+  registry.add("SparseReshape", sparse_reshape, {"output_indices", "output_shape"});
 }
 
 }  // namespace tw::tf

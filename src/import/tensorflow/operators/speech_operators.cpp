@@ -203,10 +203,11 @@ void add_speech_operators(Registry& registry) {
       {"Mfcc", mfcc},
   });
   add_rows(registry, kRows);
-  registry.add({"BlockLSTM", "BlockLSTMV2"}, block_lstm);
-  registry.add("CTCGreedyDecoder", ctc_greedy_decoder);
-  registry.add("GRUBlockCell", gru_block_cell);
-  registry.add("LSTMBlockCell", lstm_block_cell);
+  registry.add({"BlockLSTM", "BlockLSTMV2"}, block_lstm, {"i", "cs", "f", "o", "ci", "co", "h"});
+  registry.add("CTCGreedyDecoder", ctc_greedy_decoder,
+               {"decoded_indices", "decoded_values", "decoded_shape", "log_probability"});
+  registry.add("GRUBlockCell", gru_block_cell, {"r", "u", "c", "h"});
+  registry.add("LSTMBlockCell", lstm_block_cell, {"i", "cs", "f", "o", "ci", "co", "h"});
 }
 
 }  // namespace tw::tf

@@ -379,9 +379,15 @@ void add_string_operators(Registry& registry) {
       {"StringUpper", change_case},
   };
   add_rows(registry, kRows);
-  registry.add({"ParseExample", "ParseExampleV2"}, parse_example);
-  registry.add({"SparseCross", "SparseCrossV2"}, sparse_cross);
-  registry.add({"StringSplit", "StringSplitV2"}, string_split);
+  registry.add(
+      "ParseExample", parse_example,
+      {"sparse_indices*Nsparse", "sparse_values*Nsparse", "sparse_shapes*Nsparse", "dense_values"});
+  registry.add("ParseExampleV2", parse_example,
+               {"sparse_indices*num_sparse", "sparse_values*num_sparse", "sparse_shapes*num_sparse",
+                "dense_values*Tdense", "ragged_values*ragged_value_types", "ragged_row_splits"});
+  registry.add({"SparseCross", "SparseCrossV2"}, sparse_cross,
+               {"output_indices", "output_values", "output_shape"});
+  registry.add({"StringSplit", "StringSplitV2"}, string_split, {"indices", "values", "shape"});
 }
 
 }  // namespace tw::tf

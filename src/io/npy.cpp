@@ -210,6 +210,11 @@ std::string format_string_array(const Tensor& tensor) {
   std::string out = npy_header(cat("|S", width), tensor.dims());
   for (int64_t i = 0; i < tensor.size(); ++i) {
     const std::string_view text = string_at(tensor, i);
+    if (text.ends_with('\0')) {
+      throw UserError(cat("the string at position ", i,
+                          " of an output ends in a zero byte, which NumPy's format would drop"),
+                      "save text as .json, or run the model from Python");
+    }
     out.append(text).append(width - text.size(), '\0');
   }
   return out;

@@ -196,3 +196,11 @@ def test_saved_text_is_no_formula_and_json_is_strict(cli, tmp_path):
         assert [row["y"] for row in csv.DictReader(table)] == ["'=1+1", "'@sum", *texts[2:]]
     cli(*run, tmp_path / "y.json")
     assert json.loads((tmp_path / "y.json").read_text(encoding="utf-8")) == {"y": texts}
+
+
+def test_string_that_numpy_would_cut_is_not_saved_as_npz(cli, tmp_path):
+    (tmp_path / "in.json").write_text('{"x": ["a\\u0000"]}')
+    run = ["run", identity_file(tmp_path, "string", "[N]"), "--inputs", tmp_path / "in.json"]
+    assert "ends in a zero byte" in cli(*run, "--save", tmp_path / "out.npz", status=2).stderr
+    cli(*run, "--save", tmp_path / "out.json")
+    assert json.loads((tmp_path / "out.json").read_text()) == {"y": ["a\0"]}

@@ -14,9 +14,9 @@ namespace tw {
 [[nodiscard]] std::unique_ptr<Executable> compile_through_cache(const Graph& graph,
                                                                 const CompileOptions& options);
 
-/// Gives what `map_file` gives, for a model. That copies a file into memory, in case it is written
-/// again. The cache's own copy never is, so it is mapped, and weights that a cached program holds
-/// in packed form then take no memory a second time.
+/// Gives what `map_file` gives, for a model. That copies a file into memory, and this maps the
+/// cache's own copy, so weights that a cached program holds
+/// in packed form take no memory a second time.
 [[nodiscard]] MappedFile read_through_cache(const std::string& path);
 
 }  // namespace tw

@@ -24,6 +24,7 @@ FusionMap fusion_map_of(const Model& model) {
 }  // namespace
 
 std::string explain_nodes(const Model& model, const std::vector<std::string>& names) {
+  const TemporaryExprs exprs;
   const FusionMap map = fusion_map_of(model);
   std::string text;
   for (const std::string& name : names) text += explain_node(map, name);

@@ -6,7 +6,9 @@
 #include <string>
 
 #include "api/options.h"
+#include "expr/owner.h"
 #include "import/request.h"
+#include "io/file_lease.h"
 
 namespace tw {
 
@@ -14,6 +16,10 @@ class TwmSource;
 
 /// What all the compiled forms of one model share.
 struct LoadedModel {
+  /// Of the expressions in `source`. Each variant owns those that it makes.
+  std::shared_ptr<ExprOwner> exprs = std::make_shared<ExprOwner>();
+  /// Tells whether a file has changed under this model.
+  LeaseCheck leases;
   ModelOptions options;
   std::shared_ptr<const void> texts;  ///< Of the strings in `source`.
   std::unique_ptr<ModelSource> source;

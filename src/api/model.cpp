@@ -74,7 +74,7 @@ void open_path(LoadedModel& model, const std::string& path) {
   if (!is_blob_file(path)) {
     model.source = open_source(path, model.options);
   } else if (path.ends_with(".twm")) {
-    open_compiled(model, path, read_blob_file(share_file(path)));
+    open_compiled(model, path, read_twm_parts(path, model.options.no_cache));
   } else {
     throw UserError(cat(quote(path),
                         " is a compiled model, which holds machine code, but its name "
@@ -119,6 +119,7 @@ Model::Model(ModelOptions options, FunctionRef<void(LoadedModel&)> open)
                 [&](const std::string& name) { return !seen.insert(name).second; });
   apply_tuning_database(options);
   loaded_->options = std::move(options);
+  const ExprScope exprs(loaded_->exprs.get());
   StringScope scope;
   open(*loaded_);
   loaded_->texts = scope.release();
@@ -130,6 +131,8 @@ ModelSummary Model::summarize(std::span<const std::string> fed) const {
                         .operators = options().operators};
   for (const std::string& name : fed) request.feeds.push_back({name});
   const std::scoped_lock lock(loaded_->source_mutex);
+  loaded_->leases.check();
+  const TemporaryExprs exprs;
   ModelSummary summary = loaded_->source->summarize(request);
   apply_shapes(options(), summary.inputs);
   return summary;

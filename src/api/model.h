@@ -43,7 +43,8 @@ class Model {
   /// shapes given in the options.
   [[nodiscard]] ModelSummary summarize(std::span<const std::string> fed = {}) const;
 
-  /// Imports the graph with its declared inputs, without compiling it.
+  /// Imports the graph with its declared inputs, without compiling it. It must not outlive this
+  /// model, or the caller's ExprOwner.
   [[nodiscard]] ImportedModel import() const;
 
   /// For requests that feed these tensors, which need not be declared inputs.

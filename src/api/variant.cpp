@@ -36,6 +36,8 @@ bool has_fixed_value(const Tensor& given, const Tensor& fixed) {
 
 Variant::Variant(LoadedModel& model, std::vector<Feed> feeds)
     : model_(model), feeds_(std::move(feeds)) {
+  model.leases.check();
+  const ExprScope exprs(&exprs_);
   StringScope scope;
   ImportedModel imported;
   {
@@ -109,6 +111,8 @@ const Program* Variant::program() const { return program_of(*executable_); }
 void Variant::save(const std::string& path) const { write_blob_file(path, saved_parts()); }
 
 std::vector<Blob> Variant::saved_parts() const {
+  model_.leases.check();
+  const TemporaryExprs exprs;
   PortableModel portable{graph_};
   for (const Feed& feed : feeds_) {
     if (feed.value) portable.fixed_inputs.push_back({feed.name, *feed.value});
@@ -180,7 +184,10 @@ RequestStats Variant::run_with_variables(std::span<const Tensor> inputs,
 RequestStats Variant::execute(std::span<const Tensor> arguments,
                               std::vector<Tensor>& outputs) const {
   const StringScope scope;
+  const ExprScope exprs(&exprs_);
+  model_.leases.check();
   const RequestStats stats = executable_->run(arguments, outputs);
+  model_.leases.check();
   for (Tensor& output : outputs) {
     if (output.dtype() == DType::String) output = own_strings(output);
   }

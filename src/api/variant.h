@@ -62,6 +62,8 @@ class Variant {
   RequestStats execute(std::span<const Tensor> arguments, std::vector<Tensor>& outputs) const;
 
   LoadedModel& model_;
+  /// Comes before all that holds expressions, and so goes after it.
+  mutable ExprOwner exprs_{model_.exprs};
   std::vector<Feed> feeds_;
   std::vector<Slot> slots_;
   Dims patterns_;  ///< Every input's sizes, one after another; -1 is open.

@@ -10,11 +10,17 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <shared_mutex>
 
 #include "base/error.h"
 
 namespace tw {
 namespace {
+
+[[noreturn]] void fail_moving() {
+  throw UserError(cat("cannot keep a copy of a model's file: ", std::strerror(errno)),
+                  "allow the process more memory");
+}
 
 class FileMappings {
  public:
@@ -38,13 +44,23 @@ class FileMappings {
     ends_.erase(reinterpret_cast<uintptr_t>(start) + bytes);
   }
 
-  std::optional<Position> find(const std::byte* pointer) {
-    const auto address = reinterpret_cast<uintptr_t>(pointer);
+  bool contains(const void* pointer) {
+    const std::shared_lock lock(mutex_);
+    return find(pointer).has_value();
+  }
+
+  /// False if the bytes lie in no file. The mapping cannot move during the read.
+  bool read(const std::byte* from, int64_t bytes, std::byte* to) {
+    const std::shared_lock lock(mutex_);
+    const std::optional<Position> position = find(from);
+    if (position) read_at(position->descriptor, position->offset, bytes, to);
+    return position.has_value();
+  }
+
+  void change_file(const void* start, int descriptor) {
     const std::scoped_lock lock(mutex_);
-    const auto found = ends_.upper_bound(address);
-    if (found == ends_.end()) return std::nullopt;
-    const int64_t offset = found->second.offset - static_cast<int64_t>(found->first - address);
-    return offset >= 0 ? std::optional(Position{found->second.descriptor, offset}) : std::nullopt;
+    const std::optional<Position> position = find(start);
+    if (position && dup3(descriptor, position->descriptor, O_CLOEXEC) < 0) fail_moving();
   }
 
   void drop_pages() {
@@ -54,7 +70,15 @@ class FileMappings {
   }
 
  private:
-  std::mutex mutex_;
+  [[nodiscard]] std::optional<Position> find(const void* pointer) const {
+    const auto address = reinterpret_cast<uintptr_t>(pointer);
+    const auto found = ends_.upper_bound(address);
+    if (found == ends_.end()) return std::nullopt;
+    const int64_t offset = found->second.offset - static_cast<int64_t>(found->first - address);
+    return offset >= 0 ? std::optional(Position{found->second.descriptor, offset}) : std::nullopt;
+  }
+
+  std::shared_mutex mutex_;
   std::map<uintptr_t, Position> ends_;  ///< Of the mappings.
 };
 
@@ -72,9 +96,31 @@ std::shared_ptr<const void> map_read_only(int descriptor, int64_t bytes) {
   });
 }
 
-bool is_in_mapped_file(const std::byte* address) {
-  return FileMappings::all().find(address).has_value();
+void move_mapping_to_file(const void* start, int64_t bytes, int descriptor) {
+  if (mmap(const_cast<void*>(start), bytes, PROT_READ, MAP_PRIVATE | MAP_FIXED, descriptor, 0) ==
+      MAP_FAILED)
+    fail_moving();
+  FileMappings::all().change_file(start, descriptor);
 }
+
+void move_mapping_to_memory(const void* start, int64_t bytes) {
+  void* const pages =
+      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) fail_moving();
+  try {
+    copy_without_mapping(static_cast<const std::byte*>(start), bytes,
+                         static_cast<std::byte*>(pages));
+    // It goes first, since `drop_mapped_pages` would turn memory into zeros.
+    FileMappings::all().remove(start, bytes);
+    if (mremap(pages, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, start) == MAP_FAILED)
+      fail_moving();
+  } catch (const UserError&) {
+    munmap(pages, bytes);
+    throw;
+  }
+}
+
+bool is_in_mapped_file(const std::byte* address) { return FileMappings::all().contains(address); }
 
 // A fault stays within one of the kernel's regions, and a change of advice starts a new one.
 void map_in_small_pieces(const void* start, int64_t bytes) {
@@ -90,9 +136,7 @@ void map_in_small_pieces(const void* start, int64_t bytes) {
 void drop_mapped_pages() { FileMappings::all().drop_pages(); }
 
 void copy_without_mapping(const std::byte* from, int64_t bytes, std::byte* to) {
-  if (const auto position = FileMappings::all().find(from))
-    return read_at(position->descriptor, position->offset, bytes, to);
-  std::copy_n(from, bytes, to);
+  if (!FileMappings::all().read(from, bytes, to)) std::copy_n(from, bytes, to);
 }
 
 void read_at(int descriptor, int64_t offset, int64_t bytes, std::byte* to) {

@@ -12,6 +12,11 @@ namespace tw {
 /// Maps a whole file read-only. Null, with errno set, if that fails.
 [[nodiscard]] std::shared_ptr<const void> map_read_only(int descriptor, int64_t bytes);
 
+// These put equal bytes under a whole mapping, at its address, while other threads read it. The
+// first takes them from another file, and the second from a copy in memory. They throw UserError.
+void move_mapping_to_file(const void* start, int64_t bytes, int descriptor);
+void move_mapping_to_memory(const void* start, int64_t bytes);
+
 [[nodiscard]] bool is_in_mapped_file(const std::byte* address);
 
 /// Keeps a read of these mapped bytes from bringing in much around it. Linux may otherwise map 2 MB

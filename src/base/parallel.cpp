@@ -11,6 +11,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/expr_scope.h"
 #include "base/interrupt.h"
 
 namespace tw {
@@ -56,7 +57,9 @@ void parallel_for(int count, int threads, FunctionRef<void(int, int)> body) {
   std::atomic<int> next = 0;
   std::once_flag failed;
   std::exception_ptr failure;
+  ExprOwner* const owner = ExprScope::current();
   const auto work = [&](int thread) {
+    const ExprScope scope(owner);
     try {
       for (int index = next++; index < count; index = next++) {
         check_interrupt();

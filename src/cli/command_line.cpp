@@ -16,12 +16,8 @@ namespace {
 constexpr int kUserFault = 2;
 constexpr int kOurFault = 70;
 
-void report_crash(int signal) {
-  // A very large file is mapped, and a mapping faults if the file shrinks.
-  const std::string_view message =
-      signal == SIGBUS ? "internal error: memory fault; unless a file was changed while in use, "
-                         "this is a bug in Tilewright\n"
-                       : "internal error: crashed; this is a bug in Tilewright\n";
+void report_crash(int /*signal*/) {
+  const std::string_view message = "internal error: crashed; this is a bug in Tilewright\n";
   [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, message.data(), message.size());
   _exit(kOurFault);
 }

@@ -68,6 +68,7 @@ Inspection examine(const Model& model) {
   for (const auto& [op, count] : summary.operator_counts) result.nodes += count;
   if (!summary.unsupported.empty()) return result;
   try {
+    const TemporaryExprs exprs;
     const StringScope scope;
     const Graph graph = model.import().graph;
     result.flops = count_flops(graph);

@@ -1,9 +1,9 @@
 // Range analysis and the proofs that rest on it.
 
 #include <algorithm>
-#include <unordered_map>
 
 #include "expr/index.h"
+#include "expr/owner.h"
 #include "expr/polynomial.h"
 
 namespace tw {
@@ -55,11 +55,8 @@ Bounds compute_atom_bounds(Expr atom) {
 
 Bounds atom_bounds(Expr atom) {
   if (is_size(atom)) return {atom, atom};
-  thread_local std::unordered_map<Expr, Bounds> known;
-  if (const auto found = known.find(atom); found != known.end()) return found->second;
-  const Bounds bounds = compute_atom_bounds(atom);
-  known.emplace(atom, bounds);
-  return bounds;
+  thread_local ExprMemo<Bounds> known;
+  return known.get(atom, [&] { return compute_atom_bounds(atom); });
 }
 
 bool plainly_non_negative(const Polynomial& size);

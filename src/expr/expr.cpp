@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/expr_scope.h"
 #include "expr/index.h"
 #include "expr/intern.h"
 #include "expr/simplify.h"
@@ -45,6 +46,7 @@ Expr choose(Op op, Expr condition, Expr if_true, Expr if_false) {
 Expr::Expr(DType dtype, Scalar value) {
   constexpr int64_t kSmall = 64;
   static const auto small = [] {
+    const ExprScope for_good(nullptr);
     std::array<Expr, kSmall> constants;
     for (int64_t i = 0; i < kSmall; ++i) constants[i] = intern(Op::Const, DType::Index, {}, i);
     return constants;

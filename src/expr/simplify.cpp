@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <numeric>
-#include <unordered_map>
 
 #include "expr/index.h"
 #include "expr/intern.h"
+#include "expr/owner.h"
 #include "expr/polynomial.h"
 
 namespace tw {
@@ -194,12 +194,8 @@ Expr simplify_afresh(Op op, Expr a, Expr b) {
 Expr simplify_index(Op op, Expr a, Expr b) {
   if ((op == Op::Add && b == 0) || (op == Op::Mul && b == 1)) return a;
   // Graphs repeat the same few subscripts, so most calls are answered here.
-  thread_local std::unordered_map<Expr, Expr> results;
-  const Expr question = intern(op, DType::Index, {a, b});
-  if (const auto found = results.find(question); found != results.end()) return found->second;
-  const Expr result = simplify_afresh(op, a, b);
-  results.emplace(question, result);
-  return result;
+  thread_local ExprMemo<Expr> results;
+  return results.get(intern(op, DType::Index, {a, b}), [&] { return simplify_afresh(op, a, b); });
 }
 
 }  // namespace tw

@@ -12,12 +12,16 @@
 #include "base/file_mappings.h"
 #include "base/tensor.h"
 #include "io/descriptor.h"
+#include "io/file_lease.h"
+#include "io/shared_copy.h"
 
 namespace tw {
 namespace {
 
-// Smaller files are copied, so that a loaded model survives its file being written again.
+// Smaller files are read into memory, where tables get huge pages.
 constexpr int64_t kSmallestMapping = int64_t{256} << 20;
+// Sharing less than this is not worth a thread and two descriptors.
+constexpr int64_t kSmallestSharing = int64_t{1} << 20;
 constexpr size_t kLongestStream = size_t{2} << 30;
 constexpr std::string_view kNameInMemory = "<bytes>";
 
@@ -52,6 +56,65 @@ MappedFile read_stream(const Descriptor& file, const std::string& path) {
   return {path, *bytes, bytes};
 }
 
+struct OpenFile {
+  OpenFile(std::string name, int flags)
+      : path(std::move(name)), descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | flags)) {
+    if (descriptor.get() < 0 || fstat(descriptor.get(), &status) != 0) fail_reading(path);
+    if (S_ISDIR(status.st_mode))
+      throw UserError(cat(quote(path), " is a folder"), "give the path of a file");
+  }
+
+  std::string path;
+  Descriptor descriptor;
+  struct stat status = {};
+};
+
+MappedFile read_into_memory(const OpenFile& file) {
+  const std::shared_ptr<std::byte> memory = allocate_bytes(file.status.st_size);
+  char* const buffer = reinterpret_cast<char*>(memory.get());
+  return {file.path,
+          {buffer, read_up_to(file.descriptor, file.path, buffer, file.status.st_size)},
+          memory};
+}
+
+MappedFile map_copy(const OpenFile& file) {
+  struct MappedCopy {
+    std::unique_ptr<SharedCopy> copy;
+    std::shared_ptr<const void> mapping;
+  };
+  const auto held = std::make_shared<MappedCopy>();
+  held->copy = SharedCopy::of(file.descriptor.get(), file.status.st_size);
+  if (!held->copy) return read_into_memory(file);
+  held->mapping = map_read_only(held->copy->descriptor(), file.status.st_size);
+  if (held->mapping == nullptr) fail_reading(file.path);
+  return {file.path,
+          {static_cast<const char*>(held->mapping.get()), static_cast<size_t>(file.status.st_size)},
+          held};
+}
+
+/// Refuses a file that changed while it was copied, since the copy would be part old and part new.
+MappedFile unless_torn(const OpenFile& file, MappedFile copy) {
+  struct stat now = {};
+  if (fstat(file.descriptor.get(), &now) != 0) fail_reading(file.path);
+  const struct stat& before = file.status;
+  if (now.st_size == before.st_size && now.st_mtim.tv_sec == before.st_mtim.tv_sec &&
+      now.st_mtim.tv_nsec == before.st_mtim.tv_nsec) {
+    return copy;
+  }
+  throw UserError(cat(quote(file.path), " was being written while it was read"),
+                  "try again when it is complete");
+}
+
+std::optional<MappedFile> open_in_place(const OpenFile& file, int64_t smallest_mapping) {
+  if (file.status.st_size < smallest_mapping) return unless_torn(file, read_into_memory(file));
+  return map_under_lease(file.descriptor, file.path);
+}
+
+MappedFile open_unchanging(const OpenFile& file, int64_t smallest_mapping) {
+  if (std::optional<MappedFile> opened = open_in_place(file, smallest_mapping)) return *opened;
+  return unless_torn(file, map_copy(file));
+}
+
 }  // namespace
 
 bool MappedFile::has_folder() const { return path != kNameInMemory; }
@@ -63,34 +126,17 @@ MappedFile file_in_memory(std::string_view bytes) {
 }
 
 MappedFile map_file(const std::string& path) {
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  struct stat status = {};
-  if (file.get() < 0 || fstat(file.get(), &status) != 0) fail_reading(path);
-  if (S_ISDIR(status.st_mode)) {
-    throw UserError(cat(quote(path), " is a folder"), "give the path of a file");
-  }
-  if (!S_ISREG(status.st_mode)) return read_stream(file, path);
-
-  const auto size = static_cast<size_t>(status.st_size);
-  if (status.st_size < kSmallestMapping) {
-    const std::shared_ptr<std::byte> memory = allocate_bytes(status.st_size);
-    char* const buffer = reinterpret_cast<char*>(memory.get());
-    return {path, {buffer, read_up_to(file, path, buffer, size)}, memory};
-  }
-  const std::shared_ptr<const void> mapping = map_read_only(file.get(), status.st_size);
-  if (mapping == nullptr) fail_reading(path);
-  return {path, {static_cast<const char*>(mapping.get()), size}, mapping};
+  const OpenFile file(path, 0);
+  if (!S_ISREG(file.status.st_mode)) return read_stream(file.descriptor, path);
+  return open_unchanging(file, kSmallestMapping);
 }
 
 MappedFile share_file(const std::string& path) {
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  struct stat status = {};
-  if (file.get() < 0 || fstat(file.get(), &status) != 0) fail_reading(path);
-  const std::shared_ptr<const void> mapping = map_read_only(file.get(), status.st_size);
-  if (mapping == nullptr) fail_reading(path);
-  return {path,
-          {static_cast<const char*>(mapping.get()), static_cast<size_t>(status.st_size)},
-          mapping};
+  return open_unchanging(OpenFile(path, O_NONBLOCK), kSmallestSharing);
+}
+
+std::optional<MappedFile> share_file_in_place(const std::string& path) {
+  return open_in_place(OpenFile(path, O_NONBLOCK), kSmallestSharing);
 }
 
 }  // namespace tw

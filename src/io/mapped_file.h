@@ -1,12 +1,13 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
 namespace tw {
 
-/// A file's bytes, read-only. Copies share them.
+/// A file's bytes as they were when it was opened, whatever is done to it later. Copies share them.
 struct MappedFile {
   std::string path;
   std::string_view bytes;
@@ -19,10 +20,14 @@ struct MappedFile {
 /// A copy of `bytes`, as a file that is not on any disk.
 [[nodiscard]] MappedFile file_in_memory(std::string_view bytes);
 
-/// Throws UserError if `path` cannot be read.
+/// Reads a file into memory, or maps a very large one. Throws UserError if it cannot be read.
 [[nodiscard]] MappedFile map_file(const std::string& path);
 
-/// The same for a regular file whose pages processes should share.
+/// The same for a regular file whose pages processes should share: all but a small one is mapped.
+/// That is the file itself under a lease, or else a SharedCopy.
 [[nodiscard]] MappedFile share_file(const std::string& path);
+
+/// What `share_file` gives, or nothing if that would take a SharedCopy.
+[[nodiscard]] std::optional<MappedFile> share_file_in_place(const std::string& path);
 
 }  // namespace tw

@@ -99,6 +99,7 @@ Profile profile_model(const std::string& path, ModelOptions model_options,
   check_files(options);
   const std::optional<Profile> baseline = read_baseline_file(options.baseline_file);
   if (options.batch > 0) open_batch_sizes(model_options);
+  const TemporaryExprs exprs;
   Model model(path, std::move(model_options));
   options.progress(0, 3, "compiling");
   const BenchRequests requests(model, rows_for(model));

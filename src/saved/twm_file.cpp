@@ -1,7 +1,11 @@
 #include "saved/twm_file.h"
 
+#include <fcntl.h>
+
 #include "base/error.h"
 #include "graph/text_form.h"
+#include "io/shared_copy.h"
+#include "saved/cache_folder.h"
 #include "saved/program_bytes.h"
 #include "saved/release_name.h"
 
@@ -72,6 +76,28 @@ std::vector<Blob> twm_parts(const PortableModel& model, const Program* program,
     put(kProgramPart, encode_program(*program, blobs));
   }
   return std::move(blobs.list);
+}
+
+std::vector<Blob> read_twm_parts(const std::string& path, bool no_cache) {
+  if (const std::optional<MappedFile> file = share_file_in_place(path))
+    return read_blob_file(*file);
+  const std::optional<CacheFolder> cache = no_cache ? std::nullopt : CacheFolder::open();
+  if (!cache) return read_blob_file(share_file(path));
+
+  const auto identity = [&] {
+    return identity_of_file(
+        Descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)).get());
+  };
+  const std::string key = identity();
+  if (std::vector<Blob> kept = cache->read(key); !kept.empty()) return kept;
+  const MappedFile file = share_file(path);
+  std::vector<Blob> parts = read_blob_file(file);
+  // A copy must not crowd out all the programs.
+  if (std::ssize(file.bytes) <= cache->limit_bytes() / 2 && identity() == key) {
+    cache->write(key, parts);
+    if (std::vector<Blob> kept = cache->read(key); !kept.empty()) return kept;
+  }
+  return parts;
 }
 
 TwmFile::TwmFile(const std::string& path, std::vector<Blob> parts) {

@@ -27,6 +27,10 @@ struct PortableModel {
 [[nodiscard]] std::vector<Blob> twm_parts(const PortableModel& model, const Program* program,
                                           const std::string& options);
 
+/// The parts of the file at `path`, which stay as they are whatever is done to it. If it has to be
+/// copied for that, the compile cache keeps the copy for later processes. Throws UserError.
+[[nodiscard]] std::vector<Blob> read_twm_parts(const std::string& path, bool no_cache);
+
 class TwmFile {
  public:
   /// `path` is for messages. Throws UserError if the parts make no sense to this release.

@@ -101,6 +101,7 @@ Report tune_model(const std::string& path, ModelOptions options, const Options& 
   progress("compiling");
   if (!tuning.batches.empty()) open_batch_sizes(options);
   options.tuning_db = "off";  // It is read below, where trouble with it is an error.
+  const TemporaryExprs exprs;
   Model model(path, std::move(options));
   write_tuning_database(report.database, "", {});
 

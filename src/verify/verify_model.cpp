@@ -225,6 +225,7 @@ Verification verify_model(const std::string& path, ModelOptions model_options,
   check_verify_options(model_options, options);
   if (model_options.outputs.empty()) model_options.outputs = names_in(options.expected);
   if (options.batch > 0) open_batch_sizes(model_options);
+  const TemporaryExprs exprs;
   const StringScope texts;
   Model model(path, std::move(model_options));
   const std::vector<NamedTensor> given = inputs_for(model);

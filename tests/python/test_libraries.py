@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 from small_models import GOOD, identity_file
+from test_changed_files import LAST, table_file
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
-STRING, FLOAT32 = 16, 12
+STRING, FLOAT32, INT64 = 16, 12, 8
 
 
 def output_of(*command, **environment):
@@ -124,6 +125,25 @@ def test_runtime_library_refuses_what_needs_a_compiler(tilewright, runtime, tmp_
     assert "cannot read" in runtime.load(tmp_path / "absent.twm")
     assert "the path is NULL" in runtime.load(None)
     assert not runtime.model
+
+
+def test_code_needs_a_name_or_a_call_that_says_so(tilewright, runtime, tmp_path):
+    tilewright.compile(identity_file(tmp_path), tmp_path / "model.twm")
+    content = (tmp_path / "model.twm").rename(tmp_path / "model.onnx").read_bytes()
+    assert "does not end in .twm" in runtime.load(tmp_path / "model.onnx")
+    size, place = ctypes.c_size_t(len(content)), ctypes.byref(runtime.model)
+    assert runtime.c.tilewright_load_compiled(content, size, None, place) == 0
+    x = np.float32([[1, 2]])
+    assert runtime.run(b"x", FLOAT32, [1, 2], x.ctypes.data) == ""
+    assert ctypes.string_at(runtime.outputs()[0].data, x.nbytes) == x.tobytes()
+
+
+def test_runtime_library_survives_its_file(tilewright, runtime, tmp_path):
+    tilewright.compile(table_file(tmp_path, 7), tmp_path / "model.twm")
+    assert runtime.load(tmp_path / "model.twm") == ""
+    os.truncate(tmp_path / "model.twm", 0)
+    assert runtime.run(b"x", INT64, [1], LAST["x"].ctypes.data) == ""
+    assert ctypes.string_at(runtime.outputs()[0].data, 4) == np.float32(7).tobytes()
 
 
 def test_bad_tensors_leave_the_model_usable(tilewright, runtime, tmp_path):

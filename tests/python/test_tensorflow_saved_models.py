@@ -55,6 +55,17 @@ def test_variables_last_from_call_to_call(tilewright, accumulator, signature, de
     assert_matches_signature(model, accumulator, requests, signature)
 
 
+def test_checkpoint_changes_before_the_first_compilation(tilewright, tmp_path):
+    module = tf.Module()
+    module.scale = tf.Variable(3.0)
+    scaled = tf.function(lambda x: {"y": x * module.scale}, input_signature=[tf.TensorSpec(None)])
+    tf.saved_model.save(module, tmp_path, scaled)
+    model = tilewright.load(tmp_path)
+    module.scale.assign(4.0)
+    tf.saved_model.save(module, tmp_path, scaled)
+    assert model.run({"x": np.float32([2])})["y"].tolist() == [6]
+
+
 def test_verify_starts_from_the_saved_variables_and_checks_the_next(tilewright, accumulator):
     request = {"inputs": {"ids": np.int32([2, 0, 5])}, "signature": "update"}
     assert tilewright.verify(accumulator, expected={"calls": 6}, **request)["ok"]

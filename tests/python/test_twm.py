@@ -88,11 +88,10 @@ def test_every_command_takes_it(cli, good_twm, tmp_path):
     assert "samples/s" in cli("bench", good_twm, "--batch", "1").stdout
 
 
-def test_file_is_mapped_and_survives_being_replaced(tilewright, tmp_path):
+def test_file_survives_being_replaced(tilewright, tmp_path):
     path = tmp_path / "model.twm"
     tilewright.compile(GOOD, path)
     model = tilewright.load(path)
-    assert str(path) in Path("/proc/self/maps").read_text()
     tilewright.compile(unranked_file(tmp_path), path, shapes={"x": [2]})
     assert_good_score(model.run(good_inputs()))
 

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <mutex>
 
+#include "base/function_ref.h"
 #include "io/mapped_file.h"
 
 namespace tw::onnx {
@@ -13,12 +15,15 @@ class ModelFile : public MappedFile {
   ModelFile() = default;
   explicit ModelFile(MappedFile file) : MappedFile(std::move(file)) {}
 
-  /// Reads a file only once, however many tensors lie in it. Throws UserError.
-  [[nodiscard]] MappedFile weights(const std::string& weights_path) const {
+  /// The file that the model calls `location`. Only the first call for it asks `find` for its
+  /// path, so the file may be replaced or removed afterwards. Throws UserError.
+  [[nodiscard]] MappedFile weights(std::string_view location,
+                                   FunctionRef<std::string()> find) const {
     const std::scoped_lock lock(opened_->mutex);
-    const auto found = opened_->files.find(weights_path);
+    const std::string key = std::filesystem::path(location).lexically_normal();
+    const auto found = opened_->files.find(key);
     if (found != opened_->files.end()) return found->second;
-    return opened_->files.emplace(weights_path, map_file(weights_path)).first->second;
+    return opened_->files.emplace(key, map_file(find())).first->second;
   }
 
  private:

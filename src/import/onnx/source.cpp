@@ -119,6 +119,7 @@ class OnnxSource : public ModelSource {
   explicit OnnxSource(const MappedFile& file) : model_(parse_model(file)) {
     check_opset(model_.opsets, file);
     for (const auto& [key, function] : model_.functions) check_opset(function.opsets, file);
+    open_weights_files(model_);
 
     const GraphProto& graph = model_.graph;
     for (const auto& [name, tensor] : graph.initializers) tensors_[name] = {.name = name};

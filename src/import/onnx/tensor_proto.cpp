@@ -82,10 +82,8 @@ bool lies_within(const fs::path& path, const fs::path& folder) {
 }
 
 /// Where a tensor's external data is, with links followed.
-std::string external_path(const TensorFields& tensor, const MappedFile& model) {
-  const auto entry = tensor.external.find("location");
-  if (entry == tensor.external.end() || entry->second.empty()) tensor.fail("names no data file");
-  const std::string_view location = entry->second;
+std::string external_path(const TensorFields& tensor, std::string_view location,
+                          const MappedFile& model) {
   if (!model.has_folder()) {
     throw UserError(cat(tensor.subject(), " keeps its data in ", quote(location),
                         ", and a model given as bytes has no folder"),
@@ -118,6 +116,12 @@ std::string external_path(const TensorFields& tensor, const MappedFile& model) {
   return real.string();
 }
 
+MappedFile weights_file(const TensorFields& tensor, const ModelFile& model) {
+  const auto entry = tensor.external.find("location");
+  if (entry == tensor.external.end() || entry->second.empty()) tensor.fail("names no data file");
+  return model.weights(entry->second, [&] { return external_path(tensor, entry->second, model); });
+}
+
 std::optional<int64_t> external_number(const TensorFields& tensor, std::string_view key) {
   const auto entry = tensor.external.find(key);
   if (entry == tensor.external.end()) return std::nullopt;
@@ -132,7 +136,7 @@ std::optional<int64_t> external_number(const TensorFields& tensor, std::string_v
 
 /// The `needed` bytes of an external tensor, within their file.
 MappedFile external_bytes(const TensorFields& tensor, int64_t needed, const ModelFile& model) {
-  MappedFile data = model.weights(external_path(tensor, model));
+  MappedFile data = weights_file(tensor, model);
   const int64_t offset = external_number(tensor, "offset").value_or(0);
   const int64_t length = external_number(tensor, "length").value_or(0);
   if (length != 0 && length != needed) {
@@ -253,7 +257,48 @@ NamedTensor decode_sparse(std::string_view bytes, const ModelFile& file) {
   return {values.name, dense};
 }
 
+void open_weights_of(const TensorMessage& message, const ModelFile& file) {
+  constexpr uint32_t kExternalData = 13;
+  for (ProtoReader field(message.bytes); field.next();) {
+    if (message.sparse && field.number() <= 2) open_weights_of({field.bytes()}, file);
+    if (message.sparse || field.number() != kExternalData) continue;
+    const TensorFields tensor = parse_tensor_fields(message.bytes);
+    if (tensor.is_external) static_cast<void>(weights_file(tensor, file));
+    return;
+  }
+}
+
+void collect_tensors(const GraphProto& graph, std::vector<TensorMessage>& found);
+
+void collect_tensors(const std::vector<Attribute>& attributes, std::vector<TensorMessage>& found) {
+  for (const Attribute& attribute : attributes) {
+    if (!attribute.tensor.bytes.empty()) found.push_back(attribute.tensor);
+    if (attribute.graph) collect_tensors(*attribute.graph, found);
+  }
+}
+
+void collect_tensors(const GraphProto& graph, std::vector<TensorMessage>& found) {
+  for (const auto& [name, tensor] : graph.initializers) found.push_back(tensor);
+  for (const NodeProto& node : graph.nodes) collect_tensors(node.attributes, found);
+}
+
 }  // namespace
+
+void open_weights_files(const ModelProto& model) {
+  std::vector<TensorMessage> tensors;
+  collect_tensors(model.graph, tensors);
+  for (const auto& [key, function] : model.functions) {
+    collect_tensors(function.body, tensors);
+    collect_tensors(function.defaults, tensors);
+  }
+  for (const TensorMessage& tensor : tensors) {
+    try {
+      read_protobuf(model.file, "an ONNX file", [&] { open_weights_of(tensor, model.file); });
+    } catch (const UserError&) {
+      continue;
+    }
+  }
+}
 
 std::optional<DType> dtype_of(int64_t element_type) {
   if (element_type < 1 || element_type > std::ssize(kElementTypes)) return std::nullopt;

@@ -20,4 +20,8 @@ namespace tw::onnx {
 /// the folder of `file` or below it.
 [[nodiscard]] NamedTensor decode_tensor(const TensorMessage& message, const ModelFile& file);
 
+/// Opens every file of weights that the model names, so that all its imports see them as they are
+/// now. A file that cannot be opened is reported by the import that needs it.
+void open_weights_files(const ModelProto& model);
+
 }  // namespace tw::onnx

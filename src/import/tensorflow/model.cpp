@@ -4,6 +4,7 @@
 
 #include "base/strings.h"
 #include "import/tensorflow/importer.h"
+#include "io/protobuf.h"
 
 namespace tw::tf {
 namespace {
@@ -59,7 +60,13 @@ Resources load_resources(const ModelFile& model) {
 }  // namespace
 
 ModelFile::ModelFile(MappedFile file)
-    : file_(std::move(file)), meta_(read_meta_graph(file_.bytes)) {}
+    : file_(std::move(file)), meta_(read_meta_graph(file_.bytes)) {
+  try {
+    read_protobuf(file_, "a TensorFlow model", [&] { static_cast<void>(resources()); });
+  } catch (const UserError&) {
+    return;  // An import that needs them tries again, and reports it.
+  }
+}
 
 const Procedure& ModelFile::function(std::string_view name, const NodeDef& caller) const {
   const FunctionDef* function = graph().function(name);

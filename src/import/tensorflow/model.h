@@ -31,6 +31,7 @@ struct Procedure {
 /// A parsed model file, and what all imports of it share. Safe to use from many threads.
 class ModelFile {
  public:
+  /// Reads the checkpoint and the assets too, so that all imports see them as they are now.
   explicit ModelFile(MappedFile file);
 
   [[nodiscard]] const MappedFile& file() const { return file_; }

@@ -7,12 +7,39 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "graph/builder.h"
+#include "runtime/program.h"
 
 namespace tw {
 namespace {
 
 /// Of each kind. Every variant holds its own packing of the weights.
 constexpr size_t kMostVariants = 8;
+
+/// Adds the time until it goes out of scope to a total.
+class Stopwatch {
+ public:
+  explicit Stopwatch(std::atomic<double>& seconds) : seconds_(seconds) {}
+  Stopwatch(const Stopwatch&) = delete;
+  Stopwatch& operator=(const Stopwatch&) = delete;
+  ~Stopwatch() {
+    seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+  }
+
+ private:
+  std::atomic<double>& seconds_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+/// Whether a model's other graphs are compiled along with its first, so that no request waits for
+/// one. For most models that would double the time to load, and no request would ever need them.
+bool compiles_quickly(const Variant& first, const ModelOptions& options) {
+  constexpr size_t kFewNodes = 64;
+  constexpr int kFewKernels = 12;
+  const Program* const program = first.program();
+  return program != nullptr && program->runner == nullptr && options.memory_budget == 0 &&
+         options.compile.dump_directory.empty() && first.graph().nodes().size() <= kFewNodes &&
+         first.kernel_count() <= kFewKernels;
+}
 
 }  // namespace
 
@@ -28,7 +55,8 @@ std::shared_ptr<const Variant> EntryPoint::prepare() {
   const std::scoped_lock lock(compile_mutex_);
   {
     const std::scoped_lock lists(variants_mutex_);
-    if (!general_.empty()) return general_.front();
+    const auto found = std::ranges::find_if(general_, &Variant::assumes_equal_sizes);
+    if (!general_.empty()) return found != general_.end() ? *found : general_.front();
   }
   if (needs_shapes_) return nullptr;
   std::vector<Feed> feeds;
@@ -36,8 +64,19 @@ std::shared_ptr<const Variant> EntryPoint::prepare() {
     if (!input.dtype || !input.dims) return nullptr;
     feeds.push_back({.name = input.name, .dims = input.dims});
   }
+  const Stopwatch stopwatch(compile_seconds_);
+  VariantSearch search(*model_, std::move(feeds));
   try {
-    return add_variant(std::move(feeds), false);
+    const std::shared_ptr<Variant> first = search.next();
+    if (first == nullptr && search.gave_up()) return nullptr;
+    if (first == nullptr) rethrow_fault(search);
+    add_variant(first, false);
+    for (size_t count = 1; count < kMostVariants && compiles_quickly(*first, model_->options); ++count) {
+      const std::shared_ptr<Variant> other = search.next();
+      if (other == nullptr) break;
+      add_variant(other, false);
+    }
+    return first;
   } catch (const NeedsSpecialization&) {
     needs_shapes_ = true;
     return nullptr;
@@ -51,79 +90,116 @@ std::shared_ptr<const Variant> EntryPoint::general_variant() {
 }
 
 std::shared_ptr<const Variant> EntryPoint::variant_for(std::span<const Tensor> inputs) {
-  return choose(inputs, false).variant;
+  return choose(inputs, {}).variant;
 }
 
 EntryPoint::Result EntryPoint::run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs) {
-  const auto run_on = [&](Choice& choice) -> Result {
+  // Each round rules out a variant, and a search has only so many.
+  for (Failures failures;;) {
+    Choice choice = choose(inputs, failures);
     const Variant& variant = *choice.variant;
-    const RequestStats stats = choice.fit == Variant::Fit::Exact
-                                   ? variant.run(inputs, outputs)
-                                   : variant.run(converted(inputs, variant), outputs);
-    return {stats, std::move(choice.variant)};
-  };
-  Choice choice = choose(inputs, false);
-  try {
-    return run_on(choice);
-  } catch (const SizeError& error) {
-    if (choice.specialized) throw;
-    if (model_->twm != nullptr) {
-      const std::string rows = describe_uneven_rows(inputs_, inputs);
-      throw UserError(rows.empty() ? error.cause() : "the inputs differ in their batch: " + rows,
-                      "check the shapes of the inputs; if they are meant, compile the original "
-                      "model again, and give them with --shape");
+    try {
+      const RequestStats stats = choice.fit == Variant::Fit::Exact
+                                     ? variant.run(inputs, outputs)
+                                     : variant.run(converted(inputs, variant), outputs);
+      if (failures.latest && !variant.assumes_equal_sizes()) expects_broadcasts_ = true;
+      return {stats, std::move(choice.variant)};
+    } catch (const SizeError& error) {
+      failures.variants.push_back(std::move(choice.variant));
+      failures.latest = error;
+      failures.specialized = choice.specialized;
     }
   }
-  choice = choose(inputs, true);
-  return run_on(choice);
 }
 
-EntryPoint::Choice EntryPoint::look_up(std::span<const Tensor> inputs, bool specialized_only) {
+EntryPoint::Choice EntryPoint::look_up(std::span<const Tensor> inputs, const Failures& failures) {
   const std::scoped_lock lock(variants_mutex_);
-  // A specialised variant exists because the general one failed on its shapes, so it goes first.
+  // A specialised variant exists because the general ones failed on its shapes, so it goes first.
   for (auto* variants : {&specialized_, &general_}) {
-    for (auto candidate = variants->begin(); candidate != variants->end(); ++candidate) {
-      const Variant::Fit fit = (*candidate)->fit(inputs);
-      if (fit == Variant::Fit::None) continue;
-      std::rotate(variants->begin(), candidate, candidate + 1);
-      return {variants->front(), fit, variants == &specialized_};
+    for (const bool equal_sizes : {!expects_broadcasts_, expects_broadcasts_.load()}) {
+      for (auto candidate = variants->begin(); candidate != variants->end(); ++candidate) {
+        if ((*candidate)->assumes_equal_sizes() != equal_sizes ||
+            std::ranges::count(failures.variants, *candidate) > 0)
+          continue;
+        const Variant::Fit fit = (*candidate)->fit(inputs);
+        if (fit == Variant::Fit::None) continue;
+        std::rotate(variants->begin(), candidate, candidate + 1);
+        return {variants->front(), fit, variants == &specialized_};
+      }
     }
-    if (specialized_only) break;
   }
   return {};
 }
 
-EntryPoint::Choice EntryPoint::choose(std::span<const Tensor> inputs, bool specialized_only) {
+EntryPoint::Choice EntryPoint::choose(std::span<const Tensor> inputs, const Failures& failures) {
   TW_ASSERT(inputs.size() == inputs_.size());
-  if (Choice choice = look_up(inputs, specialized_only); choice.variant) return choice;
+  if (Choice choice = look_up(inputs, failures); choice.variant) return choice;
   for (size_t i = 0; i < inputs.size(); ++i) check_shape(inputs_[i], inputs[i].dims());
 
   const std::scoped_lock lock(compile_mutex_);
-  if (Choice choice = look_up(inputs, specialized_only); choice.variant) return choice;
+  if (Choice choice = look_up(inputs, failures); choice.variant) return choice;
+  const Stopwatch stopwatch(compile_seconds_);
   bool general_failed = false;
-  if (!specialized_only && !needs_shapes_) {
+  if (!needs_shapes_) {
+    VariantSearch search(*model_, general_feeds(inputs), inputs);
+    std::shared_ptr<const Variant> unfit;
     try {
-      add_variant(general_feeds(inputs), false);
-      if (Choice choice = look_up(inputs, false); choice.variant) return choice;
+      if (Choice choice = add_fitting(search, inputs, failures, false, unfit); choice.variant)
+        return choice;
+      general_failed = !search.found_any();
     } catch (const UserError&) {
-      // With real sizes the model either imports, or fails with a message that shows them.
+      // With real sizes the model either compiles, or fails with a message that shows them.
       general_failed = true;
     }
+    if (model_->twm != nullptr && !general_failed) refuse_for_twm(inputs, failures, unfit.get());
   }
-  specialize(inputs);
+  Choice choice = specialize(inputs, failures);
   needs_shapes_ |= general_failed;
-  Choice choice = look_up(inputs, true);
-  if (!choice.variant) {
-    // Only the importer knows the shape that the model gives a tensor in its middle.
-    const Variant& variant = *specialized_.front();
-    for (size_t i = 0; i < variant.order().size(); ++i) {
-      const size_t input = variant.order()[i];
-      const TensorType& type = variant.graph().type(variant.graph().inputs()[i]);
-      check_shape(declaration_of(inputs_[input].name, type), inputs[input].dims());
-    }
-    TW_UNREACHABLE("a request does not fit the variant made for it");
-  }
   return choice;
+}
+
+/// Compiles the first variant that fits and has not failed. `unfit` gets the last that does not fit.
+EntryPoint::Choice EntryPoint::add_fitting(VariantSearch& search, std::span<const Tensor> inputs,
+                                           const Failures& failures, bool specialized,
+                                           std::shared_ptr<const Variant>& unfit) {
+  while (const std::shared_ptr<Variant> variant = search.next()) {
+    const Variant::Fit fit = variant->fit(inputs);
+    if (fit == Variant::Fit::None) {
+      unfit = variant;
+    } else if (std::ranges::none_of(failures.variants,
+                                    [&](const auto& failed) { return failed->repeats(*variant); })) {
+      add_variant(variant, specialized);
+      return {variant, fit, specialized};
+    }
+  }
+  return {};
+}
+
+void EntryPoint::refuse_for_twm(std::span<const Tensor> inputs, const Failures& failures,
+                                const Variant* unfit) const {
+  try {
+    if (failures.latest) throw SizeError(*failures.latest);
+    unfit->refuse(inputs);
+  } catch (const SizeError& error) {
+    const std::string rows = describe_uneven_rows(inputs_, inputs);
+    throw UserError(rows.empty() || failures.latest ? error.cause()
+                                                    : "the inputs differ in their batch: " + rows,
+                    "check the shapes of the inputs; if they are meant, compile the original "
+                    "model again, and give them with --shape");
+  }
+}
+
+void EntryPoint::rethrow_fault(const VariantSearch& search) const {
+  try {
+    search.rethrow_fault();
+  } catch (const UserError&) {
+    // An import cannot get far without an input whose shape the model does not declare.
+    const auto stops_import = [&](const DeclaredTensor& input) {
+      return (!input.dims || !input.dtype) && find_declared(inputs_, input.name) == nullptr;
+    };
+    if (std::ranges::any_of(needed_, stops_import)) check_names(inputs_, needed_);
+    throw;
+  }
 }
 
 std::vector<Feed> EntryPoint::general_feeds(std::span<const Tensor> inputs) {
@@ -158,12 +234,18 @@ std::vector<Feed> EntryPoint::exact_feeds(std::span<const Tensor> inputs) const 
   return feeds;
 }
 
-void EntryPoint::specialize(std::span<const Tensor> inputs) {
+EntryPoint::Choice EntryPoint::specialize(std::span<const Tensor> inputs, const Failures& failures) {
   // Each round fixes the value of at least one more input, so this ends.
   while (true) {
     try {
-      add_variant(exact_feeds(inputs), true);
-      return;
+      VariantSearch search(*model_, exact_feeds(inputs), inputs);
+      std::shared_ptr<const Variant> unfit;
+      if (Choice choice = add_fitting(search, inputs, failures, true, unfit); choice.variant)
+        return choice;
+      if (failures.specialized) break;
+      rethrow_fault(search);
+      if (unfit == nullptr) break;
+      unfit->refuse(inputs);
     } catch (const NeedsSpecialization& need) {
       bool progress = false;
       for (const std::string& name : need.inputs()) {
@@ -179,24 +261,11 @@ void EntryPoint::specialize(std::span<const Tensor> inputs) {
                       "give every input the same number of rows");
     }
   }
+  throw SizeError(failures.latest.value());
 }
 
-std::shared_ptr<const Variant> EntryPoint::add_variant(std::vector<Feed> feeds, bool specialized) {
-  const auto start = std::chrono::steady_clock::now();
-  std::shared_ptr<const Variant> variant;
-  try {
-    variant = std::make_shared<const Variant>(*model_, std::move(feeds));
-  } catch (const UserError&) {
-    // An import cannot get far without an input whose shape the model does not declare.
-    const auto stops_import = [&](const DeclaredTensor& input) {
-      return (!input.dims || !input.dtype) && find_declared(inputs_, input.name) == nullptr;
-    };
-    if (std::ranges::any_of(needed_, stops_import)) check_names(inputs_, needed_);
-    throw;
-  }
-  compile_seconds_ +=
-      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-
+void EntryPoint::add_variant(const std::shared_ptr<Variant>& variant, bool specialized) {
+  variant->compile();
   std::shared_ptr<const Variant> evicted;  // Destroyed after the lock is released.
   const std::scoped_lock lock(variants_mutex_);
   auto& variants = specialized ? specialized_ : general_;
@@ -205,7 +274,6 @@ std::shared_ptr<const Variant> EntryPoint::add_variant(std::vector<Feed> feeds, 
     evicted = std::move(variants.back());
     variants.pop_back();
   }
-  return variant;
 }
 
 std::vector<Tensor> EntryPoint::converted(std::span<const Tensor> inputs, const Variant& variant) {

@@ -3,18 +3,20 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <vector>
 
-#include "api/variant.h"
+#include "api/variant_search.h"
 
 namespace tw {
 
 /// Runs a model on one set of fed tensors, given by position. Safe to call from many threads.
 ///
-/// The model is compiled once, with symbolic sizes. Where that cannot be done, or a request breaks
-/// what it assumed, the model is compiled for exactly that request's shapes (and for the values of
-/// inputs that decide a shape), and the few latest of those variants are kept.
+/// The model is compiled with symbolic sizes: once for open sizes that are equal where they meet,
+/// and once more if a request needs them broadcast, or needs another rank. Where no such graph
+/// serves, it is compiled for exactly that request's shapes (and for the values of inputs that
+/// decide a shape), and the few latest of those variants are kept.
 class EntryPoint {
  public:
   /// `inputs` are what is known of the fed tensors. `needed` are the model's declared inputs that
@@ -54,12 +56,26 @@ class EntryPoint {
     bool specialized = false;
   };
 
-  [[nodiscard]] Choice look_up(std::span<const Tensor> inputs, bool specialized_only);
-  [[nodiscard]] Choice choose(std::span<const Tensor> inputs, bool specialized_only);
+  /// The variants on which one request has failed, since sizes that come from its data broke what
+  /// they assume.
+  struct Failures {
+    std::vector<std::shared_ptr<const Variant>> variants;
+    std::optional<SizeError> latest;
+    bool specialized = false;  ///< Of the latest.
+  };
+
+  [[nodiscard]] Choice look_up(std::span<const Tensor> inputs, const Failures& failures);
+  [[nodiscard]] Choice choose(std::span<const Tensor> inputs, const Failures& failures);
+  [[nodiscard]] Choice add_fitting(VariantSearch& search, std::span<const Tensor> inputs,
+                                   const Failures& failures, bool specialized,
+                                   std::shared_ptr<const Variant>& unfit);
+  [[nodiscard]] Choice specialize(std::span<const Tensor> inputs, const Failures& failures);
+  [[noreturn]] void refuse_for_twm(std::span<const Tensor> inputs, const Failures& failures,
+                                   const Variant* unfit) const;
+  void rethrow_fault(const VariantSearch& search) const;
   [[nodiscard]] std::vector<Feed> general_feeds(std::span<const Tensor> inputs);
   [[nodiscard]] std::vector<Feed> exact_feeds(std::span<const Tensor> inputs) const;
-  void specialize(std::span<const Tensor> inputs);
-  std::shared_ptr<const Variant> add_variant(std::vector<Feed> feeds, bool specialized);
+  void add_variant(const std::shared_ptr<Variant>& variant, bool specialized);
   [[nodiscard]] std::vector<Tensor> converted(std::span<const Tensor> inputs,
                                               const Variant& variant);
 
@@ -78,6 +94,8 @@ class EntryPoint {
   std::vector<bool> needs_value_;
   std::vector<Dims> seen_dims_;  ///< Of inputs of unknown rank; -1 where requests have differed.
 
+  /// Set once sizes that come from data have had to be broadcast. They most likely will again.
+  std::atomic<bool> expects_broadcasts_ = false;
   std::atomic<double> compile_seconds_ = 0;
   std::atomic<bool> told_of_conversion_ = false;
 };

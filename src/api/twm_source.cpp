@@ -33,7 +33,7 @@ std::vector<std::string> elements_as_text(const Tensor& tensor) {
 }  // namespace
 
 std::string code_options(CompileOptions options) {
-  options.threads = 0;  // Plans are made at run time.
+  options.threads = 0;  // Plans are bound to workers at run time.
   options.target.clear();
   Blobs parts;
   Encoder encode(parts);
@@ -47,8 +47,8 @@ std::string twm_options(CompileOptions options) {
   return code_options(std::move(options));
 }
 
-std::vector<Output> TwmSource::chosen_outputs(const std::vector<std::string>& names) const {
-  const auto& [graph, variables, fixed_inputs] = file_.model();
+std::vector<Output> TwmSource::chosen_outputs(const Graph& graph, const std::vector<std::string>& names) const {
+  const std::vector<NamedTensor>& variables = file_.model().variables;
   std::vector<Output> all(graph.outputs().begin(), graph.outputs().end() - std::ssize(variables));
   if (names.empty()) return all;
   std::vector<Output> chosen;
@@ -80,7 +80,7 @@ ModelSummary TwmSource::summarize(const ImportRequest& request) const {
     summary.inputs.push_back(
         declaration_of(graph.producer(input).as<Input>()->name, graph.type(input)));
   }
-  for (const auto& [name, value] : chosen_outputs(request.outputs))
+  for (const auto& [name, value] : chosen_outputs(graph, request.outputs))
     summary.outputs.push_back(declaration_of(name, graph.type(value)));
   std::set<std::pair<std::string, std::string>> nodes;
   collect_model_nodes(graph, nodes);
@@ -104,14 +104,17 @@ void TwmSource::check_fixed_inputs(const std::vector<Feed>& feeds) const {
 
 ImportedModel TwmSource::import(const ImportRequest& request) const {
   check_fixed_inputs(request.feeds);
-  const auto& [graph, variables, fixed_inputs] = file_.model();
+  const std::vector<NamedTensor>& variables = file_.model().variables;
+  const int number = request.log != nullptr ? request.log->assumptions.stored_graph : 0;
+  const Graph other = number > 0 ? file_.graph(number) : Graph();
+  const Graph& graph = number > 0 ? other : file_.model().graph;
   ImportedModel imported;
   for (const Node& node : graph.nodes()) {
     std::vector<TensorType> types;
     for (const ValueId output : node.outputs) types.push_back(graph.type(output));
     imported.graph.add(node, std::move(types));
   }
-  std::vector<Output> outputs = chosen_outputs(request.outputs);
+  std::vector<Output> outputs = chosen_outputs(graph, request.outputs);
   outputs.insert(outputs.end(), graph.outputs().end() - std::ssize(variables),
                  graph.outputs().end());
   for (const auto& [name, value] : outputs) imported.graph.add_output(name, value);
@@ -119,7 +122,8 @@ ImportedModel TwmSource::import(const ImportRequest& request) const {
   return imported;
 }
 
-std::string TwmSource::objection(const Graph& graph, const CompileOptions& options) const {
+std::string TwmSource::objection(const ModelOptions& model_options) const {
+  const CompileOptions& options = model_options.compile;
   const std::string target = file_.target();
   if (target.empty()) return "holds no code for a CPU";
   if (file_.release() != release_name())
@@ -132,18 +136,20 @@ std::string TwmSource::objection(const Graph& graph, const CompileOptions& optio
   const std::string wanted = twm_options(options);
   if (wanted != file_.options() && wanted != twm_options({}))
     return "was compiled with other options";
-  const bool same_outputs = std::ranges::equal(graph.outputs(), file_.model().graph.outputs(), {},
-                                               &Output::value, &Output::value);
+  const Graph& graph = file_.model().graph;
+  const bool same_outputs = std::ranges::equal(chosen_outputs(graph, model_options.outputs),
+                                               chosen_outputs(graph, {}), {}, &Output::value,
+                                               &Output::value);
   return same_outputs ? "" : "was compiled for another list of outputs";
 }
 
-std::unique_ptr<Executable> TwmSource::executable_for(const Graph& graph,
+std::unique_ptr<Executable> TwmSource::executable_for(const Graph& graph, int number,
                                                       const ModelOptions& options) const {
   if (options.device != "cpu" || uses_gpu(options) || uses_scratchpad(options))
     return make_executable(graph, options);
-  const std::string reason = objection(graph, options.compile);
-  if (reason.empty()) return load_program(file_.program(options.compile.threads));
-  options.notice(cat(quote(path_), ' ', reason, "; compiling it again"));
+  const std::string reason = objection(options);
+  if (reason.empty()) return load_program(file_.program(number, options.compile.threads));
+  if (number == 0) options.notice(cat(quote(path_), ' ', reason, "; compiling it again"));
   try {
     return make_executable(graph, options);
   } catch (const UserError& error) {

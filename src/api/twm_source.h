@@ -17,7 +17,8 @@ namespace tw {
 /// it was given on a machine with another database.
 [[nodiscard]] std::string twm_options(CompileOptions options);
 
-/// A .twm file as a model. It has one graph, which it gives whatever the request's sizes are.
+/// A .twm file as a model. It gives the graph of the number that is asked for, whatever the
+/// request's sizes are.
 class TwmSource final : public ModelSource {
  public:
   TwmSource(const std::string& path, std::vector<Blob> parts)
@@ -26,16 +27,18 @@ class TwmSource final : public ModelSource {
   [[nodiscard]] ModelSummary summarize(const ImportRequest& request) const override;
   [[nodiscard]] ImportedModel import(const ImportRequest& request) const override;
 
+  [[nodiscard]] int graph_count() const { return file_.graph_count(); }
+
   /// The file's own program, if it suits this machine, this release and `options`. Otherwise
   /// `graph`, which `import` gave, is compiled again, and a notice says why.
-  [[nodiscard]] std::unique_ptr<Executable> executable_for(const Graph& graph,
+  [[nodiscard]] std::unique_ptr<Executable> executable_for(const Graph& graph, int number,
                                                            const ModelOptions& options) const;
 
  private:
-  [[nodiscard]] std::vector<Output> chosen_outputs(const std::vector<std::string>& names) const;
+  [[nodiscard]] std::vector<Output> chosen_outputs(const Graph& graph, const std::vector<std::string>& names) const;
   void check_fixed_inputs(const std::vector<Feed>& feeds) const;
   /// Empty if the program can be used.
-  [[nodiscard]] std::string objection(const Graph& graph, const CompileOptions& options) const;
+  [[nodiscard]] std::string objection(const ModelOptions& options) const;
 
   std::string path_;
   TwmFile file_;

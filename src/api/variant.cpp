@@ -6,6 +6,7 @@
 #include "api/feeds.h"
 #include "api/memory_budget.h"
 #include "api/twm_source.h"
+#include "api/variant_search.h"
 #include "base/error.h"
 #include "base/strings.h"
 #include "io/literals.h"
@@ -34,7 +35,7 @@ bool has_fixed_value(const Tensor& given, const Tensor& fixed) {
 
 }  // namespace
 
-Variant::Variant(LoadedModel& model, std::vector<Feed> feeds)
+Variant::Variant(LoadedModel& model, std::vector<Feed> feeds, AssumptionLog& log)
     : model_(model), feeds_(std::move(feeds)) {
   model.leases.check();
   const ExprScope exprs(&exprs_);
@@ -43,29 +44,61 @@ Variant::Variant(LoadedModel& model, std::vector<Feed> feeds)
   {
     const std::scoped_lock lock(model.source_mutex);
     imported = model.source->import(
-        {feeds_, model.options.outputs, model.options.signature, model.options.operators});
+        {feeds_, model.options.outputs, model.options.signature, model.options.operators, &log});
   }
+  assumptions_ = log.assumptions;
   graph_ = std::move(imported.graph);
   const size_t variable_count = imported.variables.size();
   match_inputs(graph_.inputs().size() - variable_count);
   for (size_t i = 0; i + variable_count < graph_.outputs().size(); ++i) {
     output_names_.push_back(graph_.outputs()[i].name);
   }
-  const auto compile = [&](const Graph& graph) {
-    return model.twm != nullptr && &graph == &graph_
-               ? model.twm->executable_for(graph, model.options)
-               : make_executable(graph, model.options);
-  };
-  executable_ = model.options.memory_budget > 0 ? make_budgeted(graph_, model.options, compile)
-                                                : compile(graph_);
+  size_rules_ = SizeRules(graph_, order_);
+  first_variables_ = std::move(imported.variables);
+  for (size_t i = 0; i < variable_count; ++i)
+    variable_names_.push_back(name_of_input(graph_, order_.size() + i));
+  texts_.push_back(scope.release());
+}
 
-  const std::scoped_lock lock(model.variables_mutex);
-  for (const Tensor& first : imported.variables) {
-    variable_names_.push_back(name_of_input(graph_, order_.size() + variable_names_.size()));
-    model.variables.emplace(variable_names_.back(),
-                            first.dtype() == DType::String ? own_strings(first) : first);
+void Variant::compile() {
+  model_.leases.check();
+  const ExprScope exprs(&exprs_);
+  StringScope scope;
+  const ModelOptions& options = model_.options;
+  const auto compile_graph = [&](const Graph& graph) {
+    return model_.twm != nullptr && &graph == &graph_
+               ? model_.twm->executable_for(graph, assumptions_.stored_graph, options)
+               : make_executable(graph, options);
+  };
+  executable_ = options.memory_budget > 0 ? make_budgeted(graph_, options, compile_graph)
+                                          : compile_graph(graph_);
+
+  const std::scoped_lock lock(model_.variables_mutex);
+  for (size_t i = 0; i < variable_names_.size(); ++i) {
+    const Tensor& first = first_variables_[i];
+    model_.variables.emplace(variable_names_[i],
+                             first.dtype() == DType::String ? own_strings(first) : first);
   }
-  texts_ = scope.release();
+  first_variables_.clear();
+  texts_.push_back(scope.release());
+}
+
+bool Variant::repeats(const Variant& other) const {
+  const auto same_feed = [](const Feed& a, const Feed& b) {
+    return a.dims == b.dims && a.dtype == b.dtype && a.value.has_value() == b.value.has_value();
+  };
+  return assumptions_ == other.assumptions_ && std::ranges::equal(feeds_, other.feeds_, same_feed);
+}
+
+void Variant::refuse(std::span<const Tensor> inputs) const {
+  // Only the importer knows the shape that the model gives a tensor in its middle.
+  for (size_t i = 0; i < order_.size(); ++i) {
+    check_shape(declaration_of(feeds_[order_[i]].name, graph_.type(graph_.inputs()[i])),
+                inputs[order_[i]].dims());
+  }
+  const std::string cause = size_rules_.objection(inputs);
+  TW_ASSERT(!cause.empty(), "a request does not fit the variant made for it");
+  throw SizeError(cause, "check the shapes of the inputs");
 }
 
 void Variant::match_inputs(size_t count) {
@@ -112,18 +145,34 @@ void Variant::save(const std::string& path) const { write_blob_file(path, saved_
 
 std::vector<Blob> Variant::saved_parts() const {
   model_.leases.check();
-  const TemporaryExprs exprs;
-  PortableModel portable{graph_};
-  for (const Feed& feed : feeds_) {
-    if (feed.value) portable.fixed_inputs.push_back({feed.name, *feed.value});
-  }
-  for (const Tensor& value : variables())
-    portable.variables.push_back({variable_names_[portable.variables.size()], value});
   // A device's code is made anew, for whichever one the file is loaded on.
-  const Program* const compiled = program();
-  return twm_parts(portable,
-                   compiled != nullptr && compiled->runner == nullptr ? compiled : nullptr,
-                   twm_options(model_.options.compile));
+  const bool has_code = program() != nullptr && program()->runner == nullptr;
+  std::vector<std::shared_ptr<Variant>> others;
+  std::vector<SavedGraph> graphs;
+  bool holds_this = false;
+  const auto add = [&](const Variant& variant) {
+    graphs.push_back({&variant.graph_, has_code ? variant.program() : nullptr});
+  };
+  VariantSearch search(model_, feeds_);
+  while (const std::shared_ptr<Variant> other = search.next()) {
+    if (other->repeats(*this)) {
+      holds_this = true;
+      add(*this);
+    } else if (other->variable_names_ == variable_names_ && other->output_names_ == output_names_) {
+      if (has_code) other->compile();
+      add(*others.emplace_back(other));
+    }
+  }
+  if (!holds_this) add(*this);
+
+  const TemporaryExprs exprs;
+  std::vector<NamedTensor> fixed_inputs;
+  for (const Feed& feed : feeds_) {
+    if (feed.value) fixed_inputs.push_back({feed.name, *feed.value});
+  }
+  std::vector<NamedTensor> state;
+  for (const Tensor& value : variables()) state.push_back({variable_names_[state.size()], value});
+  return twm_parts(graphs, state, fixed_inputs, twm_options(model_.options.compile));
 }
 
 Variant::Fit Variant::fit(std::span<const Tensor> inputs) const {
@@ -144,7 +193,7 @@ Variant::Fit Variant::fit(std::span<const Tensor> inputs) const {
     }
     if (slot.fixed_value && !has_fixed_value(input, feeds_[i].value.value())) return Fit::None;
   }
-  return fit;
+  return size_rules_.admit(inputs) ? fit : Fit::None;
 }
 
 RequestStats Variant::run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs) const {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "api/loaded_model.h"
+#include "api/size_rules.h"
 #include "base/executable.h"
 #include "expr/sizes.h"
 
@@ -14,21 +15,32 @@ namespace tw {
 struct Blob;
 struct Program;
 
-/// A model imported and compiled for one description of its inputs. Tensors are in the order of the
-/// feeds that it was made from, whatever order the graph takes them in.
+/// A model imported and compiled for one description of its inputs, under one set of assumptions.
+/// Tensors are in the order of the feeds that it was made from, whatever order the graph takes them
+/// in.
 class Variant {
  public:
-  /// Throws NeedsSpecialization if `feeds` leave too much open, and UserError if they are not
+  /// Only imports. Throws NeedsSpecialization if `feeds` leave too much open, and UserError if they are not
   /// exactly the inputs that the outputs need.
-  Variant(LoadedModel& model, std::vector<Feed> feeds);
+  Variant(LoadedModel& model, std::vector<Feed> feeds, AssumptionLog& log);
+  /// Must come before all that needs a program. Throws UserError.
+  void compile();
 
   enum class Fit : uint8_t { None, AfterConversion, Exact };
   [[nodiscard]] Fit fit(std::span<const Tensor> inputs) const;
 
+  /// Throws the UserError that says why a request of these feeds does not fit.
+  [[noreturn]] void refuse(std::span<const Tensor> inputs) const;
+
+  [[nodiscard]] bool assumes_equal_sizes() const { return assumptions_.equal_sizes; }
+  /// Whether the two are the same graph. Requires both to fit one request.
+  [[nodiscard]] bool repeats(const Variant& other) const;
+
   /// Requires an exact fit.
   RequestStats run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs) const;
 
-  /// Writes a .twm file, with the variables as they are now. Throws UserError.
+  /// Writes a .twm file, with the variables as they are now. It also holds the variants of the
+  /// same feeds under other assumptions, which are compiled for it. Throws UserError.
   void save(const std::string& path) const;
   /// What `save` writes.
   [[nodiscard]] std::vector<Blob> saved_parts() const;
@@ -65,13 +77,16 @@ class Variant {
   /// Comes before all that holds expressions, and so goes after it.
   mutable ExprOwner exprs_{model_.exprs};
   std::vector<Feed> feeds_;
+  Assumptions assumptions_;
+  SizeRules size_rules_;
   std::vector<Slot> slots_;
   Dims patterns_;  ///< Every input's sizes, one after another; -1 is open.
   std::vector<size_t> order_;
   bool in_order_ = false;
   std::vector<std::string> variable_names_;
   std::vector<std::string> output_names_;
-  std::shared_ptr<const void> texts_;
+  std::vector<Tensor> first_variables_;
+  std::vector<std::shared_ptr<const void>> texts_;
   Graph graph_;
   std::unique_ptr<Executable> executable_;
 };

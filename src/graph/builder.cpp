@@ -7,7 +7,9 @@
 #include <unordered_set>
 
 #include "expr/index.h"
+#include "expr/sizes.h"
 #include "expr/traverse.h"
+#include "graph/assumptions.h"
 #include "graph/dependencies.h"
 #include "graph/known_values.h"
 
@@ -76,7 +78,44 @@ struct Builder::State {
   std::unordered_map<ValueId, ValueId> capture_of;  ///< From the parent's values to ours.
   std::unordered_map<ValueId, ValueId> source_of;   ///< From our further inputs to the parent's.
 
+  // Only the outermost builder uses these.
+  AssumptionLog own_log;
+  AssumptionLog* log = &own_log;
+  std::unordered_map<Expr, bool> answers;
+  Sizes request_sizes;
+
   [[nodiscard]] State* outer() const { return parent != nullptr ? parent->state_.get() : nullptr; }
+
+  [[nodiscard]] State& root() { return outer() != nullptr ? outer()->root() : *this; }
+
+  /// Gives the next answer in the log, or finds one and adds it.
+  bool answer(Expr condition) {
+    const auto [entry, added] = answers.try_emplace(condition, false);
+    if (!added) return entry->second;
+    std::vector<bool>& given = log->assumptions.answers;
+    const size_t position = answers.size() - 1;
+    if (position == given.size()) {
+      const bool is_known = std::ranges::all_of(
+          symbols_in(condition), [&](Expr symbol) { return request_sizes.has(symbol); });
+      given.push_back(is_known && request_sizes(condition) != 0);
+      if (!is_known) log->guesses.push_back(position);
+    }
+    return entry->second = given[position];
+  }
+
+  /// Unties the leading size of a model's input, if it should be, and learns the request's sizes.
+  void note_input(const std::string& name, Shape& shape) {
+    if (!shape.empty() && shape[0].op() == Op::Symbol && is_defined(shape[0])) {
+      log->relied_on_equal_sizes = true;
+      if (!log->assumptions.equal_sizes)
+        shape[0] = symbol(cat('_', shape[0].name(), '_', graph.inputs().size()));
+    }
+    const Dims* const dims = log->dims_of ? log->dims_of(name) : nullptr;
+    for (size_t axis = 0; dims != nullptr && axis < std::min(dims->size(), shape.size()); ++axis) {
+      if (shape[axis].op() == Op::Symbol && !request_sizes.has(shape[axis]))
+        request_sizes.set(shape[axis], (*dims)[axis]);
+    }
+  }
 
   [[nodiscard]] bool is_defined(Expr symbol) const {
     return definers.contains(symbol) || (outer() != nullptr && outer()->is_defined(symbol));
@@ -163,6 +202,10 @@ struct Builder::State {
 
 Builder::Builder() : state_(std::make_unique<State>(graph_, nullptr)) {}
 
+Builder::Builder(AssumptionLog* log) : Builder() {
+  if (log != nullptr) state_->log = log;
+}
+
 Builder::Builder(Builder* parent) : state_(std::make_unique<State>(graph_, parent)) {
   if (parent != nullptr) state_->origins = parent->state_->origins;
 }
@@ -180,6 +223,7 @@ void Builder::fail(const std::string& cause, const std::string& fix) const {
 }
 
 Value Builder::input(std::string name, TensorType type) {
+  if (state_->outer() == nullptr) state_->note_input(name, type.shape);
   return add(Input{std::move(name)}, {}, {std::move(type)})[0];
 }
 
@@ -222,18 +266,19 @@ std::vector<Value> Builder::add(Operation operation, const std::vector<Value>& i
 }
 
 Expr Builder::fresh_symbol() {
-  State* root = state_.get();
-  while (root->outer() != nullptr) root = root->outer();
   Expr fresh;
   do {
-    fresh = symbol(cat("_s", root->fresh_symbols++));
+    fresh = symbol(cat("_s", state_->root().fresh_symbols++));
   } while (state_->is_defined(fresh));
   return fresh;
 }
 
 void Builder::require(Expr condition, const std::string& cause) {
   if (condition == boolean(true)) return;
-  if (condition == boolean(false)) fail(cause, "check the model and the shapes of its inputs");
+  if (condition == boolean(false)) {
+    throw InvalidArguments(cat(origin(), ": ", cause),
+                           "check the model and the shapes of its inputs");
+  }
   for (const State* scope = state_.get(); scope != nullptr; scope = scope->outer()) {
     if (scope->required.contains(condition)) return;
   }
@@ -254,6 +299,31 @@ Expr Builder::same_size(Expr a, Expr b, const std::string& cause) {
     return std::pair(latest_definer, size.depth());
   };
   return a == b || complexity(a) <= complexity(b) ? a : b;
+}
+
+Expr Builder::name_size(Expr size) {
+  const Value source = compute({}, [&](const Indices&) { return cast(DType::I64, size); });
+  const Expr name = fresh_symbol();
+  state_->add({.operation = ReadSize{}, .inputs = {source.id()}, .defines = {name}}, {});
+  return name;
+}
+
+bool Builder::assumes_equal_sizes() const { return state_->root().log->assumptions.equal_sizes; }
+
+bool Builder::assume_equal_sizes() {
+  state_->root().log->relied_on_equal_sizes = true;
+  return assumes_equal_sizes();
+}
+
+bool Builder::decide(Expr condition, const std::string& cause) {
+  if (condition.is_const()) return condition == boolean(true);
+  for (const State* scope = state_.get(); scope != nullptr; scope = scope->outer()) {
+    if (scope->required.contains(condition)) return true;
+    if (scope->required.contains(~condition)) return false;
+  }
+  const bool holds = state_->root().answer(condition);
+  require(holds ? condition : ~condition, cause);
+  return holds;
 }
 
 std::optional<Tensor> Builder::known_tensor(Value value) {

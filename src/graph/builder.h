@@ -12,6 +12,7 @@
 namespace tw {
 
 class Builder;
+struct AssumptionLog;
 
 /// A tensor in a graph under construction. Calling it reads an element: `a(i, k)`.
 class Value {
@@ -54,6 +55,13 @@ class NeedsSpecialization : public UserError {
   std::shared_ptr<const std::vector<std::string>> inputs_;
 };
 
+/// A node cannot take the shapes or types that it is given. That is no fault in an arm of a branch
+/// that is not taken.
+class InvalidArguments : public UserError {
+ public:
+  using UserError::UserError;
+};
+
 /// Builds a graph from tensor expressions:
 ///
 ///     Value product = builder.reduce(Reducer::Sum, {a.dim(0), b.dim(1)}, {a.dim(1)},
@@ -61,6 +69,8 @@ class NeedsSpecialization : public UserError {
 class Builder {
  public:
   Builder();
+  /// For an import. With a null `log` it is the same as the above.
+  explicit Builder(AssumptionLog* log);
   /// For the body of a loop or branch. It shares the parent's symbols and starts at its origin.
   explicit Builder(Builder* parent);
   Builder(const Builder&) = delete;
@@ -75,6 +85,7 @@ class Builder {
   [[noreturn]] void fail(const std::string& cause, const std::string& fix) const;
 
   /// Symbols in `type` that are whole sizes and not yet defined become defined by this input.
+  /// Unless sizes are assumed to be equal, each input of a model gets its own leading symbol.
   Value input(std::string name, TensorType type);
   Value constant(Tensor tensor);
   Value compute(Shape shape, FunctionRef<Expr(const Indices&)> element);
@@ -94,6 +105,18 @@ class Builder {
   void require(Expr condition, const std::string& cause);
   /// Requires two sizes to be equal, and returns the simpler one.
   Expr same_size(Expr a, Expr b, const std::string& cause);
+
+  /// A symbol for a size whose expression has grown long.
+  [[nodiscard]] Expr name_size(Expr size);
+
+  // See Assumptions.
+
+  [[nodiscard]] bool assumes_equal_sizes() const;
+  /// The same, for a caller that builds on it.
+  [[nodiscard]] bool assume_equal_sizes();
+  /// Whether a condition on sizes holds, where the two answers need different graphs. This graph
+  /// requires the answer that is given, and `cause` is the error if it is wrong.
+  [[nodiscard]] bool decide(Expr condition, const std::string& cause);
 
   // What is known about a tensor's elements at compile time. Evaluated on demand.
 

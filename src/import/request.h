@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "custom/catalog.h"
+#include "graph/assumptions.h"
 #include "graph/graph.h"
 
 namespace tw {
@@ -24,14 +25,15 @@ struct Feed {
 /// Which part of a model to import, and for which inputs.
 ///
 /// The graph's inputs are the feeds that name a tensor of the model and the declared inputs that
-/// the outputs need. Open leading sizes share the symbol `N`; every other open size has its own,
-/// unless the model names it. A request that breaks this is imported again with `Feed::dims`.
+/// the outputs need. Open leading sizes share the symbol `N` while sizes are assumed to be equal;
+/// every other open size has its own, unless the model names it.
 struct ImportRequest {
   std::vector<Feed> feeds;
   /// Empty: the declared outputs, or a GraphDef's sinks. The graph keeps these spellings.
   std::vector<std::string> outputs;
   std::string signature;  ///< Of a SavedModel. Empty: its default.
   custom::Catalog operators;
+  AssumptionLog* log = nullptr;  ///< Null: the first of the model's graphs.
 };
 
 struct ImportedModel {

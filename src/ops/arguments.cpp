@@ -8,7 +8,7 @@
 namespace tw::ops {
 
 void reject(const Builder& builder, const std::string& cause) {
-  builder.fail(cause,
+  throw InvalidArguments(cat(builder.origin(), ": ", cause),
                "check the shapes and types of the inputs, and that the model runs in the "
                "framework that wrote it");
 }

@@ -56,6 +56,12 @@ bool relax_sizes(Builder& outer, const std::vector<Value>& initial, const std::v
   return changed;
 }
 
+/// Whether a flag is set, as a condition on sizes. One that depends on data is read at run time.
+Expr condition_of(Value flag) {
+  const Expr set = flag.builder().sizes(cast(DType::I64, flag)).front();
+  return set.op() == Op::Cast && set.arg(0).dtype() == DType::Bool ? set.arg(0) : ne(set, 0);
+}
+
 /// `count` is the number of iterations, or undefined if that depends on data.
 std::vector<Value> build_loop(Value enter, const std::vector<Value>& initial, Expr count,
                               LoopBody body) {
@@ -126,21 +132,46 @@ Expr step_subscript(Value step, Expr count, bool backwards) {
   return backwards ? count - 1 - position : position;
 }
 
+std::optional<InvalidArguments> fault_of_arm(FunctionRef<void()> build) {
+  try {
+    build();
+    return std::nullopt;
+  } catch (const InvalidArguments& fault) {
+    return fault;
+  }
+}
+
+bool decide_flag(Value flag, bool invalid, const InvalidArguments& fault) {
+  const Expr is_set = condition_of(flag);
+  if (flag.builder().decide(invalid ? is_set : ~is_set, fault.cause()))
+    throw InvalidArguments(fault);
+  return !invalid;
+}
+
+bool decide_flag(Value flag, const TensorType& if_true, const TensorType& if_false) {
+  return flag.builder().decide(condition_of(flag),
+                               cat("its arms give ", if_true, " and ", if_false));
+}
+
 std::vector<Value> branch(Value condition, FunctionRef<std::vector<Value>(Builder&)> if_true,
                           FunctionRef<std::vector<Value>(Builder&)> if_false) {
   Builder& outer = condition.builder();
   const Value flag = as_flag(condition);
-  if (const std::optional<Tensor> known = outer.known_tensor(flag)) {
-    return known->int_at(0) != 0 ? if_true(outer) : if_false(outer);
-  }
+  const auto only = [&](bool arm) { return arm ? if_true(outer) : if_false(outer); };
+  if (const std::optional<Tensor> known = outer.known_tensor(flag)) return only(known->int_at(0) != 0);
+
   // Both graphs must take the same inputs, in the same order.
   Builder first(&outer);
   Builder second(&outer);
-  const std::vector<Value> first_results = if_true(first);
+  std::vector<Value> first_results;
+  std::vector<Value> second_results;
+  if (const auto fault = fault_of_arm([&] { first_results = if_true(first); }))
+    return only(decide_flag(flag, true, *fault));
   for (size_t k = 0; k < first_results.size(); ++k)
     first.output(cat("result_", k), first_results[k]);
   for (const Value value : first.captured()) second.capture(value);
-  const std::vector<Value> second_results = if_false(second);
+  if (const auto fault = fault_of_arm([&] { second_results = if_false(second); }))
+    return only(decide_flag(flag, false, *fault));
   if (first_results.size() != second_results.size()) {
     reject(outer, "the branches give different numbers of results");
   }
@@ -150,9 +181,8 @@ std::vector<Value> branch(Value condition, FunctionRef<std::vector<Value>(Builde
     second.output(cat("result_", k), second_results[k]);
     TensorType type = first_results[k].type();
     const TensorType other = second_results[k].type();
-    if (type.dtype != other.dtype || type.shape.size() != other.shape.size()) {
-      (void)outer.static_tensor(flag, cat("the choice between ", type, " and ", other));
-    }
+    if (type.dtype != other.dtype || type.shape.size() != other.shape.size())
+      return only(decide_flag(flag, type, other));
     for (size_t axis = 0; axis < type.shape.size(); ++axis) {
       if (type.shape[axis] != other.shape[axis]) type.shape[axis] = outer.fresh_symbol();
     }

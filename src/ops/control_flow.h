@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "graph/builder.h"
@@ -31,8 +32,17 @@ struct Iteration {
 /// The `step` of `repeat` as a subscript in [0, count), from the other end if `backwards`.
 [[nodiscard]] Expr step_subscript(Value step, Expr count, bool backwards = false);
 
-/// The results of one of two bodies. A `condition` that is known picks its body at once, and one
-/// whose bodies differ in rank or element type throws NeedsSpecialization.
+/// Why an arm cannot take the shapes at hand, or nothing if `build` succeeds.
+[[nodiscard]] std::optional<InvalidArguments> fault_of_arm(FunctionRef<void()> build);
+
+// Two arms cannot be one Branch if either is invalid, or if their results differ in rank. The graph
+// then holds one arm in its place, and requires that it is the one that `flag` takes. These say which.
+
+/// Where the arm that the value `invalid` takes has this fault. It is thrown if that arm is taken.
+[[nodiscard]] bool decide_flag(Value flag, bool invalid, const InvalidArguments& fault);
+[[nodiscard]] bool decide_flag(Value flag, const TensorType& if_true, const TensorType& if_false);
+
+/// The results of one of two bodies. A `condition` that is known picks its body at once.
 [[nodiscard]] std::vector<Value> branch(Value condition,
                                         FunctionRef<std::vector<Value>(Builder& inner)> if_true,
                                         FunctionRef<std::vector<Value>(Builder& inner)> if_false);

@@ -7,14 +7,6 @@
 namespace tw::ops {
 namespace {
 
-Indices broadcast_subscripts(const Shape& shape, const Indices& indices) {
-  Indices own = sublist(indices, indices.size() - shape.size());
-  for (size_t k = 0; k < shape.size(); ++k) {
-    if (shape[k] == 1) own[k] = 0;
-  }
-  return own;
-}
-
 bool is_defined_on(Op op, DType dtype) {
   const bool is_number = is_integer(dtype) || is_float(dtype);
   switch (op) {
@@ -102,25 +94,6 @@ Expr zero_element(Builder& builder, DType dtype) {
   return zero_of(dtype);
 }
 
-Shape broadcast_shapes(Builder& builder, const Shape& a, const Shape& b) {
-  const Shape& shorter = a.size() < b.size() ? a : b;
-  Shape shape = a.size() < b.size() ? b : a;
-  const size_t offset = shape.size() - shorter.size();
-  for (size_t k = 0; k < shorter.size(); ++k) {
-    Expr& size = shape[offset + k];
-    if (size == 1) {
-      size = shorter[k];
-    } else if (shorter[k] != 1 && shorter[k] != size) {
-      size = builder.same_size(size, shorter[k], cat("shapes do not broadcast: ", a, " and ", b));
-    }
-  }
-  return shape;
-}
-
-Expr broadcast_read(Value x, const Indices& indices) {
-  return x(broadcast_subscripts(x.shape(), indices));
-}
-
 Value map(const std::vector<Value>& operands, FunctionRef<Expr(std::span<const Expr>)> function) {
   TW_ASSERT(!operands.empty());
   Builder& builder = operands[0].builder();
@@ -176,7 +149,7 @@ Value map_division(Value a, Value b, FunctionRef<Expr(Expr, Expr)> function) {
   if (is_float(b.dtype()) || is_known_nonzero(b)) return map(a, b, function);
   Builder& builder = a.builder();
   return builder.compute(broadcast_shapes(builder, a.shape(), b.shape()), [&](const Indices& i) {
-    const Indices at = broadcast_subscripts(b.shape(), i);
+    const Indices at = broadcast_subscripts(b, i);
     const Expr divisor = checked_divisor(b(at), linearize(at, b.shape()), builder.origin());
     return function(broadcast_read(a, i), divisor);
   });

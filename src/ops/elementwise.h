@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "ops/arguments.h"
+#include "ops/broadcast.h"
 #include "ops/scalar_math.h"
 
 namespace tw::ops {
@@ -14,12 +15,6 @@ namespace tw::ops {
 [[nodiscard]] Expr only_element(Value x, std::string_view role);
 /// As `zero_of`, for any type of tensor.
 [[nodiscard]] Expr zero_element(Builder& builder, DType dtype);
-
-/// NumPy's broadcasting. Only a size that is the constant 1 stretches; others are required to be
-/// equal, so a request in which a symbolic size stretches gets a SizeError.
-[[nodiscard]] Shape broadcast_shapes(Builder& builder, const Shape& a, const Shape& b);
-/// Reads `x` at subscripts of a shape that it broadcasts to.
-[[nodiscard]] Expr broadcast_read(Value x, const Indices& indices);
 
 /// Applies a function to corresponding elements, with broadcasting:
 ///

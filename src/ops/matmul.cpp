@@ -4,6 +4,7 @@
 #include <cctype>
 #include <map>
 
+#include "ops/broadcast.h"
 #include "ops/precision.h"
 
 namespace tw::ops {
@@ -13,6 +14,9 @@ namespace {
 /// -1, -2 and so on from the right, so they sort before the letters, and in order.
 using Label = int;
 using Labels = std::vector<Label>;
+
+/// The summed axis of a matrix product. Unlike all others, it does not broadcast.
+constexpr Label kInnerLabel = 1;
 
 struct Factor {
   Value value;
@@ -38,8 +42,9 @@ std::map<Label, Expr> label_sizes(const std::vector<Factor>& factors) {
     for (int axis = 0; axis < value.rank(); ++axis) {
       const Expr own = value.dim(axis);
       Expr& size = sizes.try_emplace(labels[axis], own).first->second;
-      if (own == 1) continue;
-      size = size == 1 ? own : value.builder().same_size(size, own, cause);
+      const bool is_checked = labels[axis] == kInnerLabel && own != 1 && size != 1;
+      size = is_checked ? value.builder().same_size(size, own, cause)
+                        : broadcast_sizes(value.builder(), size, own, cause);
     }
   }
   return sizes;
@@ -67,7 +72,10 @@ Value contract(const std::vector<Factor>& factors, const Labels& result) {
     for (const auto& [value, labels] : factors) {
       Indices at;
       for (int axis = 0; axis < value.rank(); ++axis) {
-        at.push_back(value.dim(axis) == 1 ? Expr(0) : subscripts.at(labels[axis]));
+        const Expr index = subscripts.at(labels[axis]);
+        at.push_back(labels[axis] == kInnerLabel && value.dim(axis) != 1
+                         ? index
+                         : broadcast_subscript(value.builder(), index, value.dim(axis)));
       }
       product = product.defined() ? product * value(at) : value(at);
     }
@@ -183,11 +191,10 @@ Value matmul(Value a, Value b, bool transpose_a, bool transpose_b) {
   const auto factor = [](Value x, Label free, bool summed_first) {
     Labels labels = positional_labels(std::max(0, x.rank() - 2));
     if (x.rank() > 1 && !summed_first) labels.push_back(free);
-    labels.push_back('k');
+    labels.push_back(kInnerLabel);
     if (x.rank() > 1 && summed_first) labels.push_back(free);
     return Factor{in_working_type(x), labels};
   };
-  // Unlike the leading axes, the summed one does not broadcast.
   builder.same_size(a.dim(transpose_a && a.rank() > 1 ? -2 : -1),
                     b.dim(!transpose_b && b.rank() > 1 ? -2 : -1),
                     cat("inner dimensions differ: ", a.shape(), transpose_a ? " transposed" : "",

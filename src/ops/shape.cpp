@@ -203,11 +203,8 @@ Value squeeze(Value x, const Axes& axes) {
 Value squeeze_all(Value x) {
   Axes axes;
   for (int k = 0; k < x.rank(); ++k) {
-    if (x.dim(k) == 1) {
+    if (x.builder().decide(eq(x.dim(k), 1), cat("the rank of the result depends on ", x.dim(k))))
       axes.push_back(k);
-    } else {
-      x.builder().require(ne(x.dim(k), 1), cat("the rank of the result depends on ", x.dim(k)));
-    }
   }
   return squeeze(x, axes);
 }
@@ -262,7 +259,7 @@ Value broadcast_to(Value x, const Shape& shape) {
   Shape result = shape;
   for (int k = 1; k <= x.rank(); ++k) {
     Expr& size = result[result.size() - k];
-    if (x.dim(-k) != 1) size = builder.same_size(x.dim(-k), size, cause);
+    size = stretch_size(builder, x.dim(-k), size, cause);
   }
   return builder.compute(result, [&](const Indices& i) { return broadcast_read(x, i); });
 }

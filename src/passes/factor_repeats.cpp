@@ -10,6 +10,7 @@
 #include "graph/fusion_limits.h"
 #include "graph/rewriter.h"
 #include "passes/patterns.h"
+#include "passes/repeats.h"
 
 namespace tw {
 namespace {
@@ -55,13 +56,13 @@ Expr side_by_side(const ConcatParts& parts, Expr column,
 struct RepeatedProduct {
   WeightedSum sum;
   int axis = 0;
+  Expr period;
   ConcatParts repeated;
   ConcatParts others;
 };
 
 std::optional<RepeatedProduct> find_repeats(const Graph& graph, const Uses& uses,
                                             const Node& node) {
-  constexpr int64_t kFewestRepeats = 4;
   if (!may_restructure(node.origins)) return std::nullopt;
   const std::optional<WeightedSum> sum = weighted_sum(graph, node);
   if (!sum || node.as<Compute>()->reduce_extents.size() != 1 || !is_direct_load(sum->activation) ||
@@ -86,12 +87,20 @@ std::optional<RepeatedProduct> find_repeats(const Graph& graph, const Uses& uses
   collect_parts(body_over_values(concat), vars_over(shape).back(), {0, *shape.back().as_int()},
                 parts);
   for (int axis = 0; axis < std::ssize(rows); ++axis) {
-    if (shape[axis].as_int().value_or(kFewestRepeats) < kFewestRepeats) continue;
+    if (!saves_work(shape[axis], 1)) continue;
     RepeatedProduct product{*sum, axis};
-    for (const ConcatPart& part : parts)
-      (part.body.uses_var(axis) ? product.others : product.repeated).push_back(part);
+    const Expr row = var(axis, shape[axis]);
+    std::vector<Expr> bodies;
+    for (const ConcatPart& part : parts) {
+      const std::optional<Expr> period = period_along(row, {&part.body, 1});
+      const bool repeats = period && saves_work(shape[axis], *period);
+      (repeats ? product.repeated : product.others).push_back(part);
+      if (repeats) bodies.push_back(part.body);
+    }
+    product.period = period_along(row, bodies).value_or(shape[axis]);
     const int64_t saved = width_of(product.repeated);
-    if (!product.others.empty() && saved >= 16 && saved * 8 >= *shape.back().as_int())
+    if (!product.others.empty() && saves_work(shape[axis], product.period) && saved >= 16 &&
+        saved * 8 >= *shape.back().as_int())
       return product;
   }
   return std::nullopt;
@@ -130,11 +139,12 @@ ValueId add_factored(const Graph& graph, const Node& node, const RepeatedProduct
   };
 
   Shape once_shape = concat_shape;
-  once_shape[product.axis] = 1;
+  once_shape[product.axis] = product.period;
   once_shape.back() = shape.back();
   const ValueId once = multiply(product.repeated, once_shape, once_shape, vars_over(once_shape));
   Indices at(product.sum.activation.args().begin(), product.sum.activation.args().end());
   const ValueId rest = multiply(product.others, concat_shape, shape, at);
+  at[product.axis] = at[product.axis] % product.period;
   at.back() = vars_over(shape).back();
   return target.add_compute(
       shape, {target.element(rest, vars_over(shape)) + target.element(once, at)}, node.origins);

@@ -11,6 +11,7 @@
 #include "passes/fold_constants.h"
 #include "passes/fold_scales.h"
 #include "passes/fold_shape_arithmetic.h"
+#include "passes/hoist_repeats.h"
 #include "passes/inline_elementwise.h"
 #include "passes/inline_views.h"
 #include "passes/interleave_slices.h"
@@ -56,6 +57,8 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
       {1, "fold_scales", fold_scales},
       {1, "dead_code", dead_code},
       // Restructure the whole model.
+      {3, "hoist_repeats", hoist_repeats},
+      {1, "dead_code", dead_code},
       {3, "merge_operators", merge},
       {3, "factor_repeats", factor_repeats},
       {3, "winograd", winograd},

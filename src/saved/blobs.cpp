@@ -174,12 +174,9 @@ int64_t Blobs::add(const Tensor& tensor) {
     list.push_back(blob_of(std::move(bytes)));
     return std::ssize(list) - 1;
   }
-  const auto [entry, added] = numbers_.try_emplace({tensor.data(), tensor.bytes()}, list.size());
-  if (added) {
-    list.push_back(
-        {{reinterpret_cast<const char*>(tensor.data()), static_cast<size_t>(tensor.bytes())},
-         std::make_shared<const Tensor>(tensor)});
-  }
+  const std::string_view bytes(reinterpret_cast<const char*>(tensor.data()), tensor.bytes());
+  const auto [entry, added] = numbers_.try_emplace(bytes, list.size());
+  if (added) list.push_back({bytes, std::make_shared<const Tensor>(tensor)});
   return entry->second;
 }
 

@@ -20,7 +20,7 @@ struct Blob {
 [[nodiscard]] Blob blob_of(std::string bytes);
 
 /// Numbered runs of bytes. Graphs and programs name their tensors by these numbers, so weights are
-/// never copied, and those that the two share are kept once.
+/// never copied, and equal ones are kept once.
 class Blobs {
  public:
   std::vector<Blob> list;
@@ -36,7 +36,13 @@ class Blobs {
   [[nodiscard]] std::string digest() const;
 
  private:
-  std::map<std::pair<const std::byte*, int64_t>, int64_t> numbers_;
+  /// By size, and then by content, which is read only up to the first difference.
+  struct ContentOrder {
+    bool operator()(std::string_view a, std::string_view b) const {
+      return a.size() != b.size() ? a.size() < b.size() : a.data() != b.data() && a < b;
+    }
+  };
+  std::map<std::string_view, int64_t, ContentOrder> numbers_;
 };
 
 /// The same kind of hash, of plain bytes. The file is read without taking memory, or UserError.

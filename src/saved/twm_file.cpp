@@ -2,6 +2,9 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
+#include <sstream>
+
 #include "base/error.h"
 #include "graph/text_form.h"
 #include "io/shared_copy.h"
@@ -40,12 +43,32 @@ std::vector<NamedTensor> tensors_of_graph(const Graph& graph) {
   return tensors;
 }
 
-PortableModel read_portable_model(const Blobs& blobs) {
-  const auto graph_in = [&](TwmPart part) {
-    return parse_graph(blobs.bytes(part), std::bind_front(&Blobs::tensor, &blobs));
-  };
-  PortableModel model{graph_in(kGraphPart), tensors_of_graph(graph_in(kVariablesPart)),
-                      tensors_of_graph(graph_in(kFixedInputsPart))};
+/// Stands between the graphs of a file. No graph has such a line, since its strings are escaped.
+constexpr std::string_view kNextGraph = "\notherwise\n";
+
+std::vector<std::string_view> split_graphs(std::string_view text) {
+  std::vector<std::string_view> texts;
+  for (size_t end = 0; (end = text.find(kNextGraph)) != std::string_view::npos;) {
+    texts.push_back(text.substr(0, end));
+    text.remove_prefix(end + kNextGraph.size());
+  }
+  texts.push_back(text);
+  return texts;
+}
+
+Graph graph_in(std::string_view text, const Blobs& blobs) {
+  return parse_graph(text, std::bind_front(&Blobs::tensor, &blobs));
+}
+
+[[noreturn]] void refuse_file(const std::string& path, const UserError& error) {
+  throw UserError(cat("cannot understand ", quote(path), ": ", error.cause()),
+                  "use the release that wrote it or a later one, or compile the model again");
+}
+
+PortableModel read_portable_model(std::string_view graph, const Blobs& blobs) {
+  PortableModel model{graph_in(graph, blobs),
+                      tensors_of_graph(graph_in(blobs.bytes(kVariablesPart), blobs)),
+                      tensors_of_graph(graph_in(blobs.bytes(kFixedInputsPart), blobs))};
   if (model.variables.size() > std::min(model.graph.inputs().size(), model.graph.outputs().size()))
     throw UserError("it has more variables than its graph", "");
   return model;
@@ -57,23 +80,35 @@ std::string encode_graph(const Graph& graph, Blobs& blobs) {
   return print_graph(graph, {.store = [&](const Tensor& tensor) { return blobs.add(tensor); }});
 }
 
-std::vector<Blob> twm_parts(const PortableModel& model, const Program* program,
+std::vector<Blob> twm_parts(std::span<const SavedGraph> graphs,
+                            const std::vector<NamedTensor>& variables,
+                            const std::vector<NamedTensor>& fixed_inputs,
                             const std::string& options) {
   Blobs blobs;
   blobs.list.resize(kTwmParts);
   const auto put = [&](TwmPart part, std::string bytes) {
     blobs.list[part] = blob_of(std::move(bytes));
   };
-  put(kGraphPart, encode_graph(model.graph, blobs));
-  put(kVariablesPart, encode_graph(graph_of_tensors(model.variables), blobs));
-  put(kFixedInputsPart, encode_graph(graph_of_tensors(model.fixed_inputs), blobs));
-  // The reader has limits on nesting, and a file that breaks them is better found now.
-  static_cast<void>(read_portable_model(blobs));
-  if (program != nullptr) {
-    put(kTargetPart, program->plan_options.target.name);
+  put(kVariablesPart, encode_graph(graph_of_tensors(variables), blobs));
+  put(kFixedInputsPart, encode_graph(graph_of_tensors(fixed_inputs), blobs));
+  std::string texts;
+  std::string programs;
+  for (const auto& [graph, program] : graphs) {
+    const std::string text = encode_graph(*graph, blobs);
+    // The reader has limits on nesting, and a file that breaks them is better found now.
+    static_cast<void>(read_portable_model(text, blobs));
+    texts += cat(texts.empty() ? "" : kNextGraph, text);
+    if (program == nullptr) continue;
+    Blob code = blob_of(encode_program(*program, blobs));
+    programs += cat(blobs.list.size(), '\n');
+    blobs.list.push_back(std::move(code));
+  }
+  put(kGraphPart, std::move(texts));
+  if (!programs.empty()) {
+    put(kTargetPart, graphs[0].program->plan_options.target.name);
     put(kReleasePart, release_name());
     put(kOptionsPart, options);
-    put(kProgramPart, encode_program(*program, blobs));
+    put(kProgramPart, std::move(programs));
   }
   return std::move(blobs.list);
 }
@@ -100,14 +135,28 @@ std::vector<Blob> read_twm_parts(const std::string& path, bool no_cache) {
   return parts;
 }
 
-TwmFile::TwmFile(const std::string& path, std::vector<Blob> parts) {
+TwmFile::TwmFile(const std::string& path, std::vector<Blob> parts) : path_(path) {
   blobs_.list = std::move(parts);
   try {
     static_cast<void>(blobs_.bytes(kTwmParts - 1));
-    model_ = read_portable_model(blobs_);
+    graph_texts_ = split_graphs(blobs_.bytes(kGraphPart));
+    model_ = read_portable_model(graph_texts_[0], blobs_);
   } catch (const UserError& error) {
-    throw UserError(cat("cannot understand ", quote(path), ": ", error.cause()),
-                    "use the release that wrote it or a later one, or compile the model again");
+    refuse_file(path, error);
+  }
+}
+
+Graph TwmFile::graph(int number) const {
+  if (number == 0) return model_.graph;
+  try {
+    Graph graph = graph_in(graph_texts_.at(number), blobs_);
+    if (graph.inputs().size() != model_.graph.inputs().size() ||
+        !std::ranges::equal(graph.outputs(), model_.graph.outputs(), {}, &Output::name,
+                            &Output::name))
+      throw UserError("its graphs differ in their inputs or outputs", "");
+    return graph;
+  } catch (const UserError& error) {
+    refuse_file(path_, error);
   }
 }
 
@@ -115,9 +164,12 @@ std::string TwmFile::target() const { return std::string(blobs_.bytes(kTargetPar
 std::string TwmFile::release() const { return std::string(blobs_.bytes(kReleasePart)); }
 std::string TwmFile::options() const { return std::string(blobs_.bytes(kOptionsPart)); }
 
-Program TwmFile::program(int threads) const {
+Program TwmFile::program(int number, int threads) const {
   TW_ASSERT(release() == release_name());
-  return decode_program(blobs_.bytes(kProgramPart), blobs_, threads);
+  std::istringstream parts{std::string(blobs_.bytes(kProgramPart))};
+  int64_t part = -1;
+  for (int skipped = 0; skipped <= number; ++skipped) parts >> part;
+  return decode_program(blobs_.bytes(parts ? part : -1), blobs_, threads);
 }
 
 }  // namespace tw

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -12,7 +13,7 @@ namespace tw {
 
 /// What every later release can read of a .twm file, on any machine. See docs/twm-format.md.
 struct PortableModel {
-  Graph graph;  ///< As it was imported.
+  Graph graph;  ///< As it was imported. Any further graphs have the same inputs and outputs.
   /// The values of the graph's last inputs, whose next values are its last outputs.
   std::vector<NamedTensor> variables;
   /// Inputs that decided the graph's shape. It ignores them, so a request must give these values.
@@ -22,9 +23,17 @@ struct PortableModel {
 /// A graph's text form, with its constants added to `blobs`.
 [[nodiscard]] std::string encode_graph(const Graph& graph, Blobs& blobs);
 
-/// The parts of a .twm file. `program` may be null. `options` stands for those that it was compiled
-/// with. Throws UserError.
-[[nodiscard]] std::vector<Blob> twm_parts(const PortableModel& model, const Program* program,
+/// A graph, and its code for a CPU or null.
+struct SavedGraph {
+  const Graph* graph = nullptr;
+  const Program* program = nullptr;
+};
+
+/// The parts of a .twm file. Either all of `graphs` have a program or none has. `options` stands for
+/// those that they were compiled with. Throws UserError.
+[[nodiscard]] std::vector<Blob> twm_parts(std::span<const SavedGraph> graphs,
+                                          const std::vector<NamedTensor>& variables,
+                                          const std::vector<NamedTensor>& fixed_inputs,
                                           const std::string& options);
 
 /// The parts of the file at `path`, which stay as they are whatever is done to it. If it has to be
@@ -37,6 +46,9 @@ class TwmFile {
   TwmFile(const std::string& path, std::vector<Blob> parts);
 
   [[nodiscard]] const PortableModel& model() const { return model_; }
+  [[nodiscard]] int graph_count() const { return static_cast<int>(graph_texts_.size()); }
+  /// Only the first is kept in memory, since few requests need another. Throws UserError.
+  [[nodiscard]] Graph graph(int number) const;
 
   // Of the program. All are empty if there is none.
   [[nodiscard]] std::string target() const;
@@ -44,10 +56,12 @@ class TwmFile {
   [[nodiscard]] std::string options() const;
 
   /// Requires `release()` to be this one.
-  [[nodiscard]] Program program(int threads) const;
+  [[nodiscard]] Program program(int number, int threads) const;
 
  private:
+  std::string path_;
   Blobs blobs_;
+  std::vector<std::string_view> graph_texts_;
   PortableModel model_;
 };
 

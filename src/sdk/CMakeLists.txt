@@ -26,7 +26,8 @@ endfunction()
 # compiler is defined by without_compiler.cpp.
 installed_library(runtime_library tilewright_runtime runtime)
 target_sources(runtime_library PRIVATE without_compiler.cpp ../api/entry_point.cpp ../api/feeds.cpp
-               ../api/model.cpp ../api/twm_source.cpp ../api/variant.cpp)
+               ../api/model.cpp ../api/size_rules.cpp ../api/twm_source.cpp ../api/variant.cpp
+               ../api/variant_search.cpp)
 target_compile_options(runtime_library PRIVATE $<$<CONFIG:Release>:-O2>)
 target_link_libraries(runtime_library PRIVATE tw_saved)
 set_target_properties(runtime_library PROPERTIES DEFINE_SYMBOL "")

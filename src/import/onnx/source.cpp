@@ -150,7 +150,7 @@ class OnnxSource : public ModelSource {
   [[nodiscard]] ImportedModel import(const ImportRequest& request) const override {
     const Selection selection = select_part(request);
     refuse_unsupported(selection, request.operators);
-    Builder builder;
+    Builder builder(request.log);
     Scope scope(model_, request.operators, builder);
     InputSymbols symbols(selection.inputs);
     for (const ValueInfo* info : selection.inputs) {

@@ -3,6 +3,7 @@
 #include "expr/index.h"
 #include "expr/traverse.h"
 #include "import/tensorflow/control_flow.h"
+#include "ops/control_flow.h"
 #include "ops/elementwise.h"
 
 namespace tw::tf {
@@ -49,13 +50,10 @@ Value add_arm_output(BranchArm& arm, const BranchArm& other, size_t k) {
   return value;
 }
 
-TensorType type_of_either(Builder& builder, Value flag, Value first, Value second) {
+TensorType type_of_either(Builder& builder, Value first, Value second) {
   if (first.dtype() != second.dtype()) {
     builder.fail(cat("its arms give ", first.type(), " and ", second.type()),
                  "check the types of the fed tensors");
-  }
-  if (first.rank() != second.rank()) {
-    (void)builder.static_tensor(flag, "the condition of arms that give different ranks");
   }
   TensorType type = first.type();
   for (int axis = 0; axis < first.rank(); ++axis) {
@@ -67,15 +65,17 @@ TensorType type_of_either(Builder& builder, Value flag, Value first, Value secon
 /// Converts two arms and joins them in a Branch.
 Items convert_branch(Scope& scope, Value flag, FunctionRef<Items(Scope&)> if_true,
                      FunctionRef<Items(Scope&)> if_false) {
-  if (const std::optional<int64_t> known = known_integer(flag)) {
-    return *known != 0 ? if_true(scope) : if_false(scope);
-  }
+  const auto only = [&](bool arm) { return arm ? if_true(scope) : if_false(scope); };
+  if (const std::optional<int64_t> known = known_integer(flag)) return only(*known != 0);
   Builder& builder = scope.builder;
+  flag = builder.capture(flag);
   BranchArm first(scope);
-  first.run(scope, if_true);
+  if (const auto fault = ops::fault_of_arm([&] { first.run(scope, if_true); }))
+    return only(ops::decide_flag(flag, true, *fault));
   BranchArm second(scope);
   share_captures(first, second);
-  second.run(scope, if_false);
+  if (const auto fault = ops::fault_of_arm([&] { second.run(scope, if_false); }))
+    return only(ops::decide_flag(flag, false, *fault));
   if (first.results.size() != second.results.size()) {
     builder.fail("its arms give different numbers of results", "export the model again");
   }
@@ -87,7 +87,10 @@ Items convert_branch(Scope& scope, Value flag, FunctionRef<Items(Scope&)> if_tru
     if (second.results[k] == Item()) results[k] = {};
     if (results[k] == Item() || results[k] == second.results[k]) continue;
     const Value from_first = add_arm_output(first, second, k);
-    types.push_back(type_of_either(builder, flag, from_first, add_arm_output(second, first, k)));
+    const Value from_second = add_arm_output(second, first, k);
+    if (from_first.rank() != from_second.rank())
+      return only(ops::decide_flag(flag, from_first.type(), from_second.type()));
+    types.push_back(type_of_either(builder, from_first, from_second));
     positions.push_back(k);
   }
   share_captures(second, first);

@@ -123,10 +123,10 @@ Value next_value(const Scope& scope, const std::string& name, const Tensor& firs
 /// Imports with the variables in `updated` as state. Gives nothing, and adds to them, if the model
 /// turns out to assign others.
 std::optional<ImportedModel> import_with_state(const ModelFile& model, const PrunedGraph& pruned,
-                                               const custom::Catalog& operators,
+                                               const ImportRequest& request,
                                                std::set<std::string>& updated) {
-  Builder builder;
-  Importer importer(model, builder, nullptr, operators);
+  Builder builder(request.log);
+  Importer importer(model, builder, nullptr, request.operators);
   Items arguments(pruned.procedure().body.uses_argument.size());
   int open_sizes = 0;
   for (const auto& [port, argument] : pruned.inputs()) {
@@ -182,7 +182,7 @@ class TensorFlowSource final : public ModelSource {
       const PrunedGraph pruned(model_, request);
       std::set<std::string> updated;
       std::optional<ImportedModel> imported;
-      while (!imported) imported = import_with_state(model_, pruned, request.operators, updated);
+      while (!imported) imported = import_with_state(model_, pruned, request, updated);
       result = *std::move(imported);
     });
     return result;

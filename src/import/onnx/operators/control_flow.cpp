@@ -12,18 +12,7 @@ Values convert_if(Call& call) {
   const GraphProto& if_true = call.graph("then_branch");
   const GraphProto& if_false = call.graph("else_branch");
   const auto arm = [&](const GraphProto& graph) {
-    return [&](Builder& inner) {
-      try {
-        return call.scope().evaluate_subgraph(graph, inner, {});
-      } catch (const NeedsSpecialization&) {
-        throw;
-      } catch (const UserError&) {
-        // Exporters test sizes to guard an arm that is valid only for some of them.
-        if (call.builder().known_sizes(call.input(0)))
-          (void)call.builder().static_tensor(call.input(0), "the condition");
-        throw;
-      }
-    };
+    return [&](Builder& inner) { return call.scope().evaluate_subgraph(graph, inner, {}); };
   };
   return ops::branch(call.input(0), arm(if_true), arm(if_false));
 }

@@ -118,9 +118,13 @@ Value expand(Call& call) {
     Expr& size = shape.end()[axis];
     const Expr own = x.dim(axis);
     if (own == 1 || own == size || (size.is_const() && size != 1)) continue;
-    call.builder().require(eq(size, 1) | eq(size, own),
-                           cat("cannot expand ", x.shape(), " to ", shape));
-    size = own;
+    const std::string cause = cat("cannot expand ", x.shape(), " to ", shape);
+    if (size == 1 || own.is_const() || call.builder().assume_equal_sizes()) {
+      call.builder().require(eq(size, 1) | eq(size, own), cause);
+      size = own;
+    } else {
+      size = ops::broadcast_sizes(call.builder(), own, size, cause);
+    }
   }
   return ops::broadcast_to(x, shape);
 }

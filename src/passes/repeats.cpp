@@ -1,0 +1,71 @@
+#include "passes/repeats.h"
+
+#include <algorithm>
+
+#include "expr/index.h"
+#include "expr/polynomial.h"
+#include "expr/traverse.h"
+
+namespace tw {
+namespace {
+
+/// The periods of the remainders of `axis`, and of its quotients, that `bodies` take.
+Shape likely_periods(Expr axis, std::span<const Expr> bodies) {
+  Shape periods;
+  for (const Expr body : bodies) {
+    visit(body, [&](Expr part) {
+      if (part.op() != Op::Mod || part.dtype() != DType::Index || !is_size(part.arg(1)))
+        return part.uses_var(axis.id());
+      const Expr dividend = part.arg(0);
+      const bool is_quotient =
+          dividend.op() == Op::Div && dividend.arg(0) == axis && is_size(dividend.arg(1));
+      if (dividend != axis && !is_quotient) return part.uses_var(axis.id());
+      const Expr period = is_quotient ? part.arg(1) * dividend.arg(1) : part.arg(1);
+      if (std::ranges::count(periods, period) == 0) periods.push_back(period);
+      return false;
+    });
+  }
+  // One that divides another adds nothing.
+  const Shape all = periods;
+  std::erase_if(periods, [&](Expr period) {
+    return std::ranges::any_of(
+        all, [&](Expr other) { return other != period && exact_quotient(other, period); });
+  });
+  return periods;
+}
+
+/// Whether a size is `min(extent, max(..., 1))`, as the periods that are returned are.
+bool is_capped_period(Expr size, Expr extent) {
+  if (size.op() != Op::Min || (size.arg(0) != extent && size.arg(1) != extent)) return false;
+  return provably_le(1, size.arg(size.arg(0) == extent ? 1 : 0));
+}
+
+}  // namespace
+
+bool saves_work(Expr extent, Expr period) {
+  constexpr int64_t kFewestRepeats = 4;
+  if (!period.is_const() || !extent.is_const()) return period != extent;
+  return *extent.as_int() >= kFewestRepeats * *period.as_int();
+}
+
+std::optional<Expr> period_along(Expr axis, std::span<const Expr> bodies) {
+  constexpr size_t kMostPeriods = 64;
+  const auto uses_axis = [&](Expr body) { return body.uses_var(axis.id()); };
+  if (std::ranges::none_of(bodies, uses_axis)) return 1;
+  const Shape periods = likely_periods(axis, bodies);
+  if (periods.empty() || periods.size() > kMostPeriods) return std::nullopt;
+
+  Indices shifted(axis.id() + 1);
+  shifted.back() = axis + product(periods);
+  if (!std::ranges::all_of(bodies, [&](Expr body) { return substitute(body, shifted) == body; }))
+    return std::nullopt;
+  const Expr extent = axis.arg(0);
+  if (product(periods).is_const() || (periods.size() == 1 && is_capped_period(periods[0], extent)))
+    return product(periods);
+  // Capped at each step, so that it cannot overflow.
+  Expr period = 1;
+  for (const Expr factor : periods) period = min(extent, max(period * factor, 1));
+  return period;
+}
+
+}  // namespace tw

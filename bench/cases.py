@@ -1,6 +1,25 @@
-"""Case folders: a model, with pairs of `inputs*.npz` and `expected*.npz`."""
+"""Reads case folders, which hold:
 
+  model.pb, model.onnx or saved_model/
+  twin.onnx           optional: the same model, for engines that read only ONNX
+  inputs_TAG.npz      a request; the tag is bBATCH or BATCHxLENGTH, or anything else
+  expected_TAG.npz    its outputs
+  lengths/            optional: a request for each length, and a workload.json for them
+  decoding.npz        of a decoder: a whole text as one request with an empty past, and the
+                      `logits` of each token that follows the prompt
+  workload.json       optional, as are its keys:
+    relative_error    a float output is right within this share of its 2-norm
+    ranked_by         for an output of indices, the output of its scores; near ties may swap
+    offsets_of        for an input of ragged ids, the input that says where each row's ids begin
+    batch_range       the least and the greatest batch of changing traffic
+
+Strings are stored as fixed-width arrays, never as pickles.
+"""
+
+import json
+import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,10 +27,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Arrays = dict[str, NDArray[Any]]
+from answers import Arrays, fault_in
 
 MODEL_NAMES = ("model.pb", "model.onnx", "saved_model")
-RTOL, ATOL = 1e-3, 1e-4
 
 
 @dataclass(frozen=True)
@@ -26,46 +44,53 @@ class Request:
         return self.model.parent.name
 
     def inputs(self) -> Arrays:
-        return _read(self.inputs_file)
+        return read_arrays(self.inputs_file)
 
     def expected(self) -> Arrays:
-        return _read(
-            self.inputs_file.with_name(self.inputs_file.name.replace("inputs", "expected"))
-        )
+        name = self.inputs_file.name.replace("inputs", "expected")
+        return read_arrays(self.inputs_file.with_name(name))
+
+    def sizes(self) -> tuple[int, ...]:
+        """The batch and any length in the tag, or else the most common leading size."""
+        if tag := re.fullmatch(r"inputs_(?:b(\d+)|(\d+)x(\d+))", self.inputs_file.stem):
+            return tuple(int(size) for size in tag.groups() if size)
+        leading = Counter(array.shape[0] for array in self.inputs().values() if array.ndim > 0)
+        return (leading.most_common(1)[0][0] if leading else 1,)
 
     def batch(self) -> int:
-        """The most common leading size."""
-        sizes = Counter(array.shape[0] for array in self.inputs().values() if array.ndim > 0)
-        return sizes.most_common(1)[0][0] if sizes else 1
+        return self.sizes()[0]
 
-    def fault_in(self, outputs: list[NDArray[Any]]) -> str | None:
+    def label(self) -> str:
+        return "x".join(map(str, self.sizes()))
+
+    def fault_in(self, outputs: Sequence[NDArray[Any]]) -> str | None:
         """Say how `outputs` differ from the expected ones, which come in the same order."""
-        for got, (name, expected) in zip(outputs, self.expected().items(), strict=True):
-            if got.shape != expected.shape:
-                return f"{name} has shape {got.shape}, not {expected.shape}"
-            if expected.dtype.kind in "fc":
-                right = np.isclose(got, expected, rtol=RTOL, atol=ATOL, equal_nan=True)
-            else:
-                right = got == expected
-            if not np.all(right):
-                return f"{np.size(right) - np.sum(right)} of {got.size} values of {name} are wrong"
-        return None
+        return fault_in(outputs, self.expected(), read_summary(self.inputs_file.parent))
 
 
-def requests_in(folder: Path) -> list[Request]:
-    """The requests of a case folder, smallest batch first. Empty if it holds no model."""
-    for name in MODEL_NAMES:
-        if (folder / name).exists():
-            found = [Request(folder / name, file) for file in folder.glob("inputs*.npz")]
-            return sorted(found, key=Request.batch)
-    return []
+def model_in(folder: Path) -> Path | None:
+    return next((folder / name for name in MODEL_NAMES if (folder / name).exists()), None)
+
+
+def requests_in(folder: Path, model: Path | None = None) -> list[Request]:
+    """The requests in a folder, smallest first, for `model` or else for the folder's own."""
+    model = model or model_in(folder)
+    found = [Request(model, file) for file in folder.glob("inputs*.npz")] if model else []
+    return sorted(found, key=Request.sizes)
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    file = folder / "workload.json"
+    return json.loads(file.read_text()) if file.exists() else {}
+
+
+def read_arrays(path: Path) -> Arrays:
+    """Strings come as object arrays, without the padding that they are stored with."""
+    with np.load(path) as archive:
+        arrays = {name: archive[name] for name in archive.files}
+    return {name: a.astype(object) if a.dtype.kind in "SU" else a for name, a in arrays.items()}
 
 
 def tensor_name(name: str) -> str:
     """TensorFlow's full spelling of a tensor's name."""
     return name if ":" in name else f"{name}:0"
-
-
-def _read(path: Path) -> Arrays:
-    with np.load(path) as archive:
-        return {name: archive[name] for name in archive.files}

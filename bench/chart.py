@@ -1,33 +1,55 @@
-"""Draw the race's results as an SVG chart: each engine's speed, with the fastest rival as 1."""
+"""Draw the race's results as an SVG chart of the fastest rival's time over Tilewright's.
+
+Bars start at 1 on a logarithmic axis, so a loss by some factor is as long as a win by it.
+"""
 
 import argparse
 import json
+import math
 from html import escape
 from pathlib import Path
+from typing import NamedTuple
 
 from engines import OURS
-from report import Row
+from report import Row, format_ratio
 
-# TensorFlow is drawn once, with or without oneDNN, whichever is faster.
-SERIES = [
-    ("Tilewright", "#d9480f", [OURS]),
-    ("ONNX Runtime", "#4c6e91", ["onnxruntime"]),
-    ("OpenVINO", "#86a3bf", ["openvino"]),
-    ("TensorFlow", "#b9c4cf", ["tensorflow", "tensorflow-onednn"]),
-]
-WIDTH, LEFT, RIGHT, TOP = 760, 160, 130, 66
-BAR, GAP = 7, 12
-GROUP = len(SERIES) * BAR + GAP
+RIVAL_NAMES = {
+    "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
+    "openvino-default": "OpenVINO",
+    "tensorflow": "TensorFlow",
+    "tensorflow-onednn": "TensorFlow",
+}
+WIN, LOSS, GRID, INK, FAINT_INK = "#1971c2", "#e03131", "#dee2e6", "#212529", "#6c757d"
+WIDTH, MARGIN, LEFT, RIGHT, LINE, BAR = 860, 16, 250, 290, 20, 13
+TIMES = "\N{MULTIPLICATION SIGN}"
 
 
-def speeds(row: Row) -> list[float | None]:
-    """One value for each series. Ours is the median ratio, as in the race's table."""
-    rival = row["engines"][row["ratio"]["rival"]]["p50_ms"]
-    values = [row["ratio"]["median"]]
-    for _, _, engines in SERIES[1:]:
-        times = [row["engines"].get(engine, {}).get("p50_ms") for engine in engines]
-        values.append(rival / min(filter(None, times)) if any(times) else None)
-    return values
+class Kind(NamedTuple):
+    """A kind of traffic, and the keys of its figures in the race's results."""
+
+    title: str
+    rows: str
+    ratio: str
+    latency: str
+    prefix: str = ""
+
+
+KINDS = (
+    Kind("Sizes not met before (mean)", "changing", "whole", "mean_ms"),
+    Kind("One request, repeated (P50)", "rows", "median", "p50_ms", prefix="batch "),
+)
+
+
+class Axis(NamedTuple):
+    """From 2**least to 2**most."""
+
+    least: int
+    most: int
+
+    def x(self, ratio: float) -> float:
+        share = (math.log2(ratio) - self.least) / (self.most - self.least)
+        return LEFT + share * (WIDTH - LEFT - RIGHT)
 
 
 def text(x: float, y: float, content: str, style: str = "") -> str:
@@ -38,43 +60,85 @@ def bar(x: float, y: float, width: float, height: float, colour: str) -> str:
     return f'<rect x="{x:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height}" fill="{colour}"/>'
 
 
-def draw(results: Row) -> str:
-    rows = [row for row in results["rows"] if row["ratio"]]
-    if not rows:
-        raise SystemExit("error: no row has a time for both Tilewright and a rival")
-    machine = results["machine"]
-    height = TOP + GROUP * len(rows) + 8
-    scale = (WIDTH - LEFT - RIGHT) / max(1, *(row["ratio"]["median"] for row in rows))
-    title = (
-        f"Speed against the fastest rival ({machine['processor']}, {machine['threads']} threads)"
-    )
-    parts = [bar(0, 0, WIDTH, height, "#fff"), text(16, 24, title, 'font-size="15"')]
-    for i, (label, colour, _) in enumerate(SERIES):
-        parts += [bar(LEFT + 120 * i, 38, 10, 10, colour), text(LEFT + 120 * i + 15, 47, label)]
+def rows_of(kind: Kind, files: list[Row]) -> list[Row]:
+    """Those with a ratio, and those that Tilewright failed. A later file's row wins."""
+    rows = {(row["workload"], row["label"]): row for file in files for row in file[kind.rows]}
+    return [row for row in rows.values() if row["ratio"] or "error" in row["engines"].get(OURS, {})]
+
+
+def draw_row(row: Row, kind: Kind, axis: Axis, top: float) -> list[str]:
+    baseline, figures = top + BAR - 2, WIDTH - RIGHT + MARGIN
+    label = f"{row['workload']}, {kind.prefix}{row['label']}"
+    parts = [text(LEFT - MARGIN, baseline, label, 'text-anchor="end"')]
+    if not row["ratio"]:
+        return [*parts, text(figures, baseline, "Tilewright fails", f'fill="{LOSS}"')]
+    ratio, rival = row["ratio"][kind.ratio], row["ratio"]["rival"]
+    colour = WIN if ratio >= 1 else LOSS
+    start, end = sorted([axis.x(1), axis.x(ratio)])
+    ours, theirs = (row["engines"][name][kind.latency] for name in (OURS, rival))
+    times = f"{milliseconds(ours)} ms; {RIVAL_NAMES[rival]} {milliseconds(theirs)}"
+    return [
+        *parts,
+        bar(start, top, end - start, BAR, colour),
+        text(figures, baseline, format_ratio(ratio) + TIMES, f'fill="{colour}" font-weight="bold"'),
+        text(figures + 60, baseline, times, f'fill="{FAINT_INK}"'),
+    ]
+
+
+def milliseconds(value: float) -> str:
+    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def draw_section(rows: list[Row], kind: Kind, axis: Axis, top: float) -> list[str]:
+    parts = [text(MARGIN, top, kind.title, 'font-weight="bold"')]
+    for power in range(axis.least, axis.most + 1):
+        x, tick = axis.x(2**power), f"1/{2**-power}" if power < 0 else str(2**power)
+        parts.append(text(x, top, tick, f'text-anchor="middle" font-size="10" fill="{FAINT_INK}"'))
+        parts.append(bar(x - 0.5, top + 5, 1, LINE * len(rows), GRID if power else INK))
     for i, row in enumerate(rows):
-        top = TOP + GROUP * i
-        label = f"{row['workload']}, batch {row['batch']}"
-        parts.append(text(LEFT - 8, top + 2 * BAR + 4, label, 'text-anchor="end"'))
-        for j, (speed, (_, colour, _)) in enumerate(zip(speeds(row), SERIES, strict=True)):
-            if speed is not None:
-                parts.append(bar(LEFT, top + BAR * j, speed * scale, BAR - 1, colour))
-        ratio = row["ratio"]["median"]
-        figure = f"{ratio:.2f}\N{MULTIPLICATION SIGN} ({row['engines'][OURS]['p50_ms']:.3g} ms)"
-        parts.append(text(LEFT + max(ratio, 1) * scale + 6, top + BAR, figure))
-    parts.append(bar(LEFT + scale, TOP - 6, 1, GROUP * len(rows), "#495057"))
+        parts += draw_row(row, kind, axis, top + 9 + LINE * i)
+    return parts
+
+
+def draw(files: list[Row]) -> str:
+    sections = {kind: rows for kind in KINDS if (rows := rows_of(kind, files))}
+    powers = [
+        math.log2(row["ratio"][kind.ratio])
+        for kind, rows in sections.items()
+        for row in rows
+        if row["ratio"]
+    ]
+    if not powers:
+        raise SystemExit("error: no row has a time for both Tilewright and a rival")
+    axis = Axis(math.floor(min(-1, *powers)), math.ceil(max(1, *powers)))
+    machines = dict.fromkeys("{processor}, {threads} threads".format(**f["machine"]) for f in files)
+    title = "The fastest rival's time over Tilewright's: under 1, Tilewright loses"
+    parts = [
+        text(MARGIN, 24, title, 'font-size="15"'),
+        text(MARGIN, 42, "; ".join(machines), f'fill="{FAINT_INK}"'),
+    ]
+    top = 72
+    for kind, rows in sections.items():
+        parts += draw_section(rows, kind, axis, top)
+        top += LINE * (len(rows) + 2)
+    height = top - LINE
     head = (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}" '
-        'font-family="sans-serif" font-size="12" fill="#212529" role="img">'
+        f'font-family="sans-serif" font-size="12" fill="{INK}" role="img">'
     )
-    return "\n".join([head, f"<title>{escape(title)}</title>", *parts, "</svg>\n"])
+    background = bar(0, 0, WIDTH, height, "#fff")
+    return "\n".join([head, f"<title>{escape(title)}</title>", background, *parts, "</svg>\n"])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("results", type=Path, help="from race.py --json")
+    parser.add_argument("results", nargs="+", type=Path, help="from race.py --json")
     parser.add_argument("chart", type=Path, help="the SVG file to write")
     args = parser.parse_args()
-    args.chart.write_text(draw(json.loads(args.results.read_text())), encoding="utf-8")
+    if args.chart.suffix != ".svg":
+        parser.error(f"the last argument is the chart to write, but {args.chart} is no .svg")
+    files = [json.loads(path.read_text()) for path in args.results]
+    args.chart.write_text(draw(files), encoding="utf-8")
 
 
 if __name__ == "__main__":

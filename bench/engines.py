@@ -1,17 +1,20 @@
 """The engines of the race. Each is imported in a process of its own, and nowhere else.
 
-An engine yields the ways in which it can run a request, its default first. The race keeps the
-fastest one that gives the right answer.
+For a repeated request, an engine yields the ways in which it can run it, its default first. For
+traffic whose sizes change, it has ways to load a model with open sizes. Either way, the race keeps
+the fastest that gives the right answers.
 """
 
 import os
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cases import Arrays, tensor_name
+from answers import Arrays
+from cases import tensor_name
+
+Names = tuple[str, ...]
 
 
 class Setting(NamedTuple):
@@ -20,9 +23,18 @@ class Setting(NamedTuple):
     outputs: Callable[[Any], Sequence[Any]] = list  # From its result to arrays, in order.
 
 
+class Session(NamedTuple):
+    """A loaded model that takes requests of any size."""
+
+    prepare: Callable[[Arrays], Callable[[], Any]]  # From inputs, in order, to what is timed.
+    outputs: Callable[[Any], Sequence[Any]] = list
+
+
 class Engine(NamedTuple):
     start: Callable[[], str]  # Imports the library, and returns its version.
-    settings: Callable[[Path, Arrays, tuple[str, ...], int], Iterator[Setting]]
+    settings: Callable[[Path, Arrays, Names, int], Iterator[Setting]]
+    open_settings: Mapping[str, Callable[[Path, Names, Names, int], Session]]
+    formats: Names = ("onnx", "tensorflow")
 
 
 def _start_tilewright() -> str:
@@ -32,17 +44,22 @@ def _start_tilewright() -> str:
 
 
 @cache
-def _tilewright_model(path: Path, outputs: tuple[str, ...], threads: int, level: int) -> Any:
+def _tilewright_model(path: Path, outputs: Names, threads: int, level: int) -> Any:
     import tilewright
 
     return tilewright.load(path, outputs=outputs, threads=threads, opt_level=level, no_cache=True)
 
 
 def _tilewright(
-    level: int, path: Path, inputs: Arrays, outputs: tuple[str, ...], threads: int
+    level: int, path: Path, inputs: Arrays, outputs: Names, threads: int
 ) -> Iterator[Setting]:
     model = _tilewright_model(path, outputs, threads, level)
     yield Setting(f"-O{level}", partial(model.run, inputs), lambda got: [got[n] for n in outputs])
+
+
+def _open_tilewright(level: int, path: Path, _: Names, outputs: Names, threads: int) -> Session:
+    model = _tilewright_model(path, outputs, threads, level)
+    return Session(lambda inputs: partial(model.run, inputs), lambda got: [got[n] for n in outputs])
 
 
 def _start_tensorflow(onednn: bool) -> str:
@@ -54,7 +71,7 @@ def _start_tensorflow(onednn: bool) -> str:
 
 @cache
 def _tensorflow_callable(
-    path: Path, feeds: tuple[str, ...], outputs: tuple[str, ...], threads: int, inter_op: int
+    path: Path, feeds: Names, outputs: Names, threads: int, inter_op: int
 ) -> Any:
     import tensorflow as tf
     from tensorflow.core.protobuf import config_pb2
@@ -79,45 +96,62 @@ def _tensorflow_callable(
     )
 
 
-def _tensorflow(
-    path: Path, inputs: Arrays, outputs: tuple[str, ...], threads: int
-) -> Iterator[Setting]:
-    if path.suffix == ".onnx":
-        raise ValueError("does not read ONNX")
-    for label, inter_op in (("operators in parallel", threads), ("operators on the caller", -1)):
-        run = _tensorflow_callable(path, tuple(inputs), outputs, threads, inter_op)
-        yield Setting(label, partial(run, *inputs.values()))
+def _open_tensorflow(
+    parallel: bool, path: Path, feeds: Names, outputs: Names, threads: int
+) -> Session:
+    run = _tensorflow_callable(path, feeds, outputs, threads, threads if parallel else -1)
+    return Session(lambda inputs: partial(run, *inputs.values()))
+
+
+_TENSORFLOW_SETTINGS = {
+    "operators in parallel": partial(_open_tensorflow, True),
+    "operators on the caller": partial(_open_tensorflow, False),
+}
+
+
+def _tensorflow(path: Path, inputs: Arrays, outputs: Names, threads: int) -> Iterator[Setting]:
+    for label, load in _TENSORFLOW_SETTINGS.items():
+        yield Setting(label, load(path, tuple(inputs), outputs, threads).prepare(inputs))
 
 
 def _start_openvino() -> str:
-    # Without its telemetry package, OpenVINO uses a stub that sends nothing.
-    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
 
     return str(openvino.get_version())
 
 
-def _openvino(
-    path: Path, inputs: Arrays, outputs: tuple[str, ...], threads: int
-) -> Iterator[Setting]:
+def _positions(ports: Sequence[Any], names: Names) -> list[int]:
+    spellings = [port.names for port in ports]
+    return [
+        next(i for i, known in enumerate(spellings) if {name, tensor_name(name)} & known)
+        for name in names
+    ]
+
+
+def _openvino_request(model: Any, threads: int, float32: bool) -> Any:
     import openvino as ov
 
-    def position(ports: Sequence[Any], name: str) -> int:
-        return next(i for i, port in enumerate(ports) if {name, tensor_name(name)} & port.names)
-
-    core = ov.Core()
-    model = core.read_model(path)
-    feeds = {position(model.inputs, name): array for name, array in inputs.items()}
-    fetches = [position(model.outputs, name) for name in outputs]
-    model.reshape({i: list(array.shape) for i, array in feeds.items()})
     config = {
         "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": "f32",
         "INFERENCE_NUM_THREADS": threads,
         # Otherwise two threads that share a physical core would count as one.
         "ENABLE_HYPER_THREADING": True,
     }
-    request = core.compile_model(model, "CPU", config).create_infer_request()
+    if float32:
+        config["INFERENCE_PRECISION_HINT"] = "f32"
+    return ov.Core().compile_model(model, "CPU", config).create_infer_request()
+
+
+def _openvino(
+    float32: bool, path: Path, inputs: Arrays, outputs: Names, threads: int
+) -> Iterator[Setting]:
+    import openvino as ov
+
+    model = ov.Core().read_model(path)
+    feeds = dict(zip(_positions(model.inputs, tuple(inputs)), inputs.values(), strict=True))
+    fetches = _positions(model.outputs, outputs)
+    model.reshape({i: list(array.shape) for i, array in feeds.items()})
+    request = _openvino_request(model, threads, float32)
     for i, array in feeds.items():
         # Into its own memory: on a shared NumPy array, MobileNet crashes it.
         request.get_input_tensor(i).data[...] = array
@@ -128,8 +162,31 @@ def _openvino(
     )
 
 
+def _open_openvino(
+    float32: bool, path: Path, names: Names, outputs: Names, threads: int
+) -> Session:
+    import openvino as ov
+
+    model = ov.Core().read_model(path)
+    feeds, fetches = _positions(model.inputs, names), _positions(model.outputs, outputs)
+    request = _openvino_request(model, threads, float32)
+
+    def run(tensors: dict[int, Any]) -> Any:
+        request.set_input_tensors(tensors)
+        return request.infer(share_outputs=True)
+
+    def prepare(inputs: Arrays) -> Callable[[], Any]:
+        """Copies the inputs into OpenVINO's own memory, which is not timed."""
+        return partial(run, dict(zip(feeds, map(ov.Tensor, inputs.values()), strict=True)))
+
+    def in_order(got: Any) -> list[Any]:
+        arrays = got.to_tuple()
+        return [arrays[i] for i in fetches]
+
+    return Session(prepare, in_order)
+
+
 def _start_onnxruntime() -> str:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
@@ -137,25 +194,30 @@ def _start_onnxruntime() -> str:
     return str(onnxruntime.__version__)
 
 
-def _onnxruntime(
-    path: Path, inputs: Arrays, outputs: tuple[str, ...], threads: int
-) -> Iterator[Setting]:
+def _spelled(name: str, ports: Sequence[Any]) -> str:
+    return name if any(port.name == name for port in ports) else tensor_name(name)
+
+
+def _onnxruntime_session(path: Path, options: Any, threads: int) -> Any:
     import onnxruntime as ort
 
-    def spelled(name: str, ports: Sequence[Any]) -> str:
-        return name if any(port.name == name for port in ports) else tensor_name(name)
+    options.intra_op_num_threads = threads
+    return ort.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+
+
+def _onnxruntime(path: Path, inputs: Arrays, outputs: Names, threads: int) -> Iterator[Setting]:
+    import onnxruntime as ort
 
     # First with open sizes, as the file has them; then with the sizes of this request.
     fixed_sizes: dict[str, int] = {}
     for shapes in ("open shapes", "static shapes"):
         options = ort.SessionOptions()
-        options.intra_op_num_threads = threads
         for symbol, size in fixed_sizes.items():
             options.add_free_dimension_override_by_name(symbol, size)
-        session = ort.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+        session = _onnxruntime_session(path, options, threads)
         ports = session.get_inputs()
-        feeds = {spelled(name, ports): array for name, array in inputs.items()}
-        fetches = [spelled(name, session.get_outputs()) for name in outputs]
+        feeds = {_spelled(name, ports): array for name, array in inputs.items()}
+        fetches = [_spelled(name, session.get_outputs()) for name in outputs]
         yield Setting(shapes, partial(session.run, fetches, feeds))
 
         if all(array.dtype.kind not in "SUO" for array in feeds.values()):
@@ -180,18 +242,56 @@ def _bound_once(session: Any, feeds: Arrays, fetches: list[str], label: str) -> 
     return Setting(label, run, lambda _: binding.copy_outputs_to_cpu())
 
 
+def _open_onnxruntime(
+    memory_patterns: bool, path: Path, names: Names, outputs: Names, threads: int
+) -> Session:
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.enable_mem_pattern = memory_patterns
+    session = _onnxruntime_session(path, options, threads)
+    feeds = [_spelled(name, session.get_inputs()) for name in names]
+    fetches = [_spelled(name, session.get_outputs()) for name in outputs]
+    return Session(
+        lambda inputs: partial(session.run, fetches, dict(zip(feeds, inputs.values(), strict=True)))
+    )
+
+
+def _tilewright_engine(level: int) -> Engine:
+    open_settings = {f"-O{level}": partial(_open_tilewright, level)}
+    return Engine(_start_tilewright, partial(_tilewright, level), open_settings)
+
+
+def _tensorflow_engine(onednn: bool) -> Engine:
+    start = partial(_start_tensorflow, onednn)
+    return Engine(start, _tensorflow, _TENSORFLOW_SETTINGS, formats=("tensorflow",))
+
+
+def _openvino_engine(float32: bool) -> Engine:
+    open_settings = {"dynamic shapes": partial(_open_openvino, float32)}
+    return Engine(_start_openvino, partial(_openvino, float32), open_settings)
+
+
 OURS = "tilewright"
 LOWER_LEVELS = [f"{OURS}-O{level}" for level in range(3)]
-RIVALS = ["tensorflow", "tensorflow-onednn", "openvino", "onnxruntime"]
+USUAL_RIVALS = ["tensorflow", "tensorflow-onednn", "openvino", "onnxruntime"]
+RIVALS = [*USUAL_RIVALS, "openvino-default"]
 
 ENGINES = {
-    OURS: Engine(_start_tilewright, partial(_tilewright, 3)),
-    **{
-        name: Engine(_start_tilewright, partial(_tilewright, level))
-        for level, name in enumerate(LOWER_LEVELS)
-    },
-    "tensorflow": Engine(partial(_start_tensorflow, False), _tensorflow),
-    "tensorflow-onednn": Engine(partial(_start_tensorflow, True), _tensorflow),
-    "openvino": Engine(_start_openvino, _openvino),
-    "onnxruntime": Engine(_start_onnxruntime, _onnxruntime),
+    OURS: _tilewright_engine(3),
+    **{name: _tilewright_engine(level) for level, name in enumerate(LOWER_LEVELS)},
+    "tensorflow": _tensorflow_engine(onednn=False),
+    "tensorflow-onednn": _tensorflow_engine(onednn=True),
+    "openvino": _openvino_engine(float32=True),
+    # It chooses its own precision, which is bfloat16 on a CPU that has it.
+    "openvino-default": _openvino_engine(float32=False),
+    "onnxruntime": Engine(
+        _start_onnxruntime,
+        _onnxruntime,
+        {
+            "memory patterns on": partial(_open_onnxruntime, True),
+            "memory patterns off": partial(_open_onnxruntime, False),
+        },
+        formats=("onnx",),
+    ),
 }

@@ -4,18 +4,22 @@ import multiprocessing
 import os
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from cases import Request
 from engines import ENGINES, Setting
+from telemetry import turn_off_telemetry
+from traffic import Play, Traffic
 
 TRIAL_SECONDS = 0.1
 TRIAL_ROUNDS = 2
+
+T = TypeVar("T")
 
 
 class EngineError(Exception):
@@ -41,6 +45,14 @@ class Runner:
         """The median milliseconds of a request, over about `seconds`."""
         return float(self._ask(seconds + limit, "time", seconds))
 
+    def load(self, traffic: Traffic, model: Path, setting: str, limit: float) -> str:
+        """Load the model with one of the engine's `open_settings`. Returns the engine's version."""
+        return str(self._ask(limit, "load", traffic, model, setting))
+
+    def play(self, sizes: Sequence[int], limit: float) -> list[float]:
+        """The milliseconds of a request of each size. Every answer is checked."""
+        return list(self._ask(limit, "play", sizes))
+
     def close(self) -> None:
         self._process.kill()
         self._process.join()
@@ -61,6 +73,12 @@ class Runner:
         return answer
 
 
+def in_turn(entrants: list[T], round_number: int) -> list[T]:
+    """The order of a round. Each round starts with the next entrant."""
+    start = round_number % max(len(entrants), 1)
+    return entrants[start:] + entrants[:start]
+
+
 class _Worker:
     """The engine's side."""
 
@@ -68,6 +86,7 @@ class _Worker:
         self._engine = ENGINES[engine]
         self._threads = threads
         self._chosen: Setting | None = None
+        self._play: Play | None = None
 
     def set_up(self, request: Request, model: Path, limit: float) -> dict[str, Any]:
         self._chosen = None
@@ -95,8 +114,19 @@ class _Worker:
         assert self._chosen is not None
         return _median_ms(self._chosen.run, seconds)
 
+    def load(self, traffic: Traffic, model: Path, setting: str) -> str:
+        version = self._engine.start()
+        session = self._engine.open_settings[setting](model, *traffic.names(), self._threads)
+        self._play = traffic.start(session)
+        return version
+
+    def play(self, sizes: Sequence[int]) -> list[float]:
+        assert self._play is not None
+        return self._play(sizes)
+
 
 def _serve(pipe: Connection, engine: str, threads: int) -> None:
+    turn_off_telemetry()
     os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", OMP_NUM_THREADS=str(threads))
     os.environ.setdefault("TILEWRIGHT_TUNING_DB", "off")
     if engine.startswith("tensorflow"):

@@ -18,7 +18,8 @@ import time
 from pathlib import Path
 
 from cases import Request, requests_in, tensor_name
-from to_onnx import onnx_model
+from telemetry import turn_off_telemetry
+from to_onnx import model_for
 
 ROUNDS = 5
 THREADS = 2
@@ -56,7 +57,7 @@ def compare(request: Request, scratch: Path) -> list[str]:
 
     twm = scratch / "model.twm"
     tilewright.compile(request.model, twm, outputs=list(request.expected()))  # Warms the cache too.
-    converted = onnx_model(request, Path.home() / ".cache/tilewright-race", 600)
+    converted = model_for("onnxruntime", request.model, 600)
     entrants = [("tilewright", twm), ("tilewright", request.model), ("onnxruntime", converted)]
     rounds = [
         [
@@ -82,6 +83,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="+", type=Path)
     parser.add_argument("--one", metavar="ENGINE", help=argparse.SUPPRESS)
     args = parser.parse_args()
+    turn_off_telemetry()
     if args.one:
         print(json.dumps(first_result(args.one, Request(*args.cases))))
         return

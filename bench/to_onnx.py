@@ -1,4 +1,4 @@
-"""Converts a case's TensorFlow model with tf2onnx, once."""
+"""Gives each engine a model that it reads, converting with tf2onnx once where it must."""
 
 import hashlib
 import subprocess
@@ -6,21 +6,33 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-from cases import Request, tensor_name
+from cases import requests_in, tensor_name
+from catalog import CACHE
+from engines import ENGINES
 from runner import EngineError
 
 OPSET = 17
 
 
-def onnx_model(request: Request, cache: Path, limit: float) -> Path:
-    """The request's model as ONNX. A conversion is kept in `cache`, under a hash of its source."""
-    model = request.model
-    if model.suffix == ".onnx":
-        return model
+def model_for(engine: str, model: Path, limit: float) -> Path:
+    """A case's `model`, or its ONNX form. Raises EngineError if the engine reads neither."""
+    formats = ENGINES[engine].formats
+    if model.suffix != ".onnx":
+        return model if "tensorflow" in formats else _as_onnx(model, limit)
+    if "onnx" not in formats:
+        raise EngineError("does not read ONNX")
+    return model
+
+
+def _as_onnx(model: Path, limit: float) -> Path:
+    """The case's twin, or a conversion, which is kept under a hash of its source."""
+    if (twin := model.with_name("twin.onnx")).exists():
+        return twin
     if model.is_dir():
         source = ["--saved-model", str(model)]
         files = sorted(file for file in model.rglob("*") if file.is_file())
     else:
+        request = requests_in(model.parent)[0]
         source = ["--graphdef", str(model)]
         source += ["--inputs", ",".join(map(tensor_name, request.inputs()))]
         source += ["--outputs", ",".join(map(tensor_name, request.expected()))]
@@ -31,11 +43,11 @@ def onnx_model(request: Request, cache: Path, limit: float) -> Path:
         raise EngineError("tf2onnx is not installed") from None
     for file in files:
         digest.update(file.read_bytes())
-    converted = cache / f"{request.workload}-{digest.hexdigest()[:16]}.onnx"
+    converted = CACHE / f"{model.parent.name}-{digest.hexdigest()[:16]}.onnx"
     if converted.exists():
         return converted
 
-    cache.mkdir(parents=True, exist_ok=True)
+    CACHE.mkdir(parents=True, exist_ok=True)
     draft = converted.with_suffix(".draft")
     command = [sys.executable, "-m", "tf2onnx.convert", *source]
     command += ["--opset", str(OPSET), "--output", str(draft)]

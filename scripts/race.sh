@@ -3,6 +3,6 @@
 source "$(dirname "$0")/setup.sh"
 
 install_python race
-if [[ " $* " == *" --exported "* ]]; then install_python export; fi
+if "$python" "$root/bench/catalog.py" "$@"; then install_python export; fi
 build_with_python tilewright _core probe >&2
 "$python" "$root/bench/race.py" "$@"

@@ -32,13 +32,15 @@ class Stopwatch {
 
 /// Whether a model's other graphs are compiled along with its first, so that no request waits for
 /// one. For most models that would double the time to load, and no request would ever need them.
-bool compiles_quickly(const Variant& first, const ModelOptions& options) {
+bool compiles_others_now(const Variant& first, const ModelOptions& options) {
   constexpr size_t kFewNodes = 64;
   constexpr int kFewKernels = 12;
   const Program* const program = first.program();
-  return program != nullptr && program->runner == nullptr && options.memory_budget == 0 &&
-         options.compile.dump_directory.empty() && first.graph().nodes().size() <= kFewNodes &&
-         first.kernel_count() <= kFewKernels;
+  if (program == nullptr || program->runner != nullptr || options.memory_budget > 0 ||
+      !options.compile.dump_directory.empty())
+    return false;
+  const bool is_quick = first.graph().nodes().size() <= kFewNodes && first.kernel_count() <= kFewKernels;
+  return is_quick || first.size_rules().fix_a_tied_size();
 }
 
 }  // namespace
@@ -71,7 +73,7 @@ std::shared_ptr<const Variant> EntryPoint::prepare() {
     if (first == nullptr && search.gave_up()) return nullptr;
     if (first == nullptr) rethrow_fault(search);
     add_variant(first, false);
-    for (size_t count = 1; count < kMostVariants && compiles_quickly(*first, model_->options); ++count) {
+    for (size_t count = 1; count < kMostVariants && compiles_others_now(*first, model_->options); ++count) {
       const std::shared_ptr<Variant> other = search.next();
       if (other == nullptr) break;
       add_variant(other, false);

@@ -36,6 +36,17 @@ SizeRules::SizeRules(const Graph& graph, std::span<const size_t> order) {
   }
 }
 
+bool SizeRules::fix_a_tied_size() const {
+  return std::ranges::any_of(symbols_, [&](const auto& defined) {
+    const auto fixes_it = [&](const Condition& condition) {
+      const Expr holds = condition.holds;
+      return holds.op() == Op::Eq && symbols_in(holds) == std::vector{defined.first};
+    };
+    return std::ranges::count(ties_, defined.second, &Tie::first) > 0 &&
+           std::ranges::any_of(conditions_, fixes_it);
+  });
+}
+
 const SizeRules::Tie* SizeRules::broken_tie(std::span<const Tensor> request) const {
   const auto found = std::ranges::find_if(
       ties_, [&](const Tie& tie) { return tie.first.in(request) != tie.second.in(request); });

@@ -16,7 +16,11 @@ class SizeRules {
   /// `order` has, for each fed input of the graph, its position in a request.
   SizeRules(const Graph& graph, std::span<const size_t> order);
 
-  // Both require tensors of the graph's ranks.
+  /// Whether they hold a size that several inputs share to one value. So the inputs are most likely
+  /// meant to differ in it.
+  [[nodiscard]] bool fix_a_tied_size() const;
+
+  // These require tensors of the graph's ranks.
 
   [[nodiscard]] bool admit(std::span<const Tensor> request) const {
     return broken_tie(request) == nullptr && broken_condition(request) == nullptr;
@@ -29,6 +33,7 @@ class SizeRules {
     size_t input = 0;
     size_t axis = 0;
 
+    bool operator==(const Axis&) const = default;
     [[nodiscard]] int64_t in(std::span<const Tensor> request) const {
       return request[input].dims()[axis];
     }

@@ -33,6 +33,7 @@ class Variant {
   [[noreturn]] void refuse(std::span<const Tensor> inputs) const;
 
   [[nodiscard]] bool assumes_equal_sizes() const { return assumptions_.equal_sizes; }
+  [[nodiscard]] const SizeRules& size_rules() const { return size_rules_; }
   /// Whether the two are the same graph. Requires both to fit one request.
   [[nodiscard]] bool repeats(const Variant& other) const;
 

@@ -287,6 +287,14 @@ void Builder::require(Expr condition, const std::string& cause) {
 }
 
 Expr Builder::same_size(Expr a, Expr b, const std::string& cause) {
+  // `rows` tiled `n` times meet `n` others only if there is one of them. An empty request would do
+  // too, but is left to a graph for its own shapes, so that this one knows the 1.
+  for (const auto& [tiled, other] : {std::pair(a, b), std::pair(b, a)}) {
+    const std::optional<Expr> rows = other.is_const() ? std::nullopt : exact_quotient(tiled, other);
+    if (!rows || rows->op() != Op::Symbol) continue;
+    require(eq(*rows, 1), cause);
+    return other;
+  }
   require(eq(a, b), cause);
   // Sizes that the inputs give are simpler than those found on the way.
   const auto complexity = [&](Expr size) {

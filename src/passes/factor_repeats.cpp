@@ -52,14 +52,42 @@ Expr side_by_side(const ConcatParts& parts, Expr column,
   return piecewise(column, ends, pieces);
 }
 
-/// A dense layer on a concatenation, of which some parts repeat along `axis`.
-struct RepeatedProduct {
-  WeightedSum sum;
+/// Parts whose rows repeat along one axis.
+struct RepeatedParts {
   int axis = 0;
   Expr period;
-  ConcatParts repeated;
+  ConcatParts parts;
+};
+
+/// A dense layer on a concatenation, of which some parts repeat.
+struct RepeatedProduct {
+  WeightedSum sum;
+  std::vector<RepeatedParts> repeated;
   ConcatParts others;
 };
+
+/// Moves out of `product.others` the parts that repeat along an axis, if that saves enough.
+void separate_repeats(RepeatedProduct& product, const Shape& shape, int axis) {
+  if (!saves_work(shape[axis], 1)) return;
+  RepeatedParts repeated{axis};
+  ConcatParts others;
+  std::vector<Expr> bodies;
+  for (const ConcatPart& part : product.others) {
+    bodies.push_back(part.body);
+    const std::optional<Expr> period = period_along(var(axis, shape[axis]), bodies);
+    if (period && saves_work(shape[axis], *period)) {
+      repeated.period = *period;
+      repeated.parts.push_back(part);
+    } else {
+      bodies.pop_back();
+      others.push_back(part);
+    }
+  }
+  const int64_t saved = width_of(repeated.parts);
+  if (others.empty() || saved < 16 || saved * 8 < *shape.back().as_int()) return;
+  product.repeated.push_back(std::move(repeated));
+  product.others = std::move(others);
+}
 
 std::optional<RepeatedProduct> find_repeats(const Graph& graph, const Uses& uses,
                                             const Node& node) {
@@ -83,27 +111,11 @@ std::optional<RepeatedProduct> find_repeats(const Graph& graph, const Uses& uses
     return std::nullopt;
   }
 
-  ConcatParts parts;
+  RepeatedProduct product{*sum};
   collect_parts(body_over_values(concat), vars_over(shape).back(), {0, *shape.back().as_int()},
-                parts);
-  for (int axis = 0; axis < std::ssize(rows); ++axis) {
-    if (!saves_work(shape[axis], 1)) continue;
-    RepeatedProduct product{*sum, axis};
-    const Expr row = var(axis, shape[axis]);
-    std::vector<Expr> bodies;
-    for (const ConcatPart& part : parts) {
-      const std::optional<Expr> period = period_along(row, {&part.body, 1});
-      const bool repeats = period && saves_work(shape[axis], *period);
-      (repeats ? product.repeated : product.others).push_back(part);
-      if (repeats) bodies.push_back(part.body);
-    }
-    product.period = period_along(row, bodies).value_or(shape[axis]);
-    const int64_t saved = width_of(product.repeated);
-    if (!product.others.empty() && saves_work(shape[axis], product.period) && saved >= 16 &&
-        saved * 8 >= *shape.back().as_int())
-      return product;
-  }
-  return std::nullopt;
+                product.others);
+  for (int axis = 0; axis < std::ssize(rows); ++axis) separate_repeats(product, shape, axis);
+  return product.repeated.empty() ? std::nullopt : std::optional(std::move(product));
 }
 
 ValueId add_factored(const Graph& graph, const Node& node, const RepeatedProduct& product,
@@ -138,16 +150,20 @@ ValueId add_factored(const Graph& graph, const Node& node, const RepeatedProduct
     return target.add_compute(result_shape, {term, Reducer::Sum, {width}}, node.origins);
   };
 
-  Shape once_shape = concat_shape;
-  once_shape[product.axis] = product.period;
-  once_shape.back() = shape.back();
-  const ValueId once = multiply(product.repeated, once_shape, once_shape, vars_over(once_shape));
-  Indices at(product.sum.activation.args().begin(), product.sum.activation.args().end());
-  const ValueId rest = multiply(product.others, concat_shape, shape, at);
-  at[product.axis] = at[product.axis] % product.period;
-  at.back() = vars_over(shape).back();
-  return target.add_compute(
-      shape, {target.element(rest, vars_over(shape)) + target.element(once, at)}, node.origins);
+  const Indices rows(product.sum.activation.args().begin(), product.sum.activation.args().end());
+  Expr shares;
+  for (const auto& [axis, period, parts] : product.repeated) {
+    Shape once_shape = concat_shape;
+    once_shape[axis] = period;
+    once_shape.back() = shape.back();
+    const ValueId once = multiply(parts, once_shape, once_shape, vars_over(once_shape));
+    Indices at = rows;
+    at[axis] = at[axis] % period;
+    at.back() = vars_over(shape).back();
+    shares = shares.defined() ? shares + target.element(once, at) : target.element(once, at);
+  }
+  const ValueId rest = multiply(product.others, concat_shape, shape, rows);
+  return target.add_compute(shape, {target.element(rest, vars_over(shape)) + shares}, node.origins);
 }
 
 }  // namespace

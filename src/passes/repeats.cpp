@@ -34,10 +34,21 @@ Shape likely_periods(Expr axis, std::span<const Expr> bodies) {
   return periods;
 }
 
-/// Whether a size is `min(extent, max(..., 1))`, as the periods that are returned are.
-bool is_capped_period(Expr size, Expr extent) {
-  if (size.op() != Op::Min || (size.arg(0) != extent && size.arg(1) != extent)) return false;
-  return provably_le(1, size.arg(size.arg(0) == extent ? 1 : 0));
+/// `x` if a size is `min(extent, max(x, 1))`, as the periods that are returned are.
+std::optional<Expr> under_cap(Expr size) {
+  for (const Expr side : size.op() == Op::Min ? size.args() : std::span<const Expr>()) {
+    if (side.op() == Op::Max && side.arg(1) == 1) return side.arg(0);
+  }
+  return std::nullopt;
+}
+
+/// Whether the periods have every symbol of the extent, as when the axis is where they broadcast.
+/// They then cover it.
+bool span_extent(const Shape& periods, Expr extent) {
+  const std::vector<Expr> own = symbols_in(transform(
+      product(periods), [](Expr size) { return size.has_symbol(); }, [](Expr size) { return under_cap(size).value_or(size); }));
+  return std::ranges::all_of(symbols_in(extent),
+                             [&](Expr symbol) { return std::ranges::count(own, symbol) > 0; });
 }
 
 }  // namespace
@@ -60,8 +71,9 @@ std::optional<Expr> period_along(Expr axis, std::span<const Expr> bodies) {
   if (!std::ranges::all_of(bodies, [&](Expr body) { return substitute(body, shifted) == body; }))
     return std::nullopt;
   const Expr extent = axis.arg(0);
-  if (product(periods).is_const() || (periods.size() == 1 && is_capped_period(periods[0], extent)))
-    return product(periods);
+  if (product(periods).is_const()) return product(periods);
+  if (span_extent(periods, extent)) return std::nullopt;
+  if (periods.size() == 1 && under_cap(periods[0])) return min(extent, periods[0]);
   // Capped at each step, so that it cannot overflow.
   Expr period = 1;
   for (const Expr factor : periods) period = min(extent, max(period * factor, 1));

@@ -1,6 +1,7 @@
 #include "plan/ranges/bind.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "plan/sized_segment.h"
@@ -151,9 +152,7 @@ class Binder::Writer {
     Call call{kernel.function, outline.entries[entry].use, first_place,
               static_cast<int>(range.addresses_of(entry).size())};
     plan.most_places = std::max(plan.most_places, call.place_count);
-    space.counts_.clear();
-    for (const Formula count : kind.counts) space.counts_.push_back(values[count]);
-    for_each_box(space.counts_, kernel.row_axes, rows, columns, [&](std::span<const Interval> box) {
+    const auto add_call = [&](std::span<const Interval> box) {
       call.first_scalar = static_cast<int>(plan.scalars.size());
       for (const Interval& side : box) {
         plan.scalars.push_back(side.begin);
@@ -161,7 +160,16 @@ class Binder::Writer {
       }
       for (const Formula size : kind.scalars) plan.scalars.push_back(values[size]);
       plan.calls.push_back(call);
-    });
+    };
+    // Most grids have one axis of rows and at most one of columns, so that a tile is a box.
+    if (kernel.row_axes == 1 && kind.counts.size() <= 2) {
+      const std::array<Interval, 2> box = {rows, columns};
+      if (!rows.empty() && !columns.empty()) add_call(std::span(box).first(kind.counts.size()));
+      return;
+    }
+    space.counts_.clear();
+    for (const Formula count : kind.counts) space.counts_.push_back(values[count]);
+    for_each_box(space.counts_, kernel.row_axes, rows, columns, add_call);
   }
 };
 

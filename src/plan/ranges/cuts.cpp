@@ -78,6 +78,13 @@ class CutChooser::Costs {
     return time_of(load, outline.weight_bytes, target);
   }
 
+  /// What one call costs the caller, while every other worker waits. Measured on small rankers.
+  [[nodiscard]] double binding_time(const Outline::Kind& kind) const {
+    constexpr double kCallNs = 60;
+    constexpr double kOperandNs = 8;
+    return kCallNs + kOperandNs * static_cast<double>(kernels[kind.kernel].parameters.size());
+  }
+
   /// The slowest worker's time for its tile, with what crosses between workers.
   [[nodiscard]] double shared_time(const Outline::Kind& kind, int64_t down, int64_t across) const {
     const auto largest = [&](Formula count, int64_t parts) {
@@ -169,9 +176,10 @@ void CutChooser::cost_kinds(const Costs& costs, int workers, int levels) {
       TileLoad task = costs.load(kind, 1 / tasks, 1);
       const double scale =
           written / tasks > too_large && tasks < costs[kind.shares] ? 2 * tasks : tasks;
-      const double cold_ns = costs.time(task) * scale;
+      const double binding_ns = costs.binding_time(kind) * tasks * workers;
+      const double cold_ns = costs.time(task) * scale + binding_ns;
       task.near_weights = std::max(task.near_weights, cost.weights * (1 - workers / tasks));
-      levels_.push_back({cold_ns, costs.time(task) * scale});
+      levels_.push_back({cold_ns, costs.time(task) * scale + binding_ns});
     }
   }
 }

@@ -149,6 +149,7 @@ EntryPoint::Choice EntryPoint::choose(std::span<const Tensor> inputs, const Fail
       if (Choice choice = add_fitting(search, inputs, failures, false, unfit); choice.variant)
         return choice;
       general_failed = !search.found_any();
+      has_open_sizes_ |= search.found_any();
     } catch (const UserError&) {
       // With real sizes the model either compiles, or fails with a message that shows them.
       general_failed = true;
@@ -258,7 +259,7 @@ EntryPoint::Choice EntryPoint::specialize(std::span<const Tensor> inputs, const 
       if (!progress) throw;
     } catch (const UserError& error) {
       const std::string rows = describe_uneven_rows(inputs_, inputs);
-      if (rows.empty() || general_.empty()) throw;
+      if (rows.empty() || !has_open_sizes_) throw;
       throw UserError(cat("the inputs differ in their batch: ", rows, "; ", error.cause()),
                       "give every input the same number of rows");
     }

@@ -91,6 +91,7 @@ class EntryPoint {
   /// Held while compiling. Guards what earlier attempts have shown.
   std::mutex compile_mutex_;
   bool needs_shapes_ = false;
+  bool has_open_sizes_ = false;  ///< The model has been imported with them.
   std::vector<bool> needs_value_;
   std::vector<Dims> seen_dims_;  ///< Of inputs of unknown rank; -1 where requests have differed.
 

@@ -8,7 +8,7 @@ bool PlanChooser::prepare(const SegmentStep& step, const Program& program, PlanC
   for (const Expr symbol : step.symbols) wanted_key_.push_back(sizes(symbol));
   const bool same_sizes = launch.plan() != nullptr && wanted_key_ == key_;
   if (same_sizes && launch.plan() != bound_.get()) return false;
-  key_.swap(wanted_key_);
+  if (!same_sizes) key_ = wanted_key_;
 
   // A profile shows the plan that a repeated request ends up with.
   const Refinement refinement = cache.refinement();

@@ -20,7 +20,11 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def score(tilewright, folder):
-    return lambda **options: assert_good_score(tilewright.load(GOOD, **options).run(good_inputs()))
+    """With its shapes fixed, the model is one program."""
+    fixed = {"shapes": {name: list(array.shape) for name, array in good_inputs().items()}}
+    return lambda **options: assert_good_score(
+        tilewright.load(GOOD, **fixed | options).run(good_inputs())
+    )
 
 
 def entries(folder):
@@ -53,12 +57,14 @@ def test_each_option_has_its_own_entry(score, folder):
         {"opt_level": 0},
         {"relaxed_math": True},
         {"tile_bytes": 4096},
-        {"shapes": {"dense": list(good_inputs()["dense"].shape)}},
         {"config": {"fusion": {"max_nodes": 2}}},
     ]
     for count, options in enumerate(choices, 1):
         score(**options)
         assert len(entries(folder)) == count
+    # Open batches have a program for equal sizes, and one that broadcasts.
+    score(shapes={})
+    assert len(entries(folder)) == len(choices) + 2
 
 
 @pytest.mark.parametrize("rows, external", [(2000, False), (2000, True), (300_000, False)])

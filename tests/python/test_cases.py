@@ -40,8 +40,18 @@ def test_trap(binary, inputs, options):
     assert fault_of(binary, inputs, options) is None
 
 
+@pytest.mark.parametrize("options", ["--threads 2", "--tile-bytes 4096 --threads 3", "-O2"])
+@pytest.mark.parametrize(
+    "inputs", requests_under(ROOT / "tests/traps") + requests_under(ROOT / "examples")
+)
+def test_trap_on_the_plan_of_a_repeated_size(binary, inputs, options, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_PLANS", "exact")
+    assert fault_of(binary, inputs, options) is None
+
+
 @pytest.mark.skipif(not CORPUS, reason="TILEWRIGHT_CORPUS names no folder of further cases")
-@pytest.mark.parametrize("options", ["-O0", "-O3"])
+@pytest.mark.parametrize("options, plans", [("-O0", "range"), ("-O3", "range"), ("-O3", "exact")])
 @pytest.mark.parametrize("inputs", requests_under(CORPUS) if CORPUS else [None])
-def test_corpus(binary, inputs, options):
+def test_corpus(binary, inputs, options, plans, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_PLANS", plans)
     assert fault_of(binary, inputs, options) is None

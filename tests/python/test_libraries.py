@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from small_models import GOOD, identity_file
+from small_models import GOOD, identity_file, onnx_file
 from test_changed_files import LAST, table_file
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
@@ -144,6 +144,23 @@ def test_runtime_library_survives_its_file(tilewright, runtime, tmp_path):
     os.truncate(tmp_path / "model.twm", 0)
     assert runtime.run(b"x", INT64, [1], LAST["x"].ctypes.data) == ""
     assert ctypes.string_at(runtime.outputs()[0].data, 4) == np.float32(7).tobytes()
+
+
+def test_runtime_library_broadcasts_either_input(tilewright, runtime, tmp_path):
+    graph = "g (float[N, 2] a, float[N, 2] b) => (float[N, 2] y) {y = Sub(a, b)}"
+    tilewright.compile(onnx_file(tmp_path, graph), tmp_path / "model.twm")
+    assert runtime.load(tmp_path / "model.twm") == ""
+    for rows in [(3, 3), (1, 4), (5, 1), (1, 1)]:
+        a, b = (np.arange(2 * n, dtype=np.float32).reshape(n, 2) ** n for n in rows)
+        tensors = (Tensor * 2)(
+            *(
+                Tensor(name, FLOAT32, 2, (ctypes.c_int64 * 2)(*x.shape), x.ctypes.data)
+                for name, x in ((b"a", a), (b"b", b))
+            )
+        )
+        results = ctypes.byref(runtime.results)
+        assert runtime.c.tilewright_run(runtime.model, tensors, ctypes.c_size_t(2), results) == 0
+        assert ctypes.string_at(runtime.outputs()[0].data, (a - b).nbytes) == (a - b).tobytes()
 
 
 def test_bad_tensors_leave_the_model_usable(tilewright, runtime, tmp_path):

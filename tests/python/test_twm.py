@@ -151,13 +151,11 @@ def test_input_that_decided_a_shape_cannot_change(tilewright, tmp_path):
         assert model.run(inputs)["y"].tolist() == [3, 7]
 
 
-def test_broadcast_must_be_compiled_in(tilewright, good_twm, tmp_path):
+def test_broadcast_needs_no_hint_and_takes_any(tilewright, tmp_path):
     inputs = good_inputs()
     inputs["dense"] = inputs["dense"][:1]
-    with pytest.raises(tilewright.Error, match="(?s)differ in their batch.*--shape"):
-        tilewright.load(good_twm).run(inputs)
     expected = tilewright.load(GOOD).run(inputs)
-    for hint in ({"shapes": {"dense": [1, 4]}}, {"inputs": inputs}):
+    for hint in ({}, {"shapes": {"dense": [1, 4]}}, {"inputs": inputs}):
         tilewright.compile(GOOD, tmp_path / "model.twm", **hint)
         assert_matches(tilewright.load(tmp_path / "model.twm").run(inputs), expected)
 

@@ -59,36 +59,43 @@ TEST(Model, CompilesOnceForEveryBatchAndOnceMoreForABroadcast) {
   const auto broadcast = entry->run(good_request(1, 6), outputs).variant;
   EXPECT_EQ(outputs[0].dims(), (Dims{6, 3}));
   EXPECT_NE(broadcast, general);
-  EXPECT_EQ(entry->run(good_request(1, 6), outputs).variant, broadcast);
+  for (const int64_t rows : {0, 6, 300}) {
+    EXPECT_EQ(entry->run(good_request(1, rows), outputs).variant, broadcast);
+    EXPECT_EQ(entry->run(good_request(rows, 1), outputs).variant, broadcast);
+  }
   for (const int64_t rows : {0, 6, 300}) {
     EXPECT_EQ(entry->run(good_request(rows, rows), outputs).variant, general);
   }
 }
 
+/// The axis of this model's sum is an input, so every shape has a program of its own.
+constexpr const char* kFedAxisModel = TILEWRIGHT_ROOT "/tests/unit/api/fed_axis.pbtxt";
+
+std::vector<NamedTensor> fed_axis_request(int64_t rows) {
+  return {{"x", Tensor::zeros(DType::F32, {rows, 3})},
+          {"axis", Tensor::of_ints(DType::I32, {}, Dims{1})}};
+}
+
 TEST(Model, KeepsFewSpecialisations) {
-  Model model(kGoodModel, {.device = "reference"});
-  const auto entry = model.entry_point({"dense", "ids"});
-  std::vector<Tensor> outputs;
-  const std::weak_ptr<const Variant> oldest = entry->run(good_request(1, 2), outputs).variant;
+  Model model(kFedAxisModel, {.device = "reference"});
+  const std::weak_ptr<const Variant> oldest = model.compile(fed_axis_request(2));
   EXPECT_FALSE(oldest.expired());
-  for (int64_t rows = 3; rows < 40; ++rows) entry->run(good_request(1, rows), outputs);
+  for (int64_t rows = 3; rows < 40; ++rows)
+    EXPECT_EQ(model.run(fed_axis_request(rows))[0].tensor.dims(), Dims{rows});
   EXPECT_TRUE(oldest.expired());
 }
 
 TEST(Model, ServesThreadsWhileItSpecialises) {
-  Model model(kGoodModel, {.compile = {.threads = 2}});
-  const auto serve = [&](int64_t dense_rows) {
-    std::vector<Tensor> outputs;
+  Model model(kFedAxisModel, {.compile = {.threads = 2}});
+  const auto serve = [&](int64_t sizes) {
     for (int64_t i = 0; i < 24; ++i) {
-      const int64_t rows = 2 + i % 12;
-      model.entry_point({"dense", "ids"})
-          ->run(good_request(std::min(dense_rows, rows), rows), outputs);
-      EXPECT_EQ(outputs[0].dims(), (Dims{rows, 3}));
+      const int64_t rows = 2 + i % sizes;
+      EXPECT_EQ(model.run(fed_axis_request(rows))[0].tensor.dims(), Dims{rows});
     }
   };
-  const std::jthread broadcasting(serve, 1);
-  const std::jthread also_broadcasting(serve, 1);
-  serve(100);
+  const std::jthread changing(serve, 12);
+  const std::jthread also_changing(serve, 12);
+  serve(1);
 }
 
 TEST(SampleInputs, IndicesAreLimitedByTheirTable) {

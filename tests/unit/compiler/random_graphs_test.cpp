@@ -82,7 +82,8 @@ TEST_F(Compiled, RandomGraphsGiveTheInterpretersResults) {
       const CompileOptions options{.level = level,
                                    .threads = random.pick({1, 2, 3, 8}),
                                    .tile_bytes = random.pick({0, 4096}),
-                                   .dump_directory = dump != nullptr ? cat(dump, "/O", level) : ""};
+                                   .dump_directory = dump != nullptr ? cat(dump, "/O", level) : "",
+                                   .refinement = Refinement::AtOnce};
       check_model(model, expected, options, random_target(random));
     }
   }

@@ -9,6 +9,8 @@
 #include <chrono>
 #include <thread>
 
+#include "plan/ranges/bind.h"
+#include "runtime/plan_cache.h"
 #include "support/random.h"
 
 namespace tw::test {
@@ -89,6 +91,35 @@ class Model {
   }
   void check(const Plan& plan) const { check_plan(plan, segment_, kernels_, sizes_); }
 
+  [[nodiscard]] Outline outline() const {
+    return outline_segment(segment_, kernels_, UseOrder::DepthFirst);
+  }
+  [[nodiscard]] RangePlan range_plan(const std::vector<int>& ends) const {
+    return make_range_plan(segment_, kernels_, outline(), ends, Overlap::SmallUnits);
+  }
+  void check(const RangePlan& plan) const { check_range_plan(plan, segment_, kernels_, outline()); }
+
+  /// A range plan, checked and bound. `change` may overrule the cuts that the cost model chose.
+  [[nodiscard]] Plan bound_plan(
+      const PlanOptions& options, FunctionRef<void(Cuts&)> change = [](Cuts&) {}) const {
+    const Outline facts = outline();
+    Dims values;
+    evaluate_formulas(facts, sizes_, values);
+    CutChooser chooser;
+    Cuts cuts = chooser.choose(facts, kernels_, values, options);
+    change(cuts);
+    const RangePlan range = range_plan(cuts.ends);
+    check(range);
+    Plan plan;
+    Binder().bind(range, facts, kernels_, values, cuts, options, plan);
+    return plan;
+  }
+
+  [[nodiscard]] Program program() const {
+    return {.kernels = kernels_, .segment_count = 1, .outlines = {outline()}};
+  }
+  [[nodiscard]] SegmentStep step() const { return {segment_, {symbol("N")}}; }
+
   using Results = std::vector<std::vector<uint32_t>>;
 
   [[nodiscard]] Results run(Launch& launch) const {
@@ -164,6 +195,32 @@ TEST(Launch, RandomPlansAreSoundAndGiveThePlainResults) {
   }
 }
 
+TEST(Launch, RangePlansAreSoundHoweverTheyAreCut) {
+  Launch launch;
+  for (const uint64_t seed : seeds(120)) {
+    SCOPED_TRACE(cat("seed ", seed));
+    Random random(seed);
+    const Model model = random_segment(random);
+    const auto cut_at_random = [&](Cuts& cuts) {
+      if (random.one_in(3)) return;
+      const int count = cuts.ends.back();
+      cuts.ends.clear();
+      cuts.units.clear();
+      for (int end = 1; end <= count; ++end) {
+        if (end < count && !random.one_in(3)) continue;
+        cuts.ends.push_back(end);
+        cuts.units.push_back({random.between(1, 9), random.between(1, 2)});
+      }
+    };
+    const auto plan = std::make_shared<Plan>(model.bound_plan(
+        {{.private_bytes = random.pick({4096, 512 << 10})}, random.pick({1, 2, 3, 8})},
+        cut_at_random));
+    ASSERT_NO_THROW(model.check(*plan));
+    launch.set_plan(plan);
+    ASSERT_TRUE(model.run(launch) == model.run_plainly());
+  }
+}
+
 TEST(Launch, ManyCallersShareThePool) {
   Model model(4);
   for (int tensor = 0; tensor < 6; ++tensor) model.add_use(tensor % 3, tensor, 0, tensor == 5);
@@ -231,14 +288,14 @@ TEST(Plan, AChainOfAnyLengthNeedsTwoSlots) {
 }
 
 TEST(Plan, MemoryDoesNotGrowWithABatchWhoseSamplesStayApart) {
-  const auto memory_at = [](int64_t samples) {
+  const auto memory_at = [](int64_t samples, bool exact) {
     Model model(samples);
     for (int tensor = 0; tensor < 12; ++tensor)
       model.add_use(1, tensor, std::max(tensor - 1, 0), tensor == 11);
-    const Plan plan = model.plan(2);
+    const Plan plan = exact ? model.plan(2) : model.bound_plan({.workers = 2});
     return plan.arena_bytes + 2 * plan.scratch_bytes;
   };
-  EXPECT_LE(memory_at(32768), 2 * memory_at(4096));
+  for (const bool exact : {true, false}) EXPECT_LE(memory_at(32768, exact), 2 * memory_at(4096, exact));
 }
 
 TEST(Plan, TheCheckerFindsRacesDeadlocksAndOverlaps) {
@@ -262,6 +319,67 @@ TEST(Plan, TheCheckerFindsRacesDeadlocksAndOverlaps) {
     if (place.base == Place::kArena) place.offset = 0;
   }
   EXPECT_THROW(model.check(crowded), InternalError);
+}
+
+TEST(RangePlan, SharesAreAsFineAsTheSubscriptsAllow) {
+  Model model(1);
+  int tensor = model.add_use(0, 0, 0, false);
+  for (const int kernel : {0, 1, 2}) tensor = model.add_use(kernel, tensor, 0, kernel == 2);
+  const Outline outline = model.outline();
+  Shape shares;
+  for (int entry = 1; entry <= 3; ++entry)
+    shares.push_back(outline.formulas[outline.entries[entry].edges.at(0).shares]);
+  EXPECT_TRUE(shares == (Shape{symbol("N") * kRowsPerSample, symbol("N"), 1})) << cat(shares);
+}
+
+TEST(RangePlan, TheCheckerFindsRacesOverlapsAndSharesThatMix) {
+  const Model model = mirror_chain(1, 4);
+  const RangePlan sound = model.range_plan({1, 2, 3, 4});
+  ASSERT_NO_THROW(model.check(sound));
+
+  RangePlan unordered = sound;
+  unordered.units[1].waits.clear();
+  unordered.units[0].awaited = false;
+  EXPECT_THROW(model.check(unordered), InternalError);
+
+  RangePlan crowded = sound;
+  for (RangePlan::Address& address : crowded.addresses) {
+    if (address.place.base == Place::kArena) address.room = 0;
+  }
+  EXPECT_THROW(model.check(crowded), InternalError);
+
+  RangePlan cramped = sound;
+  cramped.arena[0].bytes.clear();
+  EXPECT_THROW(model.check(cramped), InternalError);
+
+  RangePlan chained = model.range_plan({4});
+  ASSERT_NO_THROW(model.check(chained));
+  const Outline outline = model.outline();
+  std::erase_if(chained.units[0].shares, [&](Formula count) { return outline.formulas[count] == 1; });
+  EXPECT_THROW(model.check(chained), InternalError);
+}
+
+TEST(PlanCache, OnlyASizeThatKeepsComingGetsAnExactPlan) {
+  const Model model = mirror_chain(1, 3);
+  const Program program = model.program();
+  const SegmentStep step = model.step();
+  std::vector<int64_t> planned;
+  const auto note = [&](const Plan&, const SegmentStep&, const Program&, const Sizes& sizes) {
+    planned.push_back(sizes(symbol("N")));
+  };
+  {
+    PlanCache cache(program, note);
+    const auto send = [&](int64_t samples) {
+      Sizes sizes;
+      sizes.set(symbol("N"), samples);
+      cache.count_run(step, {samples}, sizes, 1e6);
+    };
+    for (int request = 0; request < 5000; ++request) send(request % 50 + 1);
+    const auto give_up = std::chrono::steady_clock::now() + std::chrono::seconds(60);
+    while (cache.find_exact(step, {77}) == nullptr && std::chrono::steady_clock::now() < give_up)
+      send(77);
+  }
+  EXPECT_EQ(planned, std::vector<int64_t>{77});
 }
 
 }  // namespace

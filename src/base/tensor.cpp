@@ -79,10 +79,20 @@ void Tensor::reset(DType dtype, std::span<const int64_t> dims) {
   const int64_t size = element_count(dims);
   const int64_t needed = size * byte_size(dtype);
   if (needed > capacity_ || owner_.use_count() != 1) {
-    std::shared_ptr<std::byte> memory = allocate_bytes(needed);
+    // What has grown once is likely to again, as a KV cache does with every token. Room for that
+    // costs nothing until it is touched, and saves the page faults of a new allocation.
+    constexpr int64_t kMostSpareBytes = int64_t{64} << 20;
+    const bool grows = capacity_ >= 0 && needed > bytes();
+    const int64_t capacity = needed + (grows ? std::min(needed / 2, kMostSpareBytes) : 0);
+    // The old memory goes first, so that the new can take its place.
+    owner_.reset();
+    data_ = nullptr;
+    size_ = 0;
+    capacity_ = -1;
+    std::shared_ptr<std::byte> memory = allocate_bytes(capacity);
     data_ = memory.get();
     owner_ = std::move(memory);
-    capacity_ = needed;
+    capacity_ = capacity;
   }
   dtype_ = dtype;
   size_ = size;

@@ -108,13 +108,7 @@ void Frame::perform(const SegmentStep& action, const Step& step, StepState& stat
     state.tracer = {};
 
   const int64_t bytes = launch.memory_bytes();
-  if (bytes > request_.memory.size()) {
-    // Room to grow costs nothing until it is touched, and spares slightly larger requests the page
-    // faults of a whole new arena.
-    constexpr int64_t kMostSpareBytes = int64_t{256} << 20;
-    request_.memory = {};
-    request_.memory = Tensor(DType::U8, {bytes + std::min(bytes, kMostSpareBytes)});
-  }
+  if (bytes > request_.memory.size()) request_.memory.reset(DType::U8, {&bytes, 1});
   for (const auto* slots : {&step.inputs, &step.outputs}) {
     for (const int slot : *slots)
       bases_[Place::kFirstSlot + slot] = reinterpret_cast<uintptr_t>(slots_[slot].data());

@@ -203,8 +203,8 @@ import tilewright
 
 model = tilewright.load(sys.argv[1], threads=2)
 x = np.ones(100 * 100 * 16, np.float32)
-sizes = np.random.default_rng(0).permutation(100 * 100) if sys.argv[2] == "all" else []
-for size in [*sizes, 100 * 100 - 1]:
+sizes = np.random.default_rng(0).permutation(100 * 100)
+for size in sizes if sys.argv[2] == "all" else [sizes.max()]:
     shape = (size // 100 + 1, size % 100 + 1, 16)
     model.run({"x": x[: np.prod(shape)].reshape(shape)})
 print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])

@@ -54,7 +54,7 @@ def test_program_and_portable_graph_both_survive(tilewright, tmp_path, case):
     )
 
 
-@pytest.mark.parametrize("name", ["flow", "state"])
+@pytest.mark.parametrize("name", ["flow", "state", "broadcast"])
 def test_format_1_is_still_read(tilewright, tmp_path, name):
     with pytest.warns(UserWarning, match="is from release"):
         tilewright.compile(

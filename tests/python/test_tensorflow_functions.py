@@ -4,6 +4,7 @@ Only the importer knows of functions, so these run on the interpreter alone.
 """
 
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +38,11 @@ def inside_function(graph, results):
     function, call = model.library.function.add(), model.node.add(name="call", op="PartitionedCall")
     function.signature.name = call.attr["f"].func.name = "everything"
     ports = {}
+    tensors = [*results, *(tensor for node in graph.node for tensor in node.input)]
+    read = {tensor.partition(":")[0] for tensor in tensors}
     for node in graph.node:
+        if node.op == "Placeholder" and node.name not in read:
+            continue
         if node.op == "Placeholder":
             function.signature.input_arg.add(name=node.name, type=node.attr["dtype"].type)
             call.input.append(node.name)
@@ -97,27 +102,88 @@ def test_control_flow(tilewright, tmp_path, spelling, program):
     assert_same(got, dict(zip(names, expected, strict=True)))
 
 
-def test_every_listed_operator_is_in_a_function():
-    page = (Path(__file__).parents[2] / "docs/operators.md").read_text()
-    listed = set(re.findall(r"`(\w+)`", page.split("## TensorFlow")[1].split("## ONNX")[0]))
-    graphs = [ops.cases_of(family)[1] for family in ops.FAMILIES]
-    graphs += [graph_of(spelling, program) for spelling, program in FLOWS]
-    tested = {node.op for graph in graphs for node in graph.node}
-    tested |= {n.op for graph in graphs for f in graph.library.function for n in f.node_def}
-    assert len(listed) > 400
-    assert sorted(listed - tested) == []
-
-
 class Detector(tf.Module):
+    """It has what only a SavedModel's functions hold: restoring, filling tables, and state."""
+
+    def __init__(self, vocabulary):
+        lines = tf.lookup.TextFileInitializer(vocabulary, tf.int64, -2, tf.int64, -1)
+        self.lines = tf.lookup.StaticHashTable(lines, -1)
+        self.numbers = tf.lookup.experimental.MutableHashTable(tf.int64, tf.float32, 0.0)
+        self.rows = tf.lookup.experimental.MutableHashTable(tf.int64, tf.float32, [0.0, 0.0])
+        self.numbers.insert(np.int64([1, 2]), [10.0, 20.0])
+        self.rows.insert(np.int64([0]), [[3.0, 4.0]])
+        self.scale = tf.Variable(2)
+
     @tf.function(input_signature=[tf.TensorSpec([6, 4]), tf.TensorSpec([6, 2, 3])])
     def __call__(self, boxes, logits):
         (path,), score = tf.nn.ctc_greedy_decoder(logits, [6, 4])
         kept = tf.image.non_max_suppression(boxes, logits[:, 0, 0], 4, 0.1)
-        return {"kept": kept, "labels": path.values, "score": score}
+        ids = tf.cast(kept, tf.int64)
+        [power] = tf.while_loop(lambda n: n < 99, lambda n: [n * self.scale], [kept[0] + 1])
+        return {
+            "kept": kept,
+            "labels": path.values,
+            "score": score,
+            "lines": self.lines.lookup(ids),
+            "numbers": self.numbers.lookup(ids),
+            "rows": self.rows.lookup(ids),
+            "chosen": tf.switch_case(kept[0], [lambda: self.scale + 0, lambda: power]),
+        }
 
 
-def test_suppression_and_decoding_in_a_saved_model(tilewright, tmp_path):
-    module = Detector()
-    tf.saved_model.save(module, tmp_path, module.__call__)
+def nodes_in_functions(graph):
+    return [node for function in graph.library.function for node in function.node_def]
+
+
+@pytest.fixture(scope="module")
+def saved_models(tmp_path_factory):
+    """A folder of three models, and the operators in their functions.
+
+    `saved` is TensorFlow's, `newer` makes its tables in functions too, and `older` is that with the
+    other form of each operator that has two.
+    """
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+    folder = tmp_path_factory.mktemp("detector")
+    (folder / "lines.txt").write_text("4\n2\n0\n1\n")
+    module = Detector(str(folder / "lines.txt"))
+    tf.saved_model.save(module, folder / "saved", module.__call__)
+    for form in ("newer", "older"):
+        shutil.copytree(folder / "saved", folder / form)
+    saved = SavedModel.FromString((folder / "saved/saved_model.pb").read_bytes())
+    graph = saved.meta_graphs[0].graph_def
+    for node in [node for node in graph.node if node.op.startswith("MutableHashTable")]:
+        maker = graph.library.function.add(ret={"table": f"{node.name}:table_handle:0"})
+        maker.signature.name = f"make_{node.name}"
+        maker.signature.output_arg.add(name="table", type=tf.resource.as_datatype_enum)
+        maker.node_def.append(node)
+        node.op = "StatefulPartitionedCall"
+        node.attr["f"].func.name = maker.signature.name
+    (folder / "newer/saved_model.pb").write_bytes(saved.SerializeToString())
+    operators = {node.op for node in nodes_in_functions(graph)}
+    for node in nodes_in_functions(graph):
+        if "Table" in node.op:
+            node.op = node.op.removesuffix("V2")
+        elif node.op == "Const":
+            node.op = "HostConst"
+    (folder / "older/saved_model.pb").write_bytes(saved.SerializeToString())
+    return folder, operators | {node.op for node in nodes_in_functions(graph)}
+
+
+@pytest.mark.parametrize("form", ["saved", "newer", "older"])
+def test_saved_model(tilewright, saved_models, form):
+    folder, _ = saved_models
     request = {"boxes": np.abs(random_floats(6, 4)), "logits": random_floats(6, 2, 3)}
-    assert_matches_signature(tilewright.load(tmp_path), tmp_path, [request])
+    model = tilewright.load(folder / form, device="reference")
+    assert_matches_signature(model, folder / "saved", [request])
+
+
+def test_every_listed_operator_is_in_a_function(saved_models):
+    page = (Path(__file__).parents[2] / "docs/operators.md").read_text()
+    listed = set(re.findall(r"`(\w+)`", page.split("## TensorFlow")[1].split("## ONNX")[0]))
+    graphs = [ops.cases_of(family)[1] for family in ops.FAMILIES]
+    graphs += [graph_of(spelling, program) for spelling, program in FLOWS]
+    tested = {node.op for graph in graphs for node in [*graph.node, *nodes_in_functions(graph)]}
+    assert len(listed) > 400
+    # A function has arguments in place of placeholders.
+    assert sorted(listed - tested - saved_models[1] - {"Placeholder", "PlaceholderV2"}) == []

@@ -10,6 +10,7 @@
 #include <array>
 #include <atomic>
 #include <csignal>
+#include <ctime>
 #include <future>
 #include <mutex>
 #include <set>
@@ -77,6 +78,11 @@ class Leases {
     return held;
   }
 
+  void answer_writers() {
+    const std::scoped_lock lock(mutex_);
+    leave_files_where(has_writer);
+  }
+
  private:
   void forget(LeasedMapping* held) {
     const std::scoped_lock lock(mutex_);
@@ -118,8 +124,7 @@ class Leases {
     sigaddset(&signals, kLeaseSignal);
     while (true) {
       sigwaitinfo(&signals, nullptr);
-      const std::scoped_lock lock(mutex_);
-      leave_files_where(has_writer);
+      answer_writers();
     }
   }
 
@@ -197,6 +202,13 @@ std::optional<MappedFile> map_under_lease(const Descriptor& file, const std::str
 LeaseCheck::LeaseCheck() : earlier_losses_(lost_leases) {}
 
 void LeaseCheck::check() const {
+  // After a pause the process may have been stopped, and the watcher may not have woken yet.
+  static std::atomic<time_t> last_check = 0;
+  const time_t now = std::time(nullptr);
+  if (const time_t last = last_check; now != last) {
+    if (now != last + 1) Leases::all().answer_writers();
+    last_check = now;
+  }
   if (lost_leases == earlier_losses_) return;
   throw UserError(
       "a model's file was overwritten while this process was stopped, or had no room to copy it",

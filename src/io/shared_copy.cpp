@@ -22,8 +22,7 @@ namespace {
 
 /// Negative unless only this user can reach it: copies hold code that this process will run.
 Descriptor open_folder_of_copies() {
-  // Unlike /tmp, this is seldom held in memory.
-  const std::string path = cat(environment_or("TMPDIR", "/var/tmp"), "/tilewright-", geteuid());
+  const std::string path = folder_of_copies();
   mkdir(path.c_str(), 0700);
   Descriptor folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
   struct stat status = {};
@@ -49,12 +48,6 @@ void remove_unused_copies(const Descriptor& folder) {
   }
 }
 
-bool is_in_memory(int descriptor) {
-  struct statfs system = {};
-  return fstatfs(descriptor, &system) == 0 &&
-         (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC);
-}
-
 bool copy_content(int from, int64_t bytes, const Descriptor& to) {
   // Passing the limit on a file's size would end the process with a signal.
   rlimit largest_file = {};
@@ -72,6 +65,17 @@ std::chrono::nanoseconds since_epoch(timespec time) {
 }
 
 }  // namespace
+
+std::string folder_of_copies() {
+  // Unlike /tmp, this is seldom held in memory.
+  return cat(environment_or("TMPDIR", "/var/tmp"), "/tilewright-", geteuid());
+}
+
+bool is_in_memory(int descriptor) {
+  struct statfs system = {};
+  return fstatfs(descriptor, &system) == 0 &&
+         (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC);
+}
 
 std::string identity_of_file(int descriptor) {
   struct stat status = {};

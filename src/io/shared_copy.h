@@ -7,6 +7,12 @@
 
 namespace tw {
 
+/// The path of this user's folder of copies, which need not exist yet.
+[[nodiscard]] std::string folder_of_copies();
+
+/// Whether the file is on tmpfs, perhaps to keep it off the disk.
+[[nodiscard]] bool is_in_memory(int descriptor);
+
 /// Text that is fit for a file's name, and differs for another file or once this one is written.
 [[nodiscard]] std::string identity_of_file(int descriptor);
 
@@ -18,8 +24,8 @@ namespace tw {
 /// killed.
 class SharedCopy {
  public:
-  /// Null if there is no room or no such folder, or if the file is in memory: that may be to keep
-  /// it off the disk. The copy is torn if the file is written meanwhile, and is then not shared.
+  /// Null if there is no room or no such folder, or if the file `is_in_memory`. The copy is torn if
+  /// the file is written meanwhile, and is then not shared.
   [[nodiscard]] static std::unique_ptr<SharedCopy> of(int descriptor, int64_t bytes);
 
   explicit SharedCopy(Descriptor file) : file_(std::move(file)) {}

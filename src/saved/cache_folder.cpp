@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "io/setting.h"
+#include "io/shared_copy.h"
 
 namespace tw {
 namespace {
@@ -24,6 +25,11 @@ int64_t cache_limit_bytes() {
   if (given == nullptr || *given == '\0') return kDefaultCacheMegabytes << 20;
   const Setting megabytes{.kind = Setting::Kind::Word, .key = kVariable, .text = given};
   return megabytes.as_integer(0, int64_t{1} << 30) << 20;
+}
+
+bool is_only_ours(const struct stat& folder) {
+  return S_ISDIR(folder.st_mode) && folder.st_uid == geteuid() &&
+         (folder.st_mode & (S_IWGRP | S_IWOTH)) == 0;
 }
 
 }  // namespace
@@ -42,10 +48,20 @@ std::optional<CacheFolder> CacheFolder::open() {
   for (size_t slash = 0; (slash = folder.find('/', slash + 1)) != std::string::npos;)
     mkdir(folder.substr(0, slash).c_str(), 0700);
   struct stat status = {};
-  const bool is_ours = stat(folder.c_str(), &status) == 0 && status.st_uid == geteuid() &&
-                       (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
-  if (!is_ours) return std::nullopt;
+  if (stat(folder.c_str(), &status) != 0 || !is_only_ours(status)) return std::nullopt;
   return CacheFolder(std::move(folder), limit);
+}
+
+std::optional<CacheFolder> CacheFolder::open_for_copies() {
+  std::optional<CacheFolder> usual = open();
+  const int64_t limit = cache_limit_bytes();
+  if (limit == 0 || (usual && access(usual->path_.c_str(), W_OK) == 0)) return usual;
+  const std::string folder = folder_of_copies();
+  mkdir(folder.c_str(), 0700);
+  // Anyone could have put a link there, and could turn it elsewhere after the check.
+  struct stat status = {};
+  if (lstat(folder.c_str(), &status) != 0 || !is_only_ours(status)) return std::nullopt;
+  return CacheFolder(folder + '/', limit);
 }
 
 std::vector<Blob> CacheFolder::read(const std::string& key) const {

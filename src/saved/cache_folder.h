@@ -18,6 +18,9 @@ class CacheFolder {
   /// entries hold code that this process will run. Throws UserError for a bad TILEWRIGHT_CACHE_MB.
   [[nodiscard]] static std::optional<CacheFolder> open();
 
+  /// The same, but with no home to write to it is the `folder_of_copies`.
+  [[nodiscard]] static std::optional<CacheFolder> open_for_copies();
+
   /// Empty for a miss.
   [[nodiscard]] std::vector<Blob> read(const std::string& key) const;
 

@@ -116,19 +116,20 @@ std::vector<Blob> twm_parts(std::span<const SavedGraph> graphs,
 std::vector<Blob> read_twm_parts(const std::string& path, bool no_cache) {
   if (const std::optional<MappedFile> file = share_file_in_place(path))
     return read_blob_file(*file);
-  const std::optional<CacheFolder> cache = no_cache ? std::nullopt : CacheFolder::open();
+  const auto opened = [&] {
+    return Descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  };
+  const std::optional<CacheFolder> cache =
+      no_cache || is_in_memory(opened().get()) ? std::nullopt : CacheFolder::open_for_copies();
   if (!cache) return read_blob_file(share_file(path));
 
-  const auto identity = [&] {
-    return identity_of_file(
-        Descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)).get());
-  };
-  const std::string key = identity();
+  const std::string key = identity_of_file(opened().get());
   if (std::vector<Blob> kept = cache->read(key); !kept.empty()) return kept;
   const MappedFile file = share_file(path);
   std::vector<Blob> parts = read_blob_file(file);
   // A copy must not crowd out all the programs.
-  if (std::ssize(file.bytes) <= cache->limit_bytes() / 2 && identity() == key) {
+  if (std::ssize(file.bytes) <= cache->limit_bytes() / 2 &&
+      identity_of_file(opened().get()) == key) {
     cache->write(key, parts);
     if (std::vector<Blob> kept = cache->read(key); !kept.empty()) return kept;
   }

@@ -139,7 +139,11 @@ def test_processes_share_one_file_and_leave_no_copy(tilewright, twm, tmp_path, h
     assert not list(tmp_path.glob("tilewright-*/*"))
 
 
-def test_cache_keeps_the_copy_of_a_file_without_a_lease(tilewright, twm, cache, tmp_path):
+@pytest.mark.parametrize("has_home", [True, False])
+def test_copy_is_kept_for_the_next_start(tilewright, twm, cache, tmp_path, monkeypatch, has_home):
+    if not has_home:
+        monkeypatch.setenv("XDG_CACHE_HOME", "/proc/nowhere")
+        cache = tmp_path / f"tilewright-{os.geteuid()}"
     with unleasable(twm):
         tilewright.load(twm)
         [entry] = cache.iterdir()

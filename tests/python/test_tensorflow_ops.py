@@ -90,7 +90,7 @@ def test_every_operator_has_a_case():
         text = source.read_text()
         registered.update(re.findall(r'^ +\{"([A-Z_]\w+)",', text, re.MULTILINE))
         for call in re.findall(r"registry\.add\(([^;]*);", text):
-            registered.update(re.findall(r'"(\w+)"', call))
+            registered.update(re.findall(r'"([A-Z_]\w+)"', call))
     tested = {node.op for family in FAMILIES for node in cases_of(family)[1].node}
     assert {"Abs", "Unpack", "TopKV2"} <= registered
     assert sorted(registered - tested) == []

@@ -111,7 +111,10 @@ def smol_plain(folder: Path) -> None:
 
 
 def _build(folder: Path, precision: str) -> None:
-    """By onnxruntime-genai's model builder, with its defaults."""
+    """By onnxruntime-genai's model builder, with its defaults.
+
+    It is run as a script, since importing its package would load a library with telemetry.
+    """
     package = metadata.distribution("onnxruntime-genai")
     builder = package.locate_file("onnxruntime_genai/models/builder.py")
     files = [Path(hf_hub_download(SOURCE, file)) for file in SOURCE_FILES]

@@ -23,7 +23,8 @@ def _example(rng: np.random.Generator) -> bytes:
             features[f"num{i}"].float_list.value.append(rng.normal())
     for i in range(IDS):
         if rng.random() > MISSING_SHARE:
-            features[f"id{i}"].bytes_list.value.append(b"id%d_%08x" % (i, rng.integers(1 << 24)))
+            number = int(rng.integers(1 << 24))
+            features[f"id{i}"].bytes_list.value.append(b"id%d_%08x" % (i, number))
     for i in range(CATEGORIES):
         word = rng.integers(VOCABULARY * 11 // 10)  # Some are outside the vocabulary.
         features[f"cat{i}"].bytes_list.value.append(b"c%d_%d" % (i, word))

@@ -32,7 +32,10 @@ def bench(
     path: bytes,
     options: dict[str, Any],
     inputs: Mapping[str, Input],
-    batches: list[int],
+    batches: list[int] | str,
+    ranged_shapes: dict[str, list[int | str]],
+    decode: int | None,
+    prompt: int | None,
     streams: int,
     /,
 ) -> str: ...

@@ -15,8 +15,8 @@ class Options(TypedDict, total=False):
 
     outputs: Sequence[str]
     """The tensors to compute. Default: the model's own outputs."""
-    shapes: Mapping[str, Sequence[int | None]] | None
-    """Sizes for what an input leaves open. None or -1 keeps a size open."""
+    shapes: Mapping[str, Sequence[int | str | None]] | None
+    """Sizes for what an input leaves open. None or -1 keeps one open; `bench` takes "4..73"."""
     signature: str
     """Which signature of a SavedModel."""
     operators: StrPath | Mapping[str, Any] | Sequence[StrPath | Mapping[str, Any]]

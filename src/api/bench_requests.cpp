@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/decoding.h"
 #include "api/feeds.h"
 #include "api/sample_inputs.h"
 #include "base/error.h"
@@ -9,18 +10,20 @@
 namespace tw {
 namespace {
 
-constexpr uint64_t kBenchSeed = 20240229;
-
 bool is_open_in_batch_only(const Dims& dims) {
   return dims.empty() || std::find(dims.begin() + 1, dims.end(), -1) == dims.end();
 }
 
+}  // namespace
+
 void require_known_shapes(const std::vector<DeclaredTensor>& inputs) {
   std::vector<std::string> unknown;
   std::string example;
+  bool is_decoder = false;
   for (const DeclaredTensor& input : inputs) {
     if (input.dtype && input.dims && is_open_in_batch_only(*input.dims)) continue;
     unknown.push_back(cat(quote(input.name), " (", type_pattern(input), ")"));
+    is_decoder |= input.name.starts_with(kPastPrefix);
     if (!example.empty()) continue;
     Dims dims = input.dims.value_or(Dims{-1, -1});
     if (!dims.empty()) std::replace(dims.begin() + 1, dims.end(), int64_t{-1}, int64_t{128});
@@ -29,14 +32,18 @@ void require_known_shapes(const std::vector<DeclaredTensor>& inputs) {
   }
   if (unknown.empty()) return;
   throw UserError(cat("the model does not say enough to make up ", listing(unknown)),
-                  cat("give the sizes, as in --shape ", example, ", or real data with --inputs"));
+                  cat("give the sizes, as in --shape ", example, ", or real data with --inputs",
+                      is_decoder ? "; `bench --decode 64` times it token by token" : ""));
 }
 
-}  // namespace
+std::shared_ptr<EntryPoint> bench_entry_point(Model& model, const std::vector<NamedTensor>& given) {
+  return model.entry_point(given.empty() ? names_in(model.summarize().inputs) : names_in(given));
+}
 
-BenchRequests::BenchRequests(Model& model, const std::vector<NamedTensor>& given)
-    : entry_(
-          model.entry_point(given.empty() ? names_in(model.summarize().inputs) : names_in(given))),
+BenchRequests::BenchRequests(Model& model, const std::vector<NamedTensor>& given,
+                             std::vector<Dims> first)
+    : entry_(bench_entry_point(model, given)),
+      first_(std::move(first)),
       limits_(entry_->inputs().size()) {
   if (given.empty()) {
     invent(model.options().notice);
@@ -47,7 +54,8 @@ BenchRequests::BenchRequests(Model& model, const std::vector<NamedTensor>& given
 
 void BenchRequests::adopt(const std::vector<NamedTensor>& given, const NoticeSink& notice) {
   rows_ = in_order_of(*entry_, given);
-  const std::shared_ptr<const Variant> variant = entry_->variant_for(rows_);
+  const std::shared_ptr<const Variant> variant =
+      entry_->variant_for(first_.empty() ? rows_ : make(first_));
   int64_t most_rows = 0;
   for (size_t i = 0; i < rows_.size(); ++i) {
     const DeclaredTensor& input = entry_->inputs()[i];
@@ -60,7 +68,7 @@ void BenchRequests::adopt(const std::vector<NamedTensor>& given, const NoticeSin
   }
   if (const std::string uneven = describe_uneven_rows(entry_->inputs(), rows_); !uneven.empty()) {
     std::vector<Tensor> outputs;
-    entry_->run(rows_, outputs);
+    if (first_.empty()) entry_->run(rows_, outputs);
     notice(uneven + "; only the longest follow the batch");
   }
   given_rows_ = most_rows;
@@ -72,23 +80,26 @@ void BenchRequests::adopt(const std::vector<NamedTensor>& given, const NoticeSin
 }
 
 void BenchRequests::invent(const NoticeSink& notice) {
-  constexpr int64_t kDistinctRows = 16;
-  require_known_shapes(entry_->inputs());
+  if (first_.empty()) {
+    require_known_shapes(entry_->inputs());
+    for (const DeclaredTensor& input : entry_->inputs())
+      std::ranges::replace(first_.emplace_back(input.dims.value()), int64_t{-1}, int64_t{1});
+  }
   for (const DeclaredTensor& input : entry_->inputs()) {
     const Dims& dims = input.dims.value();
     batched_.push_back(!dims.empty() && dims[0] < 0);
   }
-  sample_rows(1);
-  const std::shared_ptr<const Variant> variant = entry_->variant_for(rows_);
+  sample_rows();
+  const std::shared_ptr<const Variant> variant = entry_->variant_for(make(first_));
   const std::vector<std::optional<int64_t>> limits = index_limits(variant->graph());
   for (size_t i = 0; i < variant->order().size(); ++i) limits_[variant->order()[i]] = limits[i];
 
   // Arithmetic on an index can carry it past the limit that was found, so narrow until it runs.
   std::vector<Tensor> outputs;
   for (int64_t ceiling = 256;; ceiling /= 16) {
-    sample_rows(kDistinctRows);
+    sample_rows();
     try {
-      entry_->run(make(1), outputs);
+      entry_->run(make(first_), outputs);
       return;
     } catch (const UserError& error) {
       if (ceiling == 0) {
@@ -97,7 +108,8 @@ void BenchRequests::invent(const NoticeSink& notice) {
       }
       bool narrowed = false;
       for (size_t i = 0; i < limits_.size(); ++i) {
-        if (!limits_[i] && !is_integer(rows_[i].dtype())) continue;
+        const bool may_index = is_integer(rows_[i].dtype()) && !is_mask(entry_->inputs()[i]);
+        if (!limits_[i] && !may_index) continue;
         limits_[i] = std::min(limits_[i].value_or(ceiling), ceiling);
         narrowed = true;
       }
@@ -106,13 +118,14 @@ void BenchRequests::invent(const NoticeSink& notice) {
   }
 }
 
-void BenchRequests::sample_rows(int64_t rows) {
+void BenchRequests::sample_rows() {
+  constexpr int64_t kDistinctRows = 16;
   std::mt19937_64 random(kBenchSeed);
   rows_.clear();
   for (size_t i = 0; i < batched_.size(); ++i) {
     const DeclaredTensor& input = entry_->inputs()[i];
-    Dims dims = input.dims.value();
-    if (batched_[i]) dims[0] = rows;
+    Dims dims = first_[i];
+    if (batched_[i]) dims[0] = kDistinctRows;
     rows_.push_back(sample_tensor(input, dims, limits_[i], random));
   }
 }
@@ -132,12 +145,28 @@ int64_t BenchRequests::bytes_per_sample() const {
 }
 
 std::vector<Tensor> BenchRequests::make(int64_t batch) const {
+  std::vector<Dims> shapes;
+  for (size_t i = 0; i < rows_.size(); ++i) {
+    shapes.push_back(rows_[i].dims());
+    if (batched_[i]) shapes[i][0] = batch;
+  }
+  return make(shapes);
+}
+
+std::vector<Tensor> BenchRequests::make(std::span<const Dims> shapes) const {
   std::mt19937_64 random(kBenchSeed);
   std::vector<Tensor> tensors;
   for (size_t i = 0; i < rows_.size(); ++i) {
-    Tensor tensor = batched_[i] ? repeat_rows(rows_[i], batch) : rows_[i];
-    if (limits_[i]) tensor = sample_tensor(entry_->inputs()[i], tensor.dims(), limits_[i], random);
-    tensors.push_back(std::move(tensor));
+    const DeclaredTensor& input = entry_->inputs()[i];
+    if (rows_[i].size() == 0 && element_count(shapes[i]) > 0) {
+      throw UserError(cat("input ", quote(input.name), " has no values to repeat"),
+                      "give at least one");
+    }
+    if (limits_[i]) {
+      tensors.push_back(sample_tensor(input, shapes[i], limits_[i], random));
+    } else {
+      tensors.push_back(shapes[i] == rows_[i].dims() ? rows_[i] : repeat_to(rows_[i], shapes[i]));
+    }
   }
   return tensors;
 }

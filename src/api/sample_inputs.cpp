@@ -62,7 +62,26 @@ Scalar sample_integer(DType dtype, bool is_mask, uint64_t bits) {
   return Scalar::of_int(wrap_to(dtype, static_cast<int64_t>(value)));
 }
 
+void fill_by_repeating(std::span<const std::byte> from, std::span<const int64_t> from_dims,
+                       std::span<std::byte> to, std::span<const int64_t> to_dims) {
+  if (to_dims.empty() || std::ranges::equal(from_dims.subspan(1), to_dims.subspan(1))) {
+    for (size_t filled = 0; filled < to.size(); filled += from.size())
+      std::copy_n(from.data(), std::min(from.size(), to.size() - filled), to.data() + filled);
+    return;
+  }
+  const size_t from_row = from.size() / from_dims[0];
+  const size_t to_row = to.size() / to_dims[0];
+  for (int64_t row = 0; row < to_dims[0]; ++row) {
+    fill_by_repeating(from.subspan(row % from_dims[0] * from_row, from_row), from_dims.subspan(1),
+                      to.subspan(row * to_row, to_row), to_dims.subspan(1));
+  }
+}
+
 }  // namespace
+
+bool is_mask(const DeclaredTensor& input) {
+  return lowered(input.name).find("mask") != std::string::npos;
+}
 
 std::vector<std::optional<int64_t>> index_limits(const Graph& graph) {
   std::vector<Limit> limits(graph.value_count());
@@ -97,7 +116,7 @@ Tensor sample_tensor(const DeclaredTensor& input, const Dims& dims, std::optiona
   if (limit && is_integer(dtype) && byte_size(dtype) < 8) {
     limit = std::min(*limit, highest(dtype).as_int() + 1);
   }
-  const bool is_mask = lowered(input.name).find("mask") != std::string::npos;
+  const bool all_ones = is_mask(input);
   Tensor tensor(dtype, dims);
   for (int64_t i = 0; i < tensor.size(); ++i) {
     const uint64_t bits = random();
@@ -105,25 +124,28 @@ Tensor sample_tensor(const DeclaredTensor& input, const Dims& dims, std::optiona
       const auto index = static_cast<int64_t>(bits % std::max<int64_t>(*limit, 1));
       tensor.set(i, convert(Scalar::of_int(index), DType::I64, dtype));
     } else if (is_float(dtype)) {
-      tensor.set(i,
-                 Scalar::of_float(is_mask ? 1 : (static_cast<double>(bits >> 48) + 0.5) * 0x1p-16));
+      tensor.set(
+          i, Scalar::of_float(all_ones ? 1 : (static_cast<double>(bits >> 48) + 0.5) * 0x1p-16));
     } else {
-      tensor.set(i, sample_integer(dtype, is_mask, bits));
+      tensor.set(i, sample_integer(dtype, all_ones, bits));
     }
   }
   return tensor;
 }
 
-Tensor repeat_rows(const Tensor& tensor, int64_t rows) {
-  TW_ASSERT(tensor.rank() > 0 && tensor.dims()[0] > 0);
-  Dims dims = tensor.dims();
-  dims[0] = rows;
+Tensor repeat_to(const Tensor& tensor, const Dims& dims) {
   Tensor result(tensor.dtype(), dims);
-  for (int64_t filled = 0; filled < result.bytes(); filled += tensor.bytes()) {
-    std::copy_n(tensor.data(), std::min(tensor.bytes(), result.bytes() - filled),
-                result.data() + filled);
-  }
+  TW_ASSERT(tensor.rank() == result.rank() && (tensor.size() > 0 || result.size() == 0));
+  if (result.size() == 0) return result;
+  fill_by_repeating({tensor.data(), static_cast<size_t>(tensor.bytes())}, tensor.dims(),
+                    {result.data(), static_cast<size_t>(result.bytes())}, dims);
   return result.dtype() == DType::String ? own_strings(result) : result;
+}
+
+Tensor repeat_rows(const Tensor& tensor, int64_t rows) {
+  Dims dims = tensor.dims();
+  dims.at(0) = rows;
+  return repeat_to(tensor, dims);
 }
 
 }  // namespace tw

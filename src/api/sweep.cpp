@@ -4,7 +4,6 @@
 #include <chrono>
 
 #include "base/error.h"
-#include "base/interrupt.h"
 #include "base/parallel.h"
 
 namespace tw {
@@ -12,7 +11,6 @@ namespace {
 
 constexpr int64_t kLargestSweptBatch = 4096;
 constexpr int64_t kLargestSweptInputs = int64_t{2} << 30;
-constexpr double kWarmUpSeconds = 0.05;
 constexpr size_t kFewestTimings = 5;
 
 using Clock = std::chrono::steady_clock;
@@ -21,27 +19,23 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-/// One thread's request, and the milliseconds that each repeat of it took.
+/// One thread's request, and how long each repeat of it took.
 struct alignas(64) RequestStream {
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
-  std::vector<double> times;
+  RequestLog log;
 };
 
 /// Runs all streams at once, until `seconds` have passed and each has made `fewest` requests.
 /// Returns the seconds that this took.
-double run_streams(EntryPoint& entry, std::span<RequestStream> streams, double seconds,
-                   size_t fewest) {
+double run_streams(EntryPoint& entry, int64_t batch, std::span<RequestStream> streams,
+                   double seconds, size_t fewest) {
   const auto count = static_cast<int>(streams.size());
   const auto start = Clock::now();
   parallel_for(count, count, [&](int number, int /*thread*/) {
-    auto& [inputs, outputs, times] = streams[number];
-    for (times.clear(); times.size() < fewest || seconds_since(start) < seconds;) {
-      check_interrupt();
-      const auto before = Clock::now();
-      entry.run(inputs, outputs);
-      times.push_back(1e3 * seconds_since(before));
-    }
+    auto& [inputs, outputs, log] = streams[number];
+    for (log = {}; log.requests() < fewest || seconds_since(start) < seconds;)
+      log.run(entry, batch, inputs, outputs);
   });
   return seconds_since(start);
 }
@@ -50,27 +44,17 @@ BatchTiming time_batch(const BenchRequests& requests, int64_t batch, const Sweep
   std::vector<RequestStream> streams(options.streams);
   for (RequestStream& stream : streams) stream.inputs = requests.make(batch);
   EntryPoint& entry = requests.entry();
-  // The first request of a size plans it, so the warm-up starts after that.
-  const EntryPoint::Result first = entry.run(streams[0].inputs, streams[0].outputs);
-  run_streams(entry, streams, kWarmUpSeconds, 1);
-  const double seconds = run_streams(entry, streams, options.seconds, kFewestTimings);
+  // The first request of a size may compile or plan, so the warm-up starts after that.
+  entry.run(streams[0].inputs, streams[0].outputs);
+  run_streams(entry, batch, streams, kWarmUpSeconds, 1);
+  const double seconds = run_streams(entry, batch, streams, options.seconds, kFewestTimings);
 
-  std::vector<double> times;
-  for (const RequestStream& stream : streams)
-    times.insert(times.end(), stream.times.begin(), stream.times.end());
-  std::ranges::sort(times);
-  const auto percentile = [&](size_t percent) {
-    return times[(times.size() * percent + 99) / 100 - 1];
-  };
-  return {.batch = batch,
-          .p50_ms = percentile(50),
-          .p90_ms = percentile(90),
-          .p99_ms = percentile(99),
-          .requests_per_second = streams.size() == 1 ? 1e3 / percentile(50)
-                                                     : static_cast<double>(times.size()) / seconds,
-          .requests = times.size(),
-          .stats = first.stats,
-          .kernels = first.variant->kernel_count()};
+  RequestLog all;
+  for (const RequestStream& stream : streams) all.add(stream.log);
+  BatchTiming timing = all.timing();
+  timing.requests_per_second =
+      streams.size() == 1 ? 1e3 / timing.p50_ms : static_cast<double>(timing.requests) / seconds;
+  return timing;
 }
 
 std::vector<int64_t> choose_batches(const BenchRequests& requests, const SweepOptions& options) {

@@ -4,25 +4,9 @@
 #include <vector>
 
 #include "api/bench_requests.h"
+#include "api/request_log.h"
 
 namespace tw {
-
-/// How long whole requests of one batch size take.
-struct BatchTiming {
-  int64_t batch = 0;
-  double p50_ms = 0;
-  double p90_ms = 0;
-  double p99_ms = 0;
-  /// Of one stream, 1 over the P50. Of several, all their requests over the elapsed time.
-  double requests_per_second = 0;
-  size_t requests = 0;
-  RequestStats stats;
-  int kernels = 0;
-
-  [[nodiscard]] double samples_per_second() const {
-    return static_cast<double>(batch) * requests_per_second;
-  }
-};
 
 /// Hears what is about to be done, after `done` steps of `total`.
 using ProgressSink = std::function<void(int64_t done, int64_t total, const std::string& label)>;

@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <charconv>
+#include <utility>
 
 #include "api/config.h"
 #include "base/error.h"
@@ -44,7 +45,8 @@ std::vector<std::string_view> split_list(std::string_view text, std::string_view
   return items;
 }
 
-void add_shape(ModelOptions& options, const std::string& text) {
+/// Only `bench` takes ranges.
+void add_shape(Arguments& arguments, bool takes_ranges, const std::string& text) {
   const size_t equals = text.rfind('=');
   if (equals == std::string::npos || equals == 0) {
     throw UserError(cat("--shape ", quote(text), " names no input"),
@@ -52,17 +54,24 @@ void add_shape(ModelOptions& options, const std::string& text) {
   }
   std::string_view sizes = std::string_view(text).substr(equals + 1);
   if (sizes.starts_with('[') && sizes.ends_with(']')) sizes = sizes.substr(1, sizes.size() - 2);
+  RangedShape shape;
   Dims dims;
   if (!sizes.empty()) {
     for (const std::string_view size : split_list(sizes, ",x")) {
+      if (takes_ranges && is_size_range(size)) {
+        shape.push_back(parse_size_range("a size in --shape", size));
+        dims.push_back(-1);
+        continue;
+      }
       const bool open = size == "N" || size == "?";
       dims.push_back(open ? -1 : parse_count("a size in --shape", size, -1, kMaxTensorBytes));
+      shape.push_back({dims.back(), dims.back()});
     }
   }
-  if (!options.shapes.emplace(text.substr(0, equals), std::move(dims)).second) {
-    throw UserError(cat("--shape is given twice for ", quote(text.substr(0, equals))),
-                    "give it once");
-  }
+  const std::string name = text.substr(0, equals);
+  if (!arguments.options.shapes.emplace(name, std::move(dims)).second)
+    throw UserError(cat("--shape is given twice for ", quote(name)), "give it once");
+  if (is_size_range(sizes)) arguments.ranged_shapes.emplace(name, std::move(shape));
 }
 
 void add_input_file(Arguments& arguments, const std::string& text) {
@@ -106,9 +115,13 @@ void add_model_options(CLI::App& command, Arguments& arguments) {
       ->required();
   add_repeated(command, "--output", "NAME", "A tensor to compute; default: the model's outputs",
                [&](const std::string& name) { options.outputs.push_back(name); });
+  const bool takes_ranges = command.get_name() == "bench";
   add_repeated(command, "--shape", "NAME=1,3,224,224",
-               "Fills in an input's shape; N leaves a size open",
-               [&](const std::string& text) { add_shape(options, text); });
+               cat("Fills in an input's shape; N leaves a size open",
+                   takes_ranges ? ", and 4..73 draws it from a range" : ""),
+               [&arguments, takes_ranges](const std::string& text) {
+                 add_shape(arguments, takes_ranges, text);
+               });
   add_text(command, "--signature", "NAME", "Which signature of a SavedModel", options.signature);
   add_text(command, "--config", "FILE", "Options in TOML; flags win", arguments.config_file);
 }
@@ -158,6 +171,39 @@ void add_batch_option(CLI::App& command, Arguments& arguments) {
             [&](const std::string& text) {
               arguments.batch = parse_count("--batch", text, 1, kLargestBatch);
             });
+}
+
+void add_bench_batches(Arguments& arguments, const std::string& text) {
+  for (const std::string_view item : split_list(text, ",")) {
+    if (!is_size_range(item)) {
+      arguments.batches.push_back(parse_count("--batch", item, 1, kLargestBatch));
+    } else if (std::exchange(arguments.batch_range, parse_size_range("--batch", item))) {
+      throw UserError("--batch is given two ranges", "time each in a run of its own");
+    }
+  }
+}
+
+void add_bench_command(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = add_command(app, arguments, "bench", bench,
+                                  "Time the model at each batch size, or as sizes change");
+  add_value(command, "--batch", "1,2,4", "Default: 1, 2, 4 ... 4096; 6..96 draws from a range",
+            [&](const std::string& text) { add_bench_batches(arguments, text); })
+      ->take_all();
+  add_value(command, "--decode", "N", "Times N tokens of a decoder, one after another",
+            [&](const std::string& text) {
+              arguments.decode = parse_count("--decode", text, 1, kLargestBatch);
+            });
+  add_value(command, "--prompt", "N", "Tokens before those; default: 128",
+            [&](const std::string& text) {
+              arguments.prompt = parse_count("--prompt", text, 1, kLargestBatch);
+            });
+  add_value(command, "--streams", "N", "Threads that make requests at once; default: 1",
+            [&](const std::string& text) {
+              arguments.streams = static_cast<int>(parse_count("--streams", text, 1, 1024));
+            });
+  add_input_options(command, arguments);
+  add_text(command, "--json", "FILE", "Also writes the results as JSON", arguments.json_file);
+  add_compile_options(command, arguments.options);
 }
 
 void add_profile_command(CLI::App& app, Arguments& arguments) {
@@ -217,17 +263,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
            arguments.save_file);
   add_compile_options(running, arguments.options);
 
-  CLI::App& timing =
-      add_command(app, arguments, "bench", bench, "Time the model at each batch size");
-  add_batch_list(timing, "Default: 1, 2, 4 ... 4096", arguments);
-  add_value(timing, "--streams", "N", "Threads that make requests at once; default: 1",
-            [&](const std::string& text) {
-              arguments.streams = static_cast<int>(parse_count("--streams", text, 1, 1024));
-            });
-  add_input_options(timing, arguments);
-  add_text(timing, "--json", "FILE", "Also writes the results as JSON", arguments.json_file);
-  add_compile_options(timing, arguments.options);
-
+  add_bench_command(app, arguments);
   add_profile_command(app, arguments);
   add_verify_command(app, arguments);
 

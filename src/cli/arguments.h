@@ -1,10 +1,12 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "api/options.h"
+#include "api/size_ranges.h"
 
 namespace tw::cli {
 
@@ -20,6 +22,10 @@ struct Arguments {
   std::string source_directory;
   std::vector<int64_t> batches;
   int streams = 1;
+  std::optional<SizeRange> batch_range;
+  std::map<std::string, RangedShape> ranged_shapes;
+  std::optional<int64_t> decode;
+  std::optional<int64_t> prompt;
   int64_t batch = 0;  ///< Of a command that makes one request. 0: not given.
   std::string baseline_file;
   std::string trace_file;

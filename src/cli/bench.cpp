@@ -13,10 +13,14 @@ namespace {
 Benchmark benchmark_with_progress(const Arguments& arguments) {
   Progress progress;
   return benchmark(arguments.model, arguments.options,
-                   {.batches = arguments.batches,
-                    .streams = arguments.streams,
-                    .notice = print_notice,
-                    .progress = std::bind_front(&Progress::show, &progress)},
+                   {.sweep = {.batches = arguments.batches,
+                              .streams = arguments.streams,
+                              .notice = print_notice,
+                              .progress = std::bind_front(&Progress::show, &progress)},
+                    .batch_range = arguments.batch_range,
+                    .ranged_shapes = arguments.ranged_shapes,
+                    .decode = arguments.decode,
+                    .prompt = arguments.prompt},
                    [&](const Model& model) { return read_inputs(arguments, model); });
 }
 
@@ -39,6 +43,21 @@ std::string sweep_as_table(const std::vector<BatchTiming>& results) {
              peak.batch, '\n');
 }
 
+std::string traffic_as_table(TrafficKind kind, const BatchTiming& result) {
+  const bool decodes = kind == TrafficKind::Decoding;
+  const Table table = {
+      {decodes ? "tokens" : "new sizes", decodes ? "tokens/s" : "samples/s", "mean ms", "P50 ms",
+       "P90 ms", "P99 ms"},
+      {cat(result.requests), rate_of(result), milliseconds(result.mean_ms),
+       milliseconds(result.p50_ms), milliseconds(result.p90_ms), milliseconds(result.p99_ms)}};
+  std::string text = format_table(table, Align::Right);
+  if (const std::optional<double> later = result.later_mean_ms) {
+    text += cat("\nThe same sizes again: mean ", milliseconds(*later), " ms; the first time took ",
+                with_decimals(result.mean_ms / *later, 2), " times as long\n");
+  }
+  return text;
+}
+
 }  // namespace
 
 int bench(const Arguments& arguments) {
@@ -49,7 +68,9 @@ int bench(const Arguments& arguments) {
   print(cat("Compiled ", whole.kernels, whole.kernels == 1 ? " kernel in " : " kernels in ",
             with_decimals(whole.compile_seconds, 2), " s\n",
             whole.streams > 1 ? cat(whole.streams, " streams at once\n") : "", '\n',
-            sweep_as_table(whole.results)));
+            whole.traffic == TrafficKind::Repeated
+                ? sweep_as_table(whole.results)
+                : traffic_as_table(whole.traffic, whole.results.front())));
   return 0;
 }
 

@@ -21,7 +21,8 @@ RIVAL_NAMES = {
     "tensorflow-onednn": "TensorFlow",
 }
 WIN, LOSS, GRID, INK, FAINT_INK = "#1971c2", "#e03131", "#dee2e6", "#212529", "#6c757d"
-WIDTH, MARGIN, LEFT, RIGHT, LINE, BAR = 860, 16, 250, 290, 20, 13
+WIDTH, MARGIN, LEFT, RIGHT, LINE, BAR = 880, 16, 250, 310, 20, 13
+MOST_TICKS = 7
 TIMES = "\N{MULTIPLICATION SIGN}"
 
 
@@ -46,6 +47,10 @@ class Axis(NamedTuple):
 
     least: int
     most: int
+
+    def ticks(self) -> list[int]:
+        step = math.ceil((self.most - self.least) / MOST_TICKS)
+        return [power for power in range(self.least, self.most + 1) if power % step == 0]
 
     def x(self, ratio: float) -> float:
         share = (math.log2(ratio) - self.least) / (self.most - self.least)
@@ -91,7 +96,7 @@ def milliseconds(value: float) -> str:
 
 def draw_section(rows: list[Row], kind: Kind, axis: Axis, top: float) -> list[str]:
     parts = [text(MARGIN, top, kind.title, 'font-weight="bold"')]
-    for power in range(axis.least, axis.most + 1):
+    for power in axis.ticks():
         x, tick = axis.x(2**power), f"1/{2**-power}" if power < 0 else str(2**power)
         parts.append(text(x, top, tick, f'text-anchor="middle" font-size="10" fill="{FAINT_INK}"'))
         parts.append(bar(x - 0.5, top + 5, 1, LINE * len(rows), GRID if power else INK))

@@ -16,7 +16,7 @@ std::string present_name(const DeclaredTensor& past) {
   return cat(kPresentPrefix, past.name.substr(kPastPrefix.size()));
 }
 
-/// Throws UserError unless each past has its present, and each input at most one open length.
+/// Throws UserError unless there is a past, and each has its present.
 void check_decoder(const ModelSummary& model) {
   if (std::ranges::none_of(model.inputs, is_past)) {
     throw UserError(cat("the model has no input named ", kPastPrefix, "*, so it cannot decode"),
@@ -28,14 +28,35 @@ void check_decoder(const ModelSummary& model) {
                           quote(input.name)),
                       "leave out --output, or export the model with that output");
     }
-    const Dims dims = input.dims.value_or(Dims());
-    const auto lengths = dims.empty() ? 0 : std::count(dims.begin() + 1, dims.end(), -1);
+  }
+}
+
+/// How many sizes after the first are open.
+int64_t open_lengths(const DeclaredTensor& input) {
+  const Dims dims = input.dims.value_or(Dims());
+  return dims.empty() ? 0 : std::count(dims.begin() + 1, dims.end(), -1);
+}
+
+/// `inputs` with at most the batch and one length open. Some exports also leave the width of a head
+/// open, in every layer; the shape that the user gives for one past then serves for them all.
+std::vector<DeclaredTensor> with_one_length(std::vector<DeclaredTensor> inputs) {
+  const auto example = std::ranges::find_if(inputs, [](const DeclaredTensor& input) {
+    return is_past(input) && open_lengths(input) == 1;
+  });
+  for (DeclaredTensor& input : inputs) {
+    if (is_past(input) && open_lengths(input) > 1 && example != inputs.end() &&
+        fits_pattern(example->dims.value(), input.dims.value())) {
+      input.dims = example->dims;
+    }
+    const int64_t lengths = open_lengths(input);
     if (!input.dtype || !input.dims || lengths > 1 || (is_past(input) && lengths == 0)) {
       throw UserError(cat("cannot tell which size of ", quote(input.name), " (",
                           type_pattern(input), ") is the length"),
-                      "leave only the batch and the length open; --shape fills in the others");
+                      cat("leave only its batch and length open, as in --shape ", input.name,
+                          is_past(input) ? "=N,3,N,64" : "=N,N,64"));
     }
   }
+  return inputs;
 }
 
 /// The shapes for `count` tokens after `past`. The cache is left empty: it is not made up.
@@ -54,7 +75,8 @@ std::vector<Dims> step_shapes(std::span<const DeclaredTensor> inputs, int64_t ba
 /// A batch of texts and their KV cache, as they grow.
 class DecodedText {
  public:
-  DecodedText(const BenchRequests& requests, int64_t batch) : requests_(requests), batch_(batch) {}
+  DecodedText(const BenchRequests& requests, std::span<const DeclaredTensor> inputs, int64_t batch)
+      : requests_(requests), inputs_(inputs), batch_(batch) {}
 
   /// Runs the next `count` tokens as one request.
   void extend(int64_t count, RequestLog& log) {
@@ -71,15 +93,14 @@ class DecodedText {
 
  private:
   [[nodiscard]] std::vector<Tensor> request(int64_t count) const {
-    const std::vector<DeclaredTensor>& inputs = requests_.entry().inputs();
-    std::vector<Tensor> tensors = requests_.make(step_shapes(inputs, batch_, length_, count));
-    for (size_t i = 0; i < inputs.size(); ++i) {
+    std::vector<Tensor> tensors = requests_.make(step_shapes(inputs_, batch_, length_, count));
+    for (size_t i = 0; i < inputs_.size(); ++i) {
       Tensor& tensor = tensors[i];
-      if (is_past(inputs[i]) && length_ > 0) {
-        tensor = outputs_.at(std::ranges::find(names_, present_name(inputs[i])) - names_.begin());
-      } else if (inputs[i].name == "position_ids") {
+      if (is_past(inputs_[i]) && length_ > 0) {
+        tensor = outputs_.at(std::ranges::find(names_, present_name(inputs_[i])) - names_.begin());
+      } else if (inputs_[i].name == "position_ids") {
         tensor = filled(tensor, [&](int64_t at) { return length_ + at % count; });
-      } else if (inputs[i].name == "use_cache_branch") {
+      } else if (inputs_[i].name == "use_cache_branch") {
         tensor = filled(tensor, [&](int64_t /*at*/) { return length_ > 0 ? 1 : 0; });
       }
     }
@@ -94,6 +115,7 @@ class DecodedText {
   }
 
   const BenchRequests& requests_;
+  std::span<const DeclaredTensor> inputs_;
   int64_t batch_;
   int64_t length_ = 0;
   std::vector<std::string> names_;
@@ -106,11 +128,11 @@ class DecodedText {
 BatchTiming time_decoding(Model& model, int64_t batch, int64_t prompt, int64_t tokens,
                           const ProgressSink& progress) {
   check_decoder(model.summarize());
-  const std::shared_ptr<EntryPoint> entry = bench_entry_point(model, {});
-  const BenchRequests requests(model, {},
-                               step_shapes(entry->inputs(), std::max<int64_t>(batch, 1), 0, 1));
+  const std::vector<DeclaredTensor> inputs =
+      with_one_length(bench_entry_point(model, {})->inputs());
+  const BenchRequests requests(model, {}, step_shapes(inputs, std::max<int64_t>(batch, 1), 0, 1));
   if (batch > 0) check_batches(requests, {batch});
-  DecodedText text(requests, batch > 0 ? batch : requests.own_batch());
+  DecodedText text(requests, inputs, batch > 0 ? batch : requests.own_batch());
 
   RequestLog untimed;
   text.extend(prompt, untimed);

@@ -117,6 +117,18 @@ def test_decoding_feeds_the_cache_back(bench, cli, tmp_path):
     assert "no output 'present.0'" in done.stderr
 
 
+def test_the_shape_of_one_past_serves_for_all(bench, cli, tmp_path):
+    graph = """g (float[B, T, 4] x, float[B, P, D] "past_key_values.k",
+                  float[B, P, D] "past_key_values.v")
+        => (float[B, S, D] "present.k", float[B, S, D] "present.v") {
+        "present.k" = Concat<axis = 1>("past_key_values.k", x)
+        "present.v" = Concat<axis = 1>("past_key_values.v", x)
+    }"""
+    words = [onnx_file(tmp_path, graph), "--decode", "3"]
+    assert "is the length" in cli("bench", *words, status=2).stderr
+    assert bench(*words, "--shape", "past_key_values.v=N,N,4")["requests"] == 3
+
+
 def test_tables_show_the_mean_and_p99(cli, tmp_path):
     changing = cli("bench", GOOD, "--batch", "2..5").stdout
     decoding = cli("bench", onnx_file(tmp_path, DECODER), "--prompt", "1", "--decode", "2").stdout

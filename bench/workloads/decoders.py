@@ -3,11 +3,14 @@
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
@@ -81,17 +84,34 @@ def _request(config: Any, ids: np.ndarray, past: int) -> Arrays:
     }
 
 
-def _write_decoding(folder: Path, original: Any) -> None:
-    """The whole text as one request, and PyTorch's logits for each token after the prompt."""
+def _write_decoding(folder: Path, expected: Callable[[Arrays], np.ndarray]) -> None:
+    """The whole text as one request, and the logits `expected` of each token after the prompt."""
     text = transformers.AutoTokenizer.from_pretrained(SOURCE)(TEXT)["input_ids"]
     ids = np.array([text[: PROMPT_TOKENS + DECODED_TOKENS]])
-    with torch.no_grad():
-        logits = original(torch.from_numpy(ids)).logits.numpy()[0, PROMPT_TOKENS:]
-    reference, offered = Reference(folder / "model.onnx"), _request(original.config, ids, 0)
+    offered = _request(transformers.AutoConfig.from_pretrained(SOURCE), ids, 0)
+    reference = Reference(folder / "model.onnx")
     inputs: dict[str, Any] = {i.name: offered[i.name] for i in reference.session.get_inputs()}
+    logits = expected(inputs)[0, PROMPT_TOKENS:]
     np.savez(folder / "decoding.npz", logits=logits, **inputs)
     got = reference(inputs)["logits"][0, PROMPT_TOKENS:]
     write_summary(folder, relative_error=error_bound(zip(got, logits, strict=True)))
+
+
+def _torch_logits(original: Any, inputs: Arrays) -> np.ndarray:
+    with torch.no_grad():
+        return original(torch.from_numpy(inputs["input_ids"])).logits.numpy()
+
+
+def _float32_logits(folder: Path, inputs: Arrays) -> np.ndarray:
+    """Of the folder's model, with its products' activations left in float32."""
+    model = onnx.load(folder / "model.onnx", load_external_data=False)
+    for attribute in (attribute for node in model.graph.node for attribute in node.attribute):
+        if attribute.name == "accuracy_level":
+            attribute.i = 1
+    # Beside the model, to share its file of weights.
+    with tempfile.NamedTemporaryFile(dir=folder, suffix=".onnx") as file:
+        onnx.save(model, file.name)
+        return Reference(Path(file.name))(inputs)["logits"]
 
 
 def smol_plain(folder: Path) -> None:
@@ -107,7 +127,7 @@ def smol_plain(folder: Path) -> None:
         **dict.fromkeys(present, {0: "batch", 2: "total"}),
     }
     trace(_WithCache(original), example, folder / "model.onnx", ["logits", *present], axes)
-    _write_decoding(folder, original)
+    _write_decoding(folder, partial(_torch_logits, original))
 
 
 def _build(folder: Path, precision: str) -> None:
@@ -121,14 +141,19 @@ def _build(folder: Path, precision: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         options = ["-i", files[0].parent, "-o", folder, "-p", precision, "-e", "cpu", "-c", scratch]
         subprocess.run([sys.executable, str(builder), *map(str, options)], check=True)
-    _write_decoding(folder, _original())
 
 
 def smol_fp32(folder: Path) -> None:
     """With GroupQueryAttention."""
     _build(folder, "fp32")
+    _write_decoding(folder, partial(_torch_logits, _original()))
 
 
 def smol_int4(folder: Path) -> None:
-    """With GroupQueryAttention, MatMulNBits and GatherBlockQuantized."""
+    """With GroupQueryAttention, MatMulNBits and GatherBlockQuantized.
+
+    Some of its logits are as far from the original's as zeros would be, so it is judged against
+    its own weights.
+    """
     _build(folder, "int4")
+    _write_decoding(folder, partial(_float32_logits, folder))

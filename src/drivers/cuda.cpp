@@ -4,10 +4,13 @@
 #include <array>
 #include <map>
 #include <mutex>
+#include <optional>
 
 #include "base/error.h"
 #include "drivers/cuda_api.h"
+#include "drivers/cuda_memory.h"
 #include "drivers/driver.h"
+#include "drivers/fork.h"
 
 // Calls a function of the API with the session's context current, and checks its status.
 #define TW_CALL(session, function, ...) \
@@ -27,9 +30,13 @@ class Session {
   }
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
-  ~Session() { api.DevicePrimaryCtxRelease(device_); }
+  ~Session() {
+    if (!driver_is_inherited(api.name)) api.DevicePrimaryCtxRelease(device_);
+  }
 
+  /// For calls whose failure is no error. In a forked child it calls nothing.
   Status attempt(FunctionRef<Status()> function) const {
+    if (driver_is_inherited(api.name)) return kNoDevice;
     if (const Status entered = api.CtxPushCurrent(context_); entered != kSuccess) return entered;
     const Status status = function();
     Context ours = nullptr;
@@ -38,6 +45,7 @@ class Session {
   }
 
   void call(const char* name, FunctionRef<Status()> function) const {
+    refuse_inherited_driver(api.name);
     if (const Status status = attempt(function); status != kSuccess)
       api.check(status, name, info.id());
   }
@@ -200,6 +208,8 @@ class CuDevice final : public Device {
   }
   std::unique_ptr<DeviceQueue> make_queue() override { return std::make_unique<CuQueue>(session_); }
 
+  [[nodiscard]] const SharedSession& session() const { return session_; }
+
  private:
   SharedSession session_;
 };
@@ -259,12 +269,53 @@ class CuDriver final : public Driver {
   Api api_;
 };
 
+class CuMemory final : public CudaMemory {
+ public:
+  CuMemory(const SharedSession& session, int64_t bytes, Address borrowed)
+      : stream_(session, session->api.StreamDestroy), address_(borrowed) {
+    // Without kNonBlocking a stream waits for the default one, which is where other libraries work.
+    TW_CALL(*session, StreamCreate, &stream_.handle, 0);
+    if (borrowed == 0) address_ = owned_.emplace(session, bytes).handle;
+  }
+
+  [[nodiscard]] uint64_t address() const override { return address_; }
+
+  void read(std::span<std::byte> to) override {
+    if (to.empty()) return;
+    TW_CALL(*stream_.session, MemcpyDtoHAsync, to.data(), address_, to.size(), stream_.handle);
+    TW_CALL(*stream_.session, StreamSynchronize, stream_.handle);
+  }
+
+  void write(std::span<const std::byte> from) override {
+    if (from.empty()) return;
+    TW_CALL(*stream_.session, MemcpyHtoDAsync, address_, from.data(), from.size(), stream_.handle);
+    TW_CALL(*stream_.session, StreamSynchronize, stream_.handle);
+  }
+
+  void wait_for_device() override {
+    Status (*synchronize)() = nullptr;
+    open_driver_library("cuda").bind(synchronize, "cuCtxSynchronize");
+    stream_.session->call("CtxSynchronize", [&] { return synchronize(); });
+  }
+
+ private:
+  Held<Stream> stream_;
+  Address address_;
+  std::optional<CuBuffer> owned_;
+};
+
 }  // namespace
 }  // namespace tw::cu
 
 #undef TW_CALL
 
 namespace tw {
+
+std::unique_ptr<CudaMemory> cuda_memory(int device_index, int64_t bytes, uint64_t borrowed) {
+  const std::shared_ptr<Device> device = open_device(cat("cuda:", device_index));
+  return std::make_unique<cu::CuMemory>(static_cast<cu::CuDevice&>(*device).session(), bytes,
+                                        borrowed);
+}
 
 std::unique_ptr<Driver> cuda_driver() { return std::make_unique<cu::CuDriver>("cuda"); }
 

@@ -1,18 +1,23 @@
 #include "drivers/cuda_api.h"
 
 #include "base/error.h"
+#include "drivers/fork.h"
 #include "drivers/shared_library.h"
 
 namespace tw::cu {
 
+SharedLibrary open_driver_library(const std::string& name) {
+  return name == "cuda"
+             ? SharedLibrary("the CUDA driver", "TILEWRIGHT_CUDA_LIBRARY", {"libcuda.so.1"},
+                             "install NVIDIA's driver")
+             : SharedLibrary("the MUSA driver", "TILEWRIGHT_MUSA_LIBRARY",
+                             {"libmusa.so.1", "libmusa.so", "/usr/local/musa/lib/libmusa.so"},
+                             "install Moore Threads' driver and the MUSA SDK");
+}
+
 Api::Api(std::string api) : name(std::move(api)) {
-  const SharedLibrary library =
-      name == "cuda"
-          ? SharedLibrary("the CUDA driver", "TILEWRIGHT_CUDA_LIBRARY", {"libcuda.so.1"},
-                          "install NVIDIA's driver")
-          : SharedLibrary("the MUSA driver", "TILEWRIGHT_MUSA_LIBRARY",
-                          {"libmusa.so.1", "libmusa.so", "/usr/local/musa/lib/libmusa.so"},
-                          "install Moore Threads' driver and the MUSA SDK");
+  refuse_inherited_driver(name);
+  const SharedLibrary library = open_driver_library(name);
   const std::string prefix = name.substr(0, 2);
 #define TW_BIND(function, suffix, ...) library.bind(function, prefix + #function #suffix);
   TW_CUDA_FUNCTIONS(TW_BIND)
@@ -25,6 +30,7 @@ Api::Api(std::string api) : name(std::move(api)) {
 #undef TW_FIND
 #undef TW_BIND
   check(Init(0), "Init", name);
+  note_driver_started(name);
 }
 
 void Api::check(Status status, const char* call, const std::string& device) const {

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <string>
 
+#include "drivers/shared_library.h"
+
 // The part of CUDA's driver API that is used, declared here so that building needs no SDK. MUSA's
 // has the same functions and numbers, with `mu` for `cu`.
 
@@ -88,6 +90,9 @@ TW_CUDA_CONSTANTS(TW_DEFINE)
   X(GraphDestroy, , Graph)                                              \
   X(GraphExecDestroy, , GraphExec)                                      \
   X(GraphLaunch, , GraphExec, Stream)
+
+/// The driver of `cuda` or `musa`, not yet started. Throws UserError.
+[[nodiscard]] SharedLibrary open_driver_library(const std::string& name);
 
 struct Api {
   /// Opens the driver of `cuda` or `musa`, and starts it. Throws UserError.

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "drivers/cuda_api.h"
 #include "drivers/driver.h"
 
 namespace tw {
@@ -37,6 +38,14 @@ size_t index_in(std::string_view device) {
   return index;
 }
 
+DeviceInfo find_device(Driver& driver, std::string_view name) {
+  const std::vector<DeviceInfo> devices = driver.list();
+  const size_t index = index_in(name);
+  if (index < devices.size()) return devices[index];
+  throw UserError(cat("there is no device ", quote(name), ": the last is ", devices.back().id()),
+                  "choose one that `tilewright devices` lists");
+}
+
 }  // namespace
 
 std::string DeviceInfo::id() const { return cat(api, ':', index); }
@@ -57,12 +66,7 @@ std::shared_ptr<Device> open_device(std::string_view name) {
     if (std::shared_ptr<Device> device = found->second.lock()) return device;
   }
   const std::unique_ptr<Driver> driver = api->open();
-  const std::vector<DeviceInfo> devices = driver->list();
-  if (index >= devices.size()) {
-    throw UserError(cat("there is no device ", quote(name), ": the last is ", devices.back().id()),
-                    "choose one that `tilewright devices` lists");
-  }
-  std::shared_ptr<Device> device = driver->open(devices[index]);
+  std::shared_ptr<Device> device = driver->open(find_device(*driver, name));
   opened[{api, index}] = device;
   return device;
 }
@@ -73,6 +77,17 @@ void require_target(const DeviceInfo& device, std::string_view target) {
                       quote(device.name), ", is ", device.target()),
                   cat("run the same command with --device ", device.id(), " --target ",
                       device.target(), ", or leave --target out"));
+}
+
+void check_cuda_installed() {
+  static_cast<void>(cu::open_driver_library("cuda"));
+  check_compiler("cuda");
+}
+
+void check_usable(std::string_view name) {
+  const Api* const api = api_of(name);
+  TW_ASSERT(api != nullptr, name);
+  static_cast<void>(compile_for_gpu(find_device(*api->open(), name).target(), ""));
 }
 
 std::vector<ApiStatus> survey_devices() {

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstring>
+#include <optional>
 
 #include "base/error.h"
 #include "base/process.h"
@@ -13,16 +14,20 @@
 namespace tw {
 namespace {
 
+/// Newest first. A release adds architectures and drops others: 13 has none before sm_75.
 SharedLibrary open_nvrtc() {
   return {"NVRTC, which compiles CUDA kernels",
           "TILEWRIGHT_NVRTC_LIBRARY",
-          {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so", "/usr/local/cuda/lib64/libnvrtc.so"},
+          {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so", "/usr/local/cuda/lib64/libnvrtc.so",
+           "/usr/local/cuda-12/lib64/libnvrtc.so.12"},
           "install the CUDA toolkit"};
 }
 
-CompiledSource compile_with_nvrtc(const std::string& architecture, const std::string& source) {
+/// Gives nothing if this NVRTC does not know the architecture.
+std::optional<CompiledSource> try_nvrtc(const SharedLibrary& library,
+                                        const std::string& architecture,
+                                        const std::string& source) {
   constexpr int kInvalidOption = 5;
-  const SharedLibrary library = open_nvrtc();
   const auto call = [&]<typename... Arguments>(const std::string& name, Arguments... arguments) {
     int (*function)(Arguments...) = nullptr;
     library.bind(function, "nvrtc" + name);
@@ -53,12 +58,22 @@ CompiledSource compile_with_nvrtc(const std::string& architecture, const std::st
   const int status = call("CompileProgram", program, int{options.size()}, options.data());
   std::string log = fetch("GetProgramLog");
   log.resize(std::strlen(log.c_str()));
-  if (status == kInvalidOption) {
-    throw UserError(cat(quote(library.file()), " cannot compile for ", architecture),
-                    "check the target, or install a CUDA toolkit that supports it");
-  }
+  if (status == kInvalidOption) return std::nullopt;
   if (status != 0) throw InternalError(cat("NVRTC rejects the kernels:\n", log));
-  return {fetch("GetCUBIN"), std::move(log)};
+  return CompiledSource{fetch("GetCUBIN"), std::move(log)};
+}
+
+CompiledSource compile_with_nvrtc(const std::string& architecture, const std::string& source) {
+  SharedLibrary library = open_nvrtc();
+  const std::string newest = library.file();
+  while (true) {
+    if (auto compiled = try_nvrtc(library, architecture, source)) return std::move(*compiled);
+    if (library.open_next()) continue;
+    throw UserError(cat(quote(newest), " cannot compile for ", architecture,
+                        library.file() == newest ? "" : ", nor can any other NVRTC here"),
+                    "check the target, or install a CUDA toolkit that supports it, as CUDA 12 does "
+                    "sm_50 to sm_72");
+  }
 }
 
 /// Returns what it printed.

@@ -25,4 +25,11 @@ class Driver {
 /// Throws UserError if what compiles an API's kernels is missing.
 void check_compiler(std::string_view api);
 
+/// Throws UserError if CUDA's driver or NVRTC is missing. It starts neither, so the process may
+/// still fork children that use the GPU.
+void check_cuda_installed();
+
+/// Throws UserError unless the device `API[:INDEX]` exists, and kernels can be compiled for it.
+void check_usable(std::string_view name);
+
 }  // namespace tw

@@ -4,13 +4,23 @@
 
 #include "base/error.h"
 #include "drivers/driver.h"
+#include "drivers/fork.h"
 #include "drivers/opencl_api.h"
 
 namespace tw::cl {
 namespace {
 
 template <typename Handle>
-using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Status (*)(Handle)>;
+struct Release {
+  void operator()(Handle handle) const {
+    if (!driver_is_inherited("opencl")) function(handle);
+  }
+
+  Status (*function)(Handle);
+};
+
+template <typename Handle>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Release<Handle>>;
 
 template <typename T>
 T number_of(const Api& api, DeviceId device, uint32_t property) {
@@ -51,8 +61,9 @@ struct Session {
   template <typename Function, typename Handle, typename... Arguments>
   Owned<Handle> create(const char* call, Function function, Status (*release)(Handle),
                        Arguments... arguments) const {
+    refuse_inherited_driver("opencl");
     Status status = kSuccess;
-    Owned<Handle> handle(function(arguments..., &status), release);
+    Owned<Handle> handle(function(arguments..., &status), {release});
     expect(status, call);
     return handle;
   }
@@ -70,7 +81,7 @@ struct Session {
   Api api;
   DeviceId device;
   DeviceInfo info;
-  Owned<Context> context{nullptr, nullptr};
+  Owned<Context> context;
   /// A kernel's arguments are its state, from being set until it is enqueued.
   std::mutex launch_mutex;
 };
@@ -101,6 +112,7 @@ class MappedBuffer {
     session_->expect(status, "clEnqueueMapBuffer");
   }
   ~MappedBuffer() {
+    if (driver_is_inherited("opencl")) return;
     session_->api.EnqueueUnmapMemObject(queue_.get(), memory_.get(), data_, 0, nullptr, nullptr);
     session_->api.Finish(queue_.get());
   }
@@ -161,7 +173,7 @@ class ClModule final : public DeviceModule {
   }
 
   std::shared_ptr<Session> session_;
-  Owned<Program> program_{nullptr, nullptr};
+  Owned<Program> program_;
   std::mutex mutex_;
   std::map<std::string, ClKernel> kernels_;
 };
@@ -170,9 +182,12 @@ class ClQueue final : public DeviceQueue {
  public:
   explicit ClQueue(std::shared_ptr<Session> session)
       : session_(std::move(session)), api_(session_->api), queue_(session_->create_queue()) {}
-  ~ClQueue() override { api_.Finish(queue_.get()); }
+  ~ClQueue() override {
+    if (!driver_is_inherited("opencl")) api_.Finish(queue_.get());
+  }
 
   void upload(const DeviceBuffer& to, int64_t offset, std::span<const std::byte> from) override {
+    refuse_inherited_driver("opencl");
     if (from.empty()) return;
     session_->expect(api_.EnqueueWriteBuffer(queue_.get(), memory_of(to), 0, offset, from.size(),
                                              from.data(), 0, nullptr, nullptr),
@@ -180,6 +195,7 @@ class ClQueue final : public DeviceQueue {
   }
 
   void download(std::span<std::byte> to, const DeviceBuffer& from, int64_t offset) override {
+    refuse_inherited_driver("opencl");
     if (to.empty()) return;
     session_->expect(api_.EnqueueReadBuffer(queue_.get(), memory_of(from), 0, offset, to.size(),
                                             to.data(), 0, nullptr, nullptr),
@@ -190,7 +206,10 @@ class ClQueue final : public DeviceQueue {
 
   void launch(const KernelLaunch& launch) override { enqueue(launch); }
 
-  void finish() override { session_->expect(api_.Finish(queue_.get()), "clFinish"); }
+  void finish() override {
+    refuse_inherited_driver("opencl");
+    session_->expect(api_.Finish(queue_.get()), "clFinish");
+  }
 
   int64_t time(const KernelLaunch& launch) override {
     finish();
@@ -214,6 +233,7 @@ class ClQueue final : public DeviceQueue {
 
  private:
   Owned<Event> enqueue(const KernelLaunch& launch) {
+    refuse_inherited_driver("opencl");
     const Kernel kernel = static_cast<const ClKernel*>(launch.kernel)->handle.get();
     const std::scoped_lock lock(session_->launch_mutex);
     uint32_t position = 0;
@@ -230,7 +250,7 @@ class ClQueue final : public DeviceQueue {
     session_->expect(api_.EnqueueNDRangeKernel(queue_.get(), kernel, 1, nullptr, &global, &local, 0,
                                                nullptr, &event),
                      "clEnqueueNDRangeKernel");
-    return {event, api_.ReleaseEvent};
+    return {event, {api_.ReleaseEvent}};
   }
 
   std::shared_ptr<Session> session_;

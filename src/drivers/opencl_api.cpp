@@ -1,17 +1,20 @@
 #include "drivers/opencl_api.h"
 
 #include "base/error.h"
+#include "drivers/fork.h"
 #include "drivers/shared_library.h"
 
 namespace tw::cl {
 
 Api::Api() {
+  refuse_inherited_driver("opencl");
   const SharedLibrary library("the OpenCL loader", "TILEWRIGHT_OPENCL_LIBRARY",
                               {"libOpenCL.so.1", "libOpenCL.so"},
                               "install ocl-icd-libopencl1 and your device's OpenCL driver");
 #define TW_BIND(name, ...) library.bind(name, "cl" #name);
   TW_OPENCL_FUNCTIONS(TW_BIND)
 #undef TW_BIND
+  note_driver_started("opencl");
 }
 
 void check(Status status, const char* call, const std::string& device) {

@@ -13,6 +13,9 @@ class SharedLibrary {
   SharedLibrary(const std::string& what, const char* variable, std::vector<std::string> files,
                 const std::string& fix);
 
+  /// Moves on to the next of `files` that loads. Returns false, and stays, if there is none.
+  bool open_next();
+
   /// Null if the library has no such function.
   [[nodiscard]] void* find(const std::string& name) const;
 
@@ -28,6 +31,8 @@ class SharedLibrary {
  private:
   [[nodiscard]] void* require(const std::string& name) const;
 
+  std::vector<std::string> untried_;
+  std::string first_failure_;
   std::string file_;
   void* handle_ = nullptr;
 };

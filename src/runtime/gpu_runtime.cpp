@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "drivers/fork.h"
 #include "runtime/plan_tracer.h"
 
 namespace tw {
@@ -209,6 +210,8 @@ Device& GpuRuntime::device() {
 }
 
 void GpuRuntime::load() {
+  // Before a request touches pinned memory, which a forked child lacks.
+  refuse_inherited_driver(code_.target.api());
   const std::scoped_lock lock(mutex_);
   if (weights_ != nullptr) return;
   if (!code_.sources[0].empty()) entry(0);

@@ -2,13 +2,16 @@
 //
 // It is stricter than a real one. Commands run only when their stream is waited for, fresh memory
 // holds rubbish, copies are checked against what is allocated, calls need a current context, and a
-// misaligned vector ends the process. The environment sets it up:
+// misaligned vector ends the process, as does a call from a forked child. The environment sets it
+// up:
 //
 //     FAKE_GPU_ARCH   its compute capability, as two digits. Default: 90. Below 30, warps have 128
 //                     lanes and blocks 28 KiB, as on Moore Threads' mp_21.
 //     FAKE_GPU_WAVES  if set, it offers no cooperative launch
 //     FAKE_GPU_FAIL   CALL:STATUS[:N] makes that call, as in MemAlloc, fail from its Nth use on
 //     FAKE_GPU_LOG    a file that gets a line for each allocation, copy, launch and replay
+//
+// A copy of it whose name ends in .so.13 refuses architectures before sm_75, as NVRTC 13 does.
 
 #include <dlfcn.h>
 #include <unistd.h>
@@ -166,7 +169,9 @@ Status destroy(T* object) {
   return kSuccess;
 }
 
-Status Init(unsigned) { return kSuccess; }
+pid_t started_in = 0;
+
+Status Init(unsigned) { return give(&started_in, getpid()); }
 Status GetErrorName(Status, const char** name) { return give(name, "FAKE_ERROR"); }
 Status DeviceGetCount(int* count) { return give(count, 1); }
 Status DeviceGet(int* device, int index) { return give(device, index); }
@@ -287,7 +292,13 @@ Status GraphLaunch(GraphExec ready, Stream stream) {
   return kSuccess;
 }
 
+bool is_nvrtc_13() {
+  Dl_info own;
+  return dladdr(&mutex, &own) != 0 && std::string_view(own.dli_fname).ends_with(".so.13");
+}
+
 Status admit(const std::string& call) {
+  if (started_in != 0 && started_in != getpid()) std::abort();
   return needs_context(call) && contexts_pushed == 0 ? kInvalidContext : injected_failure(call);
 }
 
@@ -312,6 +323,11 @@ Status checked(Parameters... arguments) {
 TW_CUDA_FUNCTIONS(FAKE_EXPORT)
 TW_CUDA_GRAPH_FUNCTIONS(FAKE_EXPORT)
 
+extern "C" Status cuCtxSynchronize() {
+  note("synchronize");
+  return admit("Synchronize");
+}
+
 // NVRTC. A program is its source, and compiling puts the architecture in front.
 extern "C" {
 
@@ -320,10 +336,12 @@ int nvrtcCreateProgram(std::string** program, const char* source, const char*, i
 }
 int nvrtcDestroyProgram(std::string** program) { return destroy(*program); }
 int nvrtcCompileProgram(std::string* program, int count, const char** options) {
+  constexpr int kInvalidOption = 5;
   for (int i = 0; i < count; ++i) {
     const std::string option = options[i];
-    if (option.starts_with("--gpu-architecture="))
-      program->insert(0, option.substr(option.find('=') + 1) + '\n');
+    if (!option.starts_with("--gpu-architecture=sm_")) continue;
+    if (is_nvrtc_13() && std::stoi(option.substr(option.find('_') + 1)) < 75) return kInvalidOption;
+    program->insert(0, option.substr(option.find('=') + 1) + '\n');
   }
   return kSuccess;
 }

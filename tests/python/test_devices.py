@@ -263,6 +263,18 @@ def test_an_architecture_that_nvrtc_lacks_is_named(cli):
     )
 
 
+def test_an_older_nvrtc_compiles_what_the_newest_cannot(binary, cli, fake, tmp_path):
+    shutil.copy(fake.library, tmp_path / "libnvrtc.so.13")
+    shutil.copy(fake.library, tmp_path / "libnvrtc.so.12")
+    fake.set("LD_LIBRARY_PATH", str(tmp_path))
+    fake.set("FAKE_GPU_ARCH", "70")
+    fake.set("TILEWRIGHT_NVRTC_LIBRARY", "")
+    assert fault_of(binary, MLP, "--device", "cuda") is None
+    fake.set("TILEWRIGHT_NVRTC_LIBRARY", "libnvrtc.so.13")
+    refusal = cli("compile", GOOD, "--target", "cuda:sm_70", status=2).stderr
+    assert "'libnvrtc.so.13' cannot compile for sm_70" in refusal
+
+
 def emit_and_build(cli, folder, target, *definitions):
     cli("compile", GOOD, "--inputs", GOOD_INPUTS, "--target", target, "--emit-source", folder)
     for command in (["-G", "Ninja", "-S", folder, "-B", folder, *definitions], ["--build", folder]):

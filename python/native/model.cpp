@@ -108,8 +108,12 @@ class PythonModel::Call {
       result = entry_->run(inputs_, outputs_);
     }
     holders_.clear();
-    for (size_t i = output_keys_.size(); i < outputs_.size(); ++i) {
-      output_keys_.push_back(to_text(result.variant->output_names()[i]));
+    // Variants differ in their outputs where the length of a sequence depends on a size.
+    if (keyed_variant_.lock() != result.variant) {
+      output_keys_.clear();
+      for (const std::string& name : result.variant->output_names())
+        output_keys_.push_back(to_text(name));
+      keyed_variant_ = result.variant;
     }
     nb::dict arrays;
     for (size_t i = 0; i < outputs_.size(); ++i) arrays[output_keys_[i]] = to_array(outputs_[i]);
@@ -125,6 +129,7 @@ class PythonModel::Call {
   std::shared_ptr<EntryPoint> entry_;
   std::vector<nb::object> keys_;
   std::vector<size_t> positions_;  ///< Of each key among the entry point's inputs.
+  std::weak_ptr<const Variant> keyed_variant_;
   std::vector<nb::object> output_keys_;
   std::vector<nb::object> holders_;
   std::vector<Tensor> inputs_;

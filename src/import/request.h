@@ -50,6 +50,36 @@ struct DeclaredTensor {
   std::optional<Dims> dims;
 };
 
+/// An input or output of an ONNX model, with what ONNX says beyond its type and sizes.
+struct DeclaredValue {
+  /// Of a sequence, only the name and the type of its items.
+  DeclaredTensor tensor;
+  /// For each axis of `tensor`. Empty where the file gives none.
+  std::vector<std::string> size_names;
+  std::vector<std::string> size_denotations;
+  /// The graph has an output for each item of a sequence: `y[0]`, `y[1]` and so on.
+  bool is_sequence = false;
+  /// A ZipMap has one of these, with a key for each column of the graph's output.
+  std::vector<int64_t> integer_keys;
+  std::vector<std::string> string_keys;
+};
+
+/// What ONNX Runtime tells its callers of a model.
+struct OnnxInterface {
+  /// For a whole model, also those that no output needs.
+  std::vector<DeclaredValue> inputs;
+  /// Inputs that have an initializer as their default.
+  std::vector<DeclaredValue> optional_inputs;
+  std::vector<DeclaredValue> outputs;
+  std::string producer_name;
+  std::string domain;
+  std::string description;
+  std::string graph_name;
+  std::string graph_description;
+  std::optional<int64_t> version;
+  std::map<std::string, std::string> properties;
+};
+
 /// What can be said of a model without importing it, so also of one that cannot be imported.
 struct ModelSummary {
   std::string format;
@@ -58,6 +88,7 @@ struct ModelSummary {
   std::map<std::string, int> operator_counts;
   /// Each unsupported operator, with one node that uses it.
   std::map<std::string, std::string> unsupported;
+  std::optional<OnnxInterface> onnx;
 };
 
 /// A parsed model file. Constants in the graphs that it gives keep their own memory alive.

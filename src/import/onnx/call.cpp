@@ -51,6 +51,12 @@ Sequence Call::sequence(int position) {
   return *sequence;
 }
 
+Binding Call::binding(int position) {
+  if (!has_input(position)) reject(cat("input ", position, " is missing"));
+  used_inputs_[position] = true;
+  return inputs_[position];
+}
+
 Value Call::floats(int position) {
   ops::expect_float(input(position), cat("input ", position));
   return input(position);

@@ -59,6 +59,8 @@ class Call {
   /// All from `first` on.
   Values inputs(int first = 0);
   Sequence sequence(int position);
+  /// A tensor or a sequence.
+  Binding binding(int position);
   // These also check the element type.
   Value floats(int position);
   Value numbers(int position);

@@ -36,6 +36,7 @@ Dimension parse_dimension(std::string_view bytes) {
   for (ProtoReader field(bytes); field.next();) {
     if (field.number() == 1) dimension.size = std::max<int64_t>(field.integer(), -1);
     if (field.number() == 2) dimension.name = field.bytes();
+    if (field.number() == 3) dimension.denotation = field.bytes();
   }
   return dimension;
 }
@@ -52,11 +53,17 @@ void parse_tensor_type(std::string_view bytes, ValueInfo& info) {
 }
 
 ValueInfo parse_value_info(std::string_view bytes) {
+  constexpr uint32_t kSequenceType = 4;
   constexpr uint32_t kDenotation = 6;
   ValueInfo info{.name = bytes_field(bytes, 1)};
   for (ProtoReader type(bytes_field(bytes, 2)); type.next();) {
     if (type.number() == 1) {
       parse_tensor_type(type.bytes(), info);
+    } else if (type.number() == kSequenceType) {
+      ValueInfo item;
+      parse_tensor_type(bytes_field(bytes_field(type.bytes(), 1), 1), item);
+      info.is_tensor = false;
+      info.item_element_type = item.element_type;
     } else if (type.number() != kDenotation) {
       info.is_tensor = false;
     }
@@ -148,11 +155,13 @@ GraphProto parse_graph(std::string_view bytes, int depth) {
   for (ProtoReader field(bytes); field.next();) {
     switch (field.number()) {
       case 1: graph.nodes.push_back(parse_node(field.bytes(), depth)); break;
+      case 2: graph.name = field.bytes(); break;
       case 5: {
         const std::string_view tensor = field.bytes();
         graph.initializers[bytes_field(tensor, kTensorName)] = {tensor};
         break;
       }
+      case 10: graph.doc_string = field.bytes(); break;
       case 11: graph.inputs.push_back(parse_value_info(field.bytes())); break;
       case 12: graph.outputs.push_back(parse_value_info(field.bytes())); break;
       case 13: graph.intermediates.push_back(parse_value_info(field.bytes())); break;
@@ -192,6 +201,10 @@ std::string_view NodeProto::label() const {
   return name.empty() && !outputs.empty() ? outputs[0] : name;
 }
 
+bool NodeProto::is_identity() const {
+  return op == "Identity" && domain.empty() && inputs.size() == 1 && attributes.empty();
+}
+
 const FunctionProto* ModelProto::function_of(const NodeProto& node) const {
   if (functions.empty()) return nullptr;
   const auto found = functions.find({node.domain, node.op, node.overload});
@@ -201,23 +214,31 @@ const FunctionProto* ModelProto::function_of(const NodeProto& node) const {
 ModelProto parse_model(const MappedFile& file) {
   constexpr int64_t kFirstIrWithOpsets = 3;
   ModelProto model{.file = ModelFile(file)};
-  int64_t ir_version = 0;
   bool has_graph = false;
   read_protobuf(file, "an ONNX model", [&] {
     for (ProtoReader field(file.bytes); field.next();) {
       switch (field.number()) {
-        case 1: ir_version = field.integer(); break;
+        case 1: model.ir_version = field.integer(); break;
+        case 2: model.producer_name = field.bytes(); break;
+        case 4: model.domain = field.bytes(); break;
+        case 5: model.model_version = field.integer(); break;
+        case 6: model.doc_string = field.bytes(); break;
         case 7:
           model.graph = parse_graph(field.bytes(), 0);
           has_graph = true;
           break;
         case 8: parse_opset(field.bytes(), model.opsets); break;
+        case 14: {
+          const std::string_view entry = field.bytes();
+          model.metadata_props[bytes_field(entry, 1)] = bytes_field(entry, 2);
+          break;
+        }
         case 25: parse_function(field.bytes(), model); break;
         default: break;
       }
     }
   });
-  if (model.opsets.empty() && ir_version < kFirstIrWithOpsets) model.opsets[""] = 1;
+  if (model.opsets.empty() && model.ir_version < kFirstIrWithOpsets) model.opsets[""] = 1;
   if (!has_graph || model.opsets.empty()) {
     throw UserError(cat(quote(file.path), " has no ", has_graph ? "opset" : "graph",
                         ", so it may be cut short after ", file.bytes.size(), " bytes"),

@@ -53,11 +53,14 @@ struct NodeProto {
 
   /// What errors call it: its name, or else its first output's.
   [[nodiscard]] std::string_view label() const;
+  /// Whether it is an Identity that is well formed.
+  [[nodiscard]] bool is_identity() const;
 };
 
 struct Dimension {
   int64_t size = -1;  ///< Negative: open.
   std::string_view name;
+  std::string_view denotation;
 };
 
 struct ValueInfo {
@@ -65,9 +68,12 @@ struct ValueInfo {
   bool is_tensor = true;  ///< And not a sequence, map, optional or sparse tensor.
   int64_t element_type = 0;
   std::optional<std::vector<Dimension>> shape;
+  int64_t item_element_type = 0;  ///< Of a sequence of tensors.
 };
 
 struct GraphProto {
+  std::string_view name;
+  std::string_view doc_string;
   std::vector<NodeProto> nodes;
   std::map<std::string_view, TensorMessage> initializers;
   std::vector<ValueInfo> inputs;
@@ -89,6 +95,12 @@ struct FunctionProto {
 
 struct ModelProto {
   ModelFile file;
+  int64_t ir_version = 0;
+  std::string_view producer_name;
+  std::string_view domain;
+  std::optional<int64_t> model_version;
+  std::string_view doc_string;
+  std::map<std::string_view, std::string_view> metadata_props;
   GraphProto graph;
   Opsets opsets;
   /// By domain, name and overload.

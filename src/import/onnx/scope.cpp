@@ -4,6 +4,7 @@
 
 #include "import/onnx/custom_node.h"
 #include "import/onnx/operators.h"
+#include "import/onnx/sequence_flow.h"
 #include "import/onnx/tensor_proto.h"
 
 namespace tw::onnx {
@@ -131,26 +132,30 @@ int64_t Scope::opset(std::string_view domain) const {
   builder_->fail("the model does not say which ONNX opset it uses", kExportAgain);
 }
 
-Values Scope::evaluate(const Names& wanted) {
+Values Scope::evaluate_subgraph(const GraphProto& graph, Builder& builder,
+                                const Values& arguments) {
+  std::vector<Binding> bound;
+  for (const Value argument : arguments) bound.push_back({argument});
   Values values;
-  for (const Binding& binding : resolve(wanted)) {
+  for (const Binding& binding : resolve_subgraph(graph, builder, bound)) {
     if (!binding.tensor.defined()) {
-      throw UserError(cat("the output ", quote(wanted[values.size()]), " is not a tensor"),
-                      "export the model so that its graphs and subgraphs return only tensors");
+      throw UserError(
+          cat("the output ", quote(graph.outputs[values.size()].name), " is not a tensor"),
+          "export the model so that this subgraph returns only tensors, or declares their types");
     }
     values.push_back(binding.tensor);
   }
   return values;
 }
 
-Values Scope::evaluate_subgraph(const GraphProto& graph, Builder& builder,
-                                const Values& arguments) {
+std::vector<Binding> Scope::resolve_subgraph(const GraphProto& graph, Builder& builder,
+                                             const std::vector<Binding>& arguments) {
   Scope inner(*this, graph, builder);
   // Old files list a subgraph's initializers among its inputs.
   bool fits = arguments.size() <= graph.inputs.size();
   for (size_t i = 0; i < graph.inputs.size(); ++i) {
     if (i < arguments.size()) {
-      inner.bind(graph.inputs[i].name, arguments[i]);
+      inner.bindings_[graph.inputs[i].name] = arguments[i];
     } else {
       fits &= graph.initializers.contains(graph.inputs[i].name);
     }
@@ -160,7 +165,7 @@ Values Scope::evaluate_subgraph(const GraphProto& graph, Builder& builder,
         cat("its subgraph takes ", graph.inputs.size(), " inputs, but is given ", arguments.size()),
         kExportAgain);
   }
-  return inner.evaluate(names_of(graph.outputs));
+  return inner.resolve(names_of(graph.outputs));
 }
 
 std::vector<Binding> Scope::resolve(const Names& wanted) {
@@ -228,8 +233,9 @@ void Scope::convert(const NodeProto& node) {
   } else {
     const Converter* converter = find_converter(node.domain, node.op);
     if (converter == nullptr) builder_->fail("this operator is not supported", "replace it");
+    const bool with_sequence = passes_sequence(node, inputs);
     Call call(*this, node, attributes_of(node), std::move(inputs));
-    results = run_converter(*converter, call);
+    results = with_sequence ? convert_sequence_flow(node, call) : run_converter(*converter, call);
     blame_node();  // An inlined subgraph leaves its own origin behind.
     call.check_all_used();
   }

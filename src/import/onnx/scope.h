@@ -35,17 +35,19 @@ class Scope {
 
   void bind(std::string_view name, Value tensor) { bindings_[name] = {tensor}; }
 
-  /// Converts the nodes behind `wanted`, which must be tensors.
-  Values evaluate(const Names& wanted);
+  /// Converts the nodes behind `wanted`.
+  std::vector<Binding> resolve(const Names& wanted);
 
   /// Converts a subgraph that sees this scope's names into `builder`, which is this scope's own or
   /// a child of it, and returns its outputs.
+  std::vector<Binding> resolve_subgraph(const GraphProto& graph, Builder& builder,
+                                        const std::vector<Binding>& arguments);
+  /// The same where only tensors will do.
   Values evaluate_subgraph(const GraphProto& graph, Builder& builder, const Values& arguments);
 
  private:
   Scope(Scope& outer, const GraphProto& graph, Builder& builder);
 
-  std::vector<Binding> resolve(const Names& wanted);
   Binding lookup(std::string_view name, const NodeProto* reader);
   [[nodiscard]] Attributes attributes_of(const NodeProto& node) const;
   void convert(const NodeProto& node);

@@ -4,6 +4,7 @@
 #include <cctype>
 #include <set>
 
+#include "import/onnx/interface.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/scope.h"
 #include "import/onnx/tensor_proto.h"
@@ -74,14 +75,6 @@ TensorType input_type(const ValueInfo& info, const Feed& feed, InputSymbols& sym
   return type;
 }
 
-DeclaredTensor as_declared(const ValueInfo& info) {
-  DeclaredTensor tensor{std::string(info.name), dtype_of(info.element_type)};
-  if (!info.shape) return tensor;
-  Dims& dims = tensor.dims.emplace();
-  for (const Dimension& dimension : *info.shape) dims.push_back(dimension.size);
-  return tensor;
-}
-
 /// Counts operators, also those in subgraphs and, once each, those in local functions.
 void count_operators(const ModelProto& model, const custom::Catalog& operators,
                      std::vector<const NodeProto*> nodes, ModelSummary& summary) {
@@ -114,6 +107,24 @@ void check_opset(const Opsets& opsets, const MappedFile& file) {
                   cat("export the model with opset ", kNewestOpset, " or lower"));
 }
 
+/// A sequence gives an output for each item, which must not take a name among `all`.
+void add_output(Builder& builder, std::string_view name, const Binding& result, const Names& all) {
+  if (!result.sequence) {
+    builder.output(std::string(name), result.tensor);
+    return;
+  }
+  const Values& items = result.sequence->items;
+  for (size_t i = 0; i < items.size(); ++i) {
+    std::string item = cat(name, '[', i, ']');
+    if (std::ranges::count(all, item) > 0) {
+      throw UserError(
+          cat("the output ", quote(item), " is named like an item of the sequence ", quote(name)),
+          "rename one of them");
+    }
+    builder.output(std::move(item), items[i]);
+  }
+}
+
 class OnnxSource : public ModelSource {
  public:
   explicit OnnxSource(const MappedFile& file) : model_(parse_model(file)) {
@@ -140,9 +151,18 @@ class OnnxSource : public ModelSource {
     ModelSummary summary{.format = "ONNX"};
     if (model_.opsets.contains("")) summary.format += cat(", opset ", model_.opsets.at(""));
     for (const ValueInfo* input : selection.inputs) summary.inputs.push_back(as_declared(*input));
+    std::vector<const ValueInfo*> outputs;
     for (const std::string_view name : selection.outputs) {
-      summary.outputs.push_back(as_declared(tensors_.at(name)));
+      outputs.push_back(&tensors_.at(name));
+      summary.outputs.push_back(as_declared(*outputs.back()));
     }
+    const auto is_initializer = [&](const Feed& feed) {
+      return model_.graph.initializers.contains(feed.name);
+    };
+    const bool whole =
+        request.outputs.empty() && std::ranges::all_of(request.feeds, is_initializer);
+    summary.onnx =
+        describe_interface(model_, whole ? required_inputs(model_) : selection.inputs, outputs);
     count_operators(model_, request.operators, selection.nodes, summary);
     return summary;
   }
@@ -160,10 +180,9 @@ class OnnxSource : public ModelSource {
       const Value input = builder.input(std::string(info->name), input_type(*info, feed, symbols));
       scope.bind(info->name, feed.value ? builder.constant(*feed.value) : input);
     }
-    const Values results = scope.evaluate(selection.outputs);
-    for (size_t i = 0; i < results.size(); ++i) {
-      builder.output(std::string(selection.outputs[i]), results[i]);
-    }
+    const std::vector<Binding> results = scope.resolve(selection.outputs);
+    for (size_t i = 0; i < results.size(); ++i)
+      add_output(builder, selection.outputs[i], results[i], selection.outputs);
     return {builder.finish()};
   }
 

@@ -55,15 +55,38 @@ std::span<const int64_t> dims_of(PyArrayObject* array) {
   return {PyArray_DIMS(array), static_cast<size_t>(PyArray_NDIM(array))};
 }
 
-nb::object to_plain_array(nb::handle value, const std::string& name) {
+/// Whether the first element of nested lists or tuples is a str or bytes.
+bool starts_with_text(nb::handle value) {
+  PyObject* item = value.ptr();
+  for (int depth = 0; depth < kMaxRank; ++depth) {
+    if ((!PyList_Check(item) && !PyTuple_Check(item)) || Py_SIZE(item) == 0) break;
+    item = PySequence_Fast_GET_ITEM(item, 0);
+  }
+  return PyBytes_Check(item) || PyUnicode_Check(item);
+}
+
+nb::object from_any(nb::handle value, PyArray_Descr* type = nullptr) {
   constexpr int kFlags = NPY_ARRAY_CARRAY_RO | NPY_ARRAY_NOTSWAPPED | NPY_ARRAY_ENSUREARRAY;
+  return checked(PyArray_CheckFromAny(value.ptr(), type, 0, 0, kFlags, nullptr));
+}
+
+/// Python's strings stay objects. Left to itself NumPy pads them with zeros to one width, and so
+/// loses the zeros that they end in.
+nb::object from_python(nb::handle value) {
+  if (!starts_with_text(value)) {
+    nb::object array = from_any(value);
+    if (!PyArray_ISSTRING(as_array(array)) || PyArray_Check(value.ptr())) return array;
+  }
+  return from_any(value, PyArray_DescrFromType(NPY_OBJECT));
+}
+
+nb::object to_plain_array(nb::handle value, const std::string& name) {
   try {
     // A framework's own conversion comes first, since it knows what DLPack cannot say: that a
     // tensor holds strings or nulls, or awaits a negation.
     const bool only_dlpack = nb::hasattr(value, "__dlpack__") && !nb::hasattr(value, "__array__");
-    const nb::object source =
-        only_dlpack ? nb::module_::import_("numpy").attr("from_dlpack")(value) : nb::borrow(value);
-    return checked(PyArray_CheckFromAny(source.ptr(), nullptr, 0, 0, kFlags, nullptr));
+    return only_dlpack ? from_any(nb::module_::import_("numpy").attr("from_dlpack")(value))
+                       : from_python(value);
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;
     throw UserError(
@@ -97,7 +120,7 @@ Tensor strings_of(nb::handle array, const std::string& name) {
     } else if (!nb::try_cast(item, text)) {
       throw UserError(cat("input ", quote(name), " holds a Python ", Py_TYPE(item.ptr())->tp_name,
                           ", which is not text, in an array of objects"),
-                      "give an array of numbers, or of str or bytes");
+                      "give an array of numbers, or of str or bytes, and lists of even length");
     }
     texts.push_back(text);
   }
@@ -167,6 +190,12 @@ nb::object bind_tensor(nb::handle value, const std::string& name, Tensor& tensor
                     "convert it, as with astype(numpy.float32)");
   }
   return holder;
+}
+
+nb::object as_input_array(nb::handle value, const std::string& name) {
+  Tensor tensor;
+  const nb::object holder = bind_tensor(value, name, tensor);
+  return PyArray_Check(holder.ptr()) ? holder : to_array(tensor.clone());
 }
 
 nb::dict to_dict(nb::handle mapping) {

@@ -20,6 +20,9 @@ void import_numpy();
 [[nodiscard]] nanobind::object bind_tensor(nanobind::handle value, const std::string& name,
                                            Tensor& tensor);
 
+/// The array that `bind_tensor` would read `value` as.
+[[nodiscard]] nanobind::object as_input_array(nanobind::handle value, const std::string& name);
+
 /// `mapping` itself if it is a dict, and otherwise a copy.
 [[nodiscard]] nanobind::dict to_dict(nanobind::handle mapping);
 [[nodiscard]] std::string to_name(nanobind::handle key);

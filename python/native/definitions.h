@@ -8,9 +8,11 @@ namespace tw::python {
 
 void define_bench(nanobind::module_& module);
 void define_command(nanobind::module_& module);
+void define_cuda(nanobind::module_& module);
 void define_inspect(nanobind::module_& module);
 void define_model(nanobind::module_& module);
 void define_profile(nanobind::module_& module);
+void define_session(nanobind::module_& module);
 void define_tune(nanobind::module_& module);
 void define_verify(nanobind::module_& module);
 

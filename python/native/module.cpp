@@ -39,11 +39,17 @@ void define_module(nb::module_& module) {
   module.attr("Error") = nb::handle(error_type);
   nb::register_exception_translator(translate_error, error_type);
 
+  module.def(
+      "as_input_array",
+      [](nb::handle value, nb::handle key) { return as_input_array(value, to_name(key)); },
+      nb::arg().none(), nb::arg().none());
   define_bench(module);
   define_command(module);
+  define_cuda(module);
   define_inspect(module);
   define_model(module);
   define_profile(module);
+  define_session(module);
   define_tune(module);
   define_verify(module);
 }

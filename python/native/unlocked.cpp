@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <thread>
+#include <utility>
 
 namespace nb = nanobind;
 
@@ -17,6 +18,8 @@ unsigned long main_thread = 0;
 
 /// More than 1 where a warning's or a signal's handler calls us again.
 thread_local int own_unlocked_calls = 0;
+
+thread_local const std::atomic<bool>* stop_flag = nullptr;
 
 void take_gil(PyThreadState* thread) {
   try {
@@ -40,12 +43,14 @@ bool signal_handler_raised() {
   return PyErr_CheckSignals() != 0;
 }
 
-bool never() { return false; }
+bool flag_is_set() { return stop_flag != nullptr && *stop_flag; }
+
+bool flag_or_signal() { return flag_is_set() || signal_handler_raised(); }
 
 }  // namespace
 
 Unlocked::Unlocked()
-    : interrupts_(PyThread_get_thread_ident() == main_thread ? signal_handler_raised : never) {
+    : interrupts_(PyThread_get_thread_ident() == main_thread ? flag_or_signal : flag_is_set) {
   while (pending_forks > 0 && own_unlocked_calls == 0) let_others_run();
   ++unlocked_calls;
   ++own_unlocked_calls;
@@ -57,6 +62,10 @@ Unlocked::~Unlocked() {
   --unlocked_calls;
   --own_unlocked_calls;
 }
+
+StopWhen::StopWhen(const std::atomic<bool>& flag) : enclosing_(std::exchange(stop_flag, &flag)) {}
+
+StopWhen::~StopWhen() { stop_flag = enclosing_; }
 
 void watch_forks() {
   using namespace nb::literals;

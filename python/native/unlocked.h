@@ -2,6 +2,8 @@
 
 #include <nanobind/nanobind.h>
 
+#include <atomic>
+
 #include "base/interrupt.h"
 
 namespace tw::python {
@@ -18,6 +20,19 @@ class Unlocked {
  private:
   InterruptScope interrupts_;
   PyThreadState* thread_ = nullptr;
+};
+
+/// While it is alive, `check_interrupt` in this thread's unlocked calls also throws once another
+/// thread sets `flag`. No Python exception is set then.
+class StopWhen {
+ public:
+  explicit StopWhen(const std::atomic<bool>& flag);
+  StopWhen(const StopWhen&) = delete;
+  StopWhen& operator=(const StopWhen&) = delete;
+  ~StopWhen();
+
+ private:
+  const std::atomic<bool>* enclosing_;
 };
 
 /// Registers what `Unlocked` needs with `os.fork`.

@@ -9,12 +9,10 @@ This module needs the package `onnx`. `tilewright.load` does not, and costs less
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import onnx
 from onnx.backend import base
 
-from . import Error
-from ._model import _load_bytes
+from . import Error, InferenceSession
 
 __all__ = ["Backend", "BackendRep", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -29,7 +27,7 @@ class BackendRep(base.BackendRep):
         self._inputs = [info.name for info in graph.input if info.name not in defaulted]
         self._outputs = [info.name for info in graph.output]
         self._results = base.namedtupledict("Outputs", self._outputs)
-        self._model = _load_bytes(model.SerializeToString(), **options)
+        self._session = InferenceSession(model.SerializeToString(), **options)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Run one request. The outputs can be read by position or by name.
@@ -47,8 +45,7 @@ class BackendRep(base.BackendRep):
                     f"  fix: give a list of arrays for {self._inputs}"
                 )
             inputs = dict(zip(self._inputs, arrays, strict=True))
-        results = self._model.run(inputs)
-        return self._results(*(_as_onnx_array(results[name]) for name in self._outputs))
+        return self._results(*self._session.run(self._outputs, inputs))
 
 
 class Backend(base.Backend):
@@ -100,14 +97,6 @@ class Backend(base.Backend):
     ) -> tuple[Any, ...]:
         """Compile `model` and run it once."""
         return cls.prepare(model, device, **kwargs).run(inputs)
-
-
-def _as_onnx_array(array: np.ndarray) -> np.ndarray:
-    """ONNX's strings are UTF-8, and its tools hold them as `str`."""
-    if array.dtype != object:
-        return array
-    texts = [item.decode(errors="surrogateescape") for item in array.flat]
-    return np.array(texts, dtype=object).reshape(array.shape)
 
 
 prepare = Backend.prepare

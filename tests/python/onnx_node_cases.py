@@ -42,11 +42,19 @@ def as_array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, TensorProto) else value
 
 
+def tensor_pairs(results, outputs):
+    for got, output in zip(results, outputs, strict=True):
+        if isinstance(got, list):
+            yield from zip(got, output, strict=True)
+        else:
+            yield got, output
+
+
 def check(prepared, case):
     """Compares within the case's own tolerance, as ONNX's runner does."""
     for inputs, outputs in case.data_sets:
         results = prepared.run([as_array(value) for value in inputs])
-        for got, output in zip(results, outputs, strict=True):
+        for got, output in tensor_pairs(results, outputs):
             expected = np.asarray(as_array(output))
             assert got.shape == expected.shape, f"shape {got.shape}, not {expected.shape}"
             if expected.dtype.kind in "OSU":

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from small_models import BAD_INPUTS, good_inputs, identity_file, onnx_file
+from small_models import BAD_INPUTS, identity_file, onnx_file
 
 RANKER = Path(__file__).resolve().parents[2] / "examples/ranker"
 
@@ -75,6 +75,44 @@ def test_child_of_fork_runs_and_compiles_while_the_parent_is_busy():
     """)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{"device": "cuda"}, {"device": "cuda", "memory_budget": "1MB"}, {"device": "opencl"}],
+    ids=str,
+)
+def test_child_of_fork_is_refused_the_gpu_of_its_parent(fake, options):
+    in_new_process(f"""
+        import gc, pytest, tilewright
+        path, feed = "{BAD_INPUTS}/good.onnx", dict(np.load("{BAD_INPUTS}/inputs-good.npz"))
+        def succeeds_in_child(work):
+            if os.fork() == 0:
+                signal.alarm(100)
+                status = 1
+                try:
+                    work()
+                    status = 0
+                finally:
+                    os._exit(status)
+            return os.wait()[1] == 0
+        def refused():
+            global model
+            with pytest.raises(tilewright.Error, match="(?s)forked process cannot use.*spawn"):
+                model.run(feed)
+            with pytest.raises(tilewright.Error, match="forked process cannot use"):
+                tilewright.load(path, **{options}).run(feed)
+            del model
+            gc.collect()
+            tilewright.load(path).run(feed)
+
+        assert tilewright.get_device() == "GPU"  # Asking starts no driver.
+        assert succeeds_in_child(lambda: tilewright.load(path, **{options}).run(feed))
+        model = tilewright.load(path, **{options})
+        before = model.run(feed)["score"]
+        assert succeeds_in_child(refused)
+        np.testing.assert_array_equal(model.run(feed)["score"], before)
+    """)
+
+
 def test_models_share_workers_that_sleep_when_idle():
     in_new_process("""
         import pickle
@@ -131,29 +169,3 @@ def test_dlpack_inputs(tilewright, tmp_path):
     whole = np.arange(12, dtype=np.float32).reshape(3, 4)
     for x in (whole.reshape(6, 2), whole[:, ::2]):
         np.testing.assert_array_equal(model.run({"x": OnlyDLPack(x)})["y"], x)
-
-
-@pytest.mark.parametrize("as_bytes", [False, True])
-def test_inference_session_answers_as_onnx_runtime_does(tilewright, tmp_path, as_bytes):
-    onnxruntime = pytest.importorskip("onnxruntime")
-    graph = """g (double[?, 2] x, string[1] s) => (float[?, 2] y, string[1] t) {
-        y = Cast<to=1>(x)  t = Identity(s)
-    }"""
-    path = onnx_file(tmp_path, graph)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    feed = {"x": np.ones((3, 2)), "s": np.array(["é"], object)}
-
-    def observed(engine):
-        source = path.read_bytes() if as_bytes else str(path)
-        session = engine.InferenceSession(source, options, providers=["CPUExecutionProvider"])
-        declared = [(t.name, t.type, t.shape) for t in session.get_inputs() + session.get_outputs()]
-        answers = [session.run(names, feed) for names in (None, [], ["t"], ["t", "y"])]
-        return declared, [[(a.dtype, a.tolist()) for a in answer] for answer in answers]
-
-    assert observed(tilewright) == observed(onnxruntime)
-
-
-def test_inference_session_names_its_outputs(tilewright):
-    with pytest.raises(tilewright.Error, match="no output 'scores'"):
-        tilewright.InferenceSession(BAD_INPUTS / "good.onnx").run(["scores"], good_inputs())

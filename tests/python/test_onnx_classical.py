@@ -69,6 +69,15 @@ def test_a_pipeline(tilewright, tmp_path, name):
             assert_same([result], [expected])
 
 
+@pytest.mark.parametrize("name", ["binary forest", "multinomial"])
+def test_a_session_gives_labels_and_dictionaries(tilewright, name):
+    model, x = exported(name)
+    labels, maps = tilewright.InferenceSession(model.SerializeToString()).run(None, {"X": x})
+    expected_labels, expected_maps = runtime_results(model, {"X": x})
+    assert labels.tolist() == expected_labels.tolist()
+    assert maps == [pytest.approx(row, abs=1e-5) for row in expected_maps]
+
+
 @pytest.mark.parametrize(
     ("attribute", "value", "complaint"),
     [

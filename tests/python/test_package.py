@@ -1,9 +1,11 @@
 """The Python package."""
 
 import sys
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
 
 from small_models import (
@@ -167,6 +169,30 @@ def test_strings_come_back_as_bytes(load, tmp_path):
     model = load(identity_file(tmp_path, "string", "[N]"))
     for texts in (["é", ""], np.array(["é".encode(), b""]), np.array(["é", b""], object)):
         assert model.run({"x": texts})["y"].tolist() == ["é".encode(), b""]
+
+
+@pytest.mark.parametrize("texts", [[b"a\0\0", b"\0", b"\xff\0"], ["é\0", "\0", b"\xff\0"]])
+def test_strings_keep_the_zero_bytes_that_they_end_in(load, tmp_path, texts):
+    encoded = [text.encode() if isinstance(text, str) else text for text in texts]
+    for shape, given, expected in [
+        ("", texts[0], encoded[0]),
+        ("[N]", texts, encoded),
+        ("[N]", tuple(texts), encoded),
+        ("[N]", deque(texts[:2]), encoded[:2]),
+        ("[N, 3]", [texts, tuple(texts)], [encoded, encoded]),
+        ("[N, 1]", [np.array([b"b"]), texts[:1]], [[b"b"], encoded[:1]]),
+    ]:
+        model = load(identity_file(tmp_path, "string", shape))
+        assert model.run({"x": given})["y"].tolist() == expected
+
+
+def test_every_way_in_and_out_keeps_zero_bytes(tilewright, tmp_path):
+    from tilewright import onnx_backend
+
+    path, texts = identity_file(tmp_path, "string", "[N]"), ["a\0", "\0"]
+    assert tilewright.InferenceSession(path).run(None, {"x": texts})[0].tolist() == texts
+    assert onnx_backend.run_model(onnx.load(path), [texts])[0].tolist() == texts
+    assert not tilewright.verify(path, inputs={"x": texts}, expected={"y": ["a", ""]})["ok"]
 
 
 def test_model_outlives_its_file(load, tmp_path):

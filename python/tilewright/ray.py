@@ -9,14 +9,14 @@ from __future__ import annotations
 import asyncio
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import ray
 from numpy.typing import NDArray
 
-from ._core import Error
+from ._core import Error, as_input_array
 from ._model import Model, TensorInfo
 from ._options import checked_names
 
@@ -30,18 +30,47 @@ __all__ = ["Predictor", "deployment", "score_parquet"]
 _Arrays = dict[str, NDArray[Any]]
 
 
-def _stacked(cells: NDArray[Any]) -> NDArray[Any]:
+class _ForWorker:
+    """Unpickles as a model. Ray shows a worker only the GPU that it reserved, as `cuda:0`."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    def __reduce__(self) -> tuple[Callable[..., Model], tuple[Any, ...]]:
+        unpickle, (content, placement) = self._model.__reduce__()
+        return unpickle, (
+            content,
+            placement | ({"device": "cuda"} if _on_cuda(self._model) else {}),
+        )
+
+
+def _as_array(value: object, name: str) -> NDArray[Any]:
+    """Unlike `np.asarray`, this keeps the zero bytes that a string ends in."""
+    return value if isinstance(value, np.ndarray) else as_input_array(value, name)
+
+
+def _on_cuda(model: Model) -> bool:
+    return model._placement()["device"].partition(":")[0] == "cuda"
+
+
+def _resources(model: Model) -> dict[str, float]:
+    """What one worker reserves."""
+    cpus = {"num_cpus": model._placement().get("threads", 1)}
+    return cpus | ({"num_gpus": 1} if _on_cuda(model) else {})
+
+
+def _stacked(cells: NDArray[Any], name: str) -> NDArray[Any]:
     """Ray gives a column of lists as an array of arrays."""
     if cells.dtype.kind != "O" or not any(isinstance(c, np.ndarray | list) for c in cells.flat):
         return cells
-    return np.stack([_stacked(np.asarray(cell)) for cell in cells])
+    return np.stack([_stacked(_as_array(cell, name), name) for cell in cells])
 
 
 def _as_input(cells: NDArray[Any], input: TensorInfo) -> NDArray[Any]:
     """A column as a tensor. A flat cell takes the shape that the model declares for a row."""
     try:
-        column = _stacked(cells)
-    except ValueError:
+        column = _stacked(cells, input.name)
+    except (Error, ValueError):
         raise Error(
             f"the cells of column {input.name!r} differ in length, or some are null\n"
             "  fix: pad them to one length"
@@ -50,6 +79,21 @@ def _as_input(cells: NDArray[Any], input: TensorInfo) -> NDArray[Any]:
     if row and -1 not in row and column.ndim <= 2 and column.size == len(column) * np.prod(row):
         return column.reshape(len(column), *row)
     return column
+
+
+def _holds_text(cell: object) -> bool:
+    if isinstance(cell, np.ndarray):
+        return cell.dtype.kind == "O" and any(map(_holds_text, cell.flat))
+    return isinstance(cell, str | bytes)
+
+
+def _as_lists(cell: object) -> object:
+    return [_as_lists(item) for item in cell] if isinstance(cell, np.ndarray) else cell
+
+
+def _as_column(cells: NDArray[Any]) -> NDArray[Any]:
+    """Ray would pickle a cell that is an array of strings, but stores a list as a list."""
+    return np.fromiter(map(_as_lists, cells), object, len(cells)) if _holds_text(cells) else cells
 
 
 class Predictor:
@@ -80,7 +124,8 @@ class Predictor:
             if name not in batch:
                 raise Error(f"there is no column {name!r}\n  fix: rename one of {list(batch)}")
         inputs = {input.name: _as_input(batch[input.name], input) for input in self._model.inputs}
-        return {name: batch[name] for name in self._keep} | self._model.run(inputs)
+        columns = {name: batch[name] for name in self._keep} | self._model.run(inputs)
+        return {name: _as_column(cells) for name, cells in columns.items()}
 
 
 def score_parquet(
@@ -91,11 +136,13 @@ def score_parquet(
     workers: int = 2,
     batch_size: int = 1024,
     independent_rows: bool = False,
+    num_gpus: float | None = None,
 ) -> ray.data.Dataset:
     """Score Parquet files. Nothing runs until the result is used, as by `write_parquet`.
 
     Rows may come out in another order, so keep a key. A worker that dies is started again, and its
-    rows are scored again. Each worker reserves as many CPUs as the model has `threads`, or one.
+    rows are scored again. Each worker reserves as many CPUs as the model has `threads`, or one,
+    and one GPU if the model is on CUDA. A fraction in `num_gpus` lets workers share a GPU.
     """
     arguments = {"keep": keep, "independent_rows": independent_rows}
     Predictor(model, keep, independent_rows)  # A mistake is raised here, and not in every worker.
@@ -103,10 +150,10 @@ def score_parquet(
     rows = ray.data.read_parquet(source).repartition(target_num_rows_per_block=8 * batch_size)
     return rows.map_batches(
         Predictor,
-        fn_constructor_kwargs={"model": ray.put(model), **arguments},
+        fn_constructor_kwargs={"model": ray.put(_ForWorker(model)), **arguments},
         batch_size=batch_size,
         compute=ray.data.ActorPoolStrategy(size=workers),
-        num_cpus=model._placement().get("threads", 1),
+        **(_resources(model) | ({} if num_gpus is None else {"num_gpus": num_gpus})),
     )
 
 
@@ -166,13 +213,12 @@ class _Server:
 
     async def run(self, inputs: Mapping[str, Any]) -> _Arrays:
         """What `Model.run` does."""
-        try:
-            arrays = {name: np.asarray(value) for name, value in inputs.items()}
-        except (AttributeError, ValueError) as error:
+        if not isinstance(inputs, Mapping):
             raise Error(
-                f"the inputs are not arrays by name: {error}\n"
-                '  fix: give {"name": [[1, 2], [3, 4]], ...}, with lists of even length'
-            ) from None
+                f"the inputs are a {type(inputs).__name__}, not arrays by name\n"
+                '  fix: give {"name": [[1, 2], [3, 4]], ...}'
+            )
+        arrays = {name: as_input_array(value, name) for name, value in inputs.items()}
         answer = await self._run_batch(arrays)
         if isinstance(answer, Error):
             raise answer
@@ -200,15 +246,13 @@ def deployment(
         model: The model. Requests are joined only if it is proved to keep rows apart.
         max_requests: How many requests are joined at most.
         wait_s: How long the first of them waits for the others.
-        options: For `ray.serve.deployment`, such as `num_replicas`.
+        options: For `ray.serve.deployment`, such as `num_replicas`. A replica reserves the
+            model's CPUs and GPU, unless `ray_actor_options` says how many.
     """
     from ray import serve
 
-    defaults = {
-        "name": "tilewright",
-        "max_ongoing_requests": 2 * max_requests,
-        "ray_actor_options": {"num_cpus": model._placement().get("threads", 1)},
-    }
+    defaults = {"name": "tilewright", "max_ongoing_requests": 2 * max_requests}
+    options["ray_actor_options"] = _resources(model) | (options.get("ray_actor_options") or {})
     return serve.deployment(**(defaults | options))(_Server).bind(
-        ray.put(model), max_requests, wait_s
+        ray.put(_ForWorker(model)), max_requests, wait_s
     )

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import pickle
 import signal
 import socket
 import tempfile
@@ -12,6 +13,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
+from small_models import GOOD, assert_good_score, good_inputs, identity_file
 
 RANKER = Path(__file__).resolve().parents[2] / "examples/ranker"
 ROWS = 2000
@@ -32,12 +35,15 @@ def ray(tilewright):
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # On any system: stay on loopback.
         patch.setenv("PYTHONPATH", str(Path(tilewright.__file__).parents[1]))
+        for api in ("CUDA", "NVRTC"):
+            library = Path(tilewright.__file__).parents[2] / "tests/fake_gpu/libfake_gpu.so"
+            patch.setenv(f"TILEWRIGHT_{api}_LIBRARY", str(library))
         import ray
 
         ray.init(
             address="local",
             num_cpus=3,  # Two workers, and one for reading and writing.
-            num_gpus=0,
+            num_gpus=1,  # The fake one.
             resources={"TPU": 0},
             include_dashboard=False,
             object_store_memory=200 << 20,
@@ -97,6 +103,48 @@ def test_parquet_scores_equal_one_process(on_ray, model, inputs, tmp_path, monke
     assert (tmp_path / "killed").exists() == kill
 
 
+def test_a_worker_on_cuda_reserves_a_gpu(tilewright, ray, on_ray, tmp_path, monkeypatch):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    class Watched(on_ray.Predictor):
+        def __call__(self, batch):
+            return super().__call__(batch) | {"gpus": [len(ray.get_gpu_ids())] * len(batch["ids"])}
+
+    monkeypatch.setattr(on_ray, "Predictor", Watched)
+    model = tilewright.load(GOOD, device="cuda", threads=1)
+    pq.write_table(
+        pa.table({k: v.tolist() for k, v in good_inputs().items()}), tmp_path / "in.parquet"
+    )
+    scores = on_ray.score_parquet(model, str(tmp_path / "in.parquet"), workers=1).take_batch()
+    assert_good_score(scores)
+    assert set(scores["gpus"]) == {1}
+
+    application = on_ray.deployment(model, ray_actor_options={"num_cpus": 0.5})
+    reserved = application._bound_deployment.ray_actor_options
+    assert (reserved["num_cpus"], reserved["num_gpus"]) == (0.5, 1)
+
+
+def test_a_worker_takes_the_gpu_that_it_is_shown(tilewright, on_ray, monkeypatch):
+    model = tilewright.load(GOOD, device="cuda")
+    monkeypatch.setattr(model, "_placement", lambda: {"device": "cuda:3"})
+    assert_good_score(pickle.loads(pickle.dumps(on_ray._ForWorker(model))).run(good_inputs()))
+
+
+@pytest.mark.parametrize("shape", ["[N]", "[N, 2]"])
+def test_parquet_strings_keep_their_zero_bytes(tilewright, on_ray, tmp_path, shape):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    cells = [b"a\0\0", b"\xff\0"] if shape == "[N]" else [[b"a\0", b"\0"], [b"", b"\xff\0"]]
+    model = tilewright.load(identity_file(tmp_path, "string", shape), threads=1)
+    pq.write_table(pa.table({"x": cells}), tmp_path / "in.parquet")
+    scores = on_ray.score_parquet(model, str(tmp_path / "in.parquet"), keep=["x"], workers=1)
+    scores.write_parquet(str(tmp_path / "out"))
+    assert pq.read_table(tmp_path / "out").to_pydict() == {"x": cells, "y": cells}
+    assert on_ray.Predictor(model)({"x": np.fromiter(cells, object)})["y"].tolist() == cells
+
+
 def test_rows_that_mix_and_missing_columns_are_refused(tilewright, on_ray, model, inputs):
     mixing = tilewright.load(RANKER.parents[1] / "tests/traps/batch_statistics/model.pb")
     with pytest.raises(tilewright.Error, match="how rows are batched"):
@@ -121,7 +169,7 @@ def test_requests_are_joined_only_where_that_is_safe(
         assert len(calls) == count
 
 
-def test_deployment_answers_each_request_and_outlives_a_replica(tilewright, ray, on_ray):
+def test_deployment_answers_each_request_and_outlives_a_replica(tilewright, ray, on_ray, tmp_path):
     from ray import serve
 
     model = tilewright.load(RANKER.parents[1] / "tests/bad-inputs/good.pb", threads=1)
@@ -159,4 +207,9 @@ def test_deployment_answers_each_request_and_outlives_a_replica(tilewright, ray,
     actors = ray.util.list_named_actors(all_namespaces=True)
     ray.kill(ray.get_actor(**next(a for a in actors if a["name"].startswith("SERVE_REPLICA"))))
     check_handle()
+
+    echo = tilewright.load(identity_file(tmp_path, "string", "[N]"), threads=1)
+    handle = serve.run(on_ray.deployment(echo))
+    assert handle.run.remote({"x": [b"a\0", b"\0"]}).result()["y"].tolist() == [b"a\0", b"\0"]
+    assert post(json.dumps({"x": ["a\0"]})) == (200, {"y": ["a\0"]})
     serve.shutdown()

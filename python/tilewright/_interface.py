@@ -99,10 +99,8 @@ def _with_given_shape(input: _Declared, loaded: TensorInfo | None) -> _Declared:
 
 def _merged_shape(declared: _Declared, inferred: list[Size]) -> list[Size]:
     """As in ONNX's shape inference: a number wins over a name, and the file over inference."""
-    if declared.dims is None:
+    if declared.dims is None or len(declared.dims) != len(inferred):
         return inferred
-    if len(declared.dims) != len(inferred):
-        return declared.shape()
     return [
         found if own is None or (isinstance(own, str) and isinstance(found, int)) else own
         for own, found in zip(declared.shape(), inferred, strict=True)

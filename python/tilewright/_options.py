@@ -34,7 +34,7 @@ class Options(TypedDict, total=False):
     memory_budget: int | str | None
     """Caps the fast memory for weights and results: bytes, or a size such as "16MB"."""
     relaxed_math: bool
-    """Allows rewrites that are false for NaN, Inf or overflow."""
+    """Allows rewrites that change rounding, NaN, Inf or overflow."""
     tuning_db: StrPath
     """Where `tune` keeps its results, or "off". Default: in the user's data folder."""
     no_cache: bool

@@ -194,7 +194,10 @@ class Device {
       const char* text = source.c_str();
       const cl_program program = clCreateProgramWithSource(context_, 1, &text, nullptr, &status_);
       CHECK(status_, "reading the kernels");
-      CHECK(clBuildProgram(program, 1, &device_, "-w", nullptr, nullptr), "building the kernels");
+      cl_device_fp_config floats = 0;
+      CHECK(clGetDeviceInfo(device_, CL_DEVICE_SINGLE_FP_CONFIG, sizeof floats, &floats, nullptr), "asking the device");
+      const char* options = floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";
+      CHECK(clBuildProgram(program, 1, &device_, options, nullptr, nullptr), "building the kernels");
       kernel = clCreateKernel(program, launch.entry, &status_);
       CHECK(status_, "finding the kernel");
     }

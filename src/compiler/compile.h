@@ -19,7 +19,7 @@ struct CompileOptions {
   int threads = 0;             ///< 0: the cores that the affinity mask and the cgroup quota allow.
   std::string target;          ///< As in `cpu:x86-64-v3`. Empty: this machine.
   int64_t tile_bytes = 0;      ///< The private memory that tiles are cut to. 0: the target's.
-  bool relaxed_math = false;   ///< Allows rewrites that are false for NaN, Inf or overflow.
+  bool relaxed_math = false;   ///< Allows rewrites that change rounding, NaN, Inf or overflow.
   std::string dump_directory;  ///< Where to write the IR of every stage, if anywhere.
   /// On a GPU, dependent kernels share a launch if the device allows it.
   bool persistent_blocks = true;

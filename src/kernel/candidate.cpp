@@ -53,11 +53,11 @@ std::optional<Candidate> consider_picks(const Kernel& kernel, const Picks& picks
   const bool follows_rules = candidate.picks().empty();
   for (const std::vector<Schedule>* schedules : {&schedule.stages, &schedule.single_row}) {
     for (size_t i = 0; i < schedules->size() && !follows_rules; ++i) {
-      if (find_objection(tiled, tiled.stages[i], (*schedules)[i])) return std::nullopt;
+      if (find_objection(tiled, usual_case(tiled.stages[i]), (*schedules)[i])) return std::nullopt;
     }
   }
   for (size_t i = 0; i < tiled.stages.size(); ++i)
-    candidate.cost += stage_cycles(tiled.stages[i], schedule.stages[i], target);
+    candidate.cost += stage_cycles(usual_case(tiled.stages[i]), schedule.stages[i], target);
   return candidate;
 }
 

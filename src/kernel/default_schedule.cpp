@@ -7,7 +7,9 @@
 #include "expr/index.h"
 #include "expr/traverse.h"
 #include "graph/access.h"
+#include "graph/code_size.h"
 #include "kernel/axes.h"
+#include "kernel/blocked_sums.h"
 #include "kernel/tiling.h"
 
 namespace tw {
@@ -24,6 +26,15 @@ int epilogue_cost(const Stage& stage) {
   int cost = 0;
   for (const Store& store : stage.stores) cost += arithmetic_cost(store.value);
   return cost;
+}
+
+/// Whether one copy of the stores is as much code as a loop should hold. Only one arm of a guard
+/// is in any loop.
+bool is_large(const Stage& stage, int vector_axis) {
+  int size = 0;
+  for (const Store& store : stage.stores)
+    size += store.value.has_guard() ? 0 : code_size(store.value, vector_axis);
+  return size > kLargestBody / 2;
 }
 
 /// `lanes`, or fewer if the axis is shorter.
@@ -97,7 +108,7 @@ Schedule schedule_contraction(const Kernel& kernel, const Target& target, Choice
   const int right = stage.term.arg(1).id();
   if (!rows_outside && kernel.buffers[right].padded && choices.pick_whether("prefetch", true))
     schedule.prefetch(right, depth * columns, m);
-  return schedule;
+  return with_blocked_sum(stage, schedule);
 }
 
 Schedule schedule_single_row(const Kernel& kernel, const Target& target, Choices& choices) {
@@ -111,7 +122,7 @@ Schedule schedule_single_row(const Kernel& kernel, const Target& target, Choices
   Schedule schedule(stage);
   const LoopNames vectors =
       vectorize_columns(schedule, stage.output_axes - 1, panels * panel, target.float_lanes());
-  return schedule.reorder(reduction_loops(stage)).reorder(vectors);
+  return with_blocked_sum(stage, schedule.reorder(reduction_loops(stage)).reorder(vectors));
 }
 
 /// `suffix` keeps apart the names of the choices of different stages.
@@ -129,7 +140,7 @@ Schedule schedule_map(const Stage& stage, int first_free, const Target& target, 
     inner.emplace_back(axis, 1);
   }
   int registers = epilogue_cost(stage) >= kPolynomial ? 4 : 2;
-  if (!inner.empty()) {
+  if (!inner.empty() || is_large(stage, n)) {
     registers = 1;
   } else if (!is_contiguous(stage.exprs(), n)) {
     registers = 1;
@@ -149,11 +160,13 @@ Schedule schedule_map(const Stage& stage, int first_free, const Target& target, 
 Schedule schedule_across_outputs(const Stage& stage, int first_unrollable, const Target& target,
                                  Choices& choices, const std::string& suffix) {
   constexpr int64_t kMostUnrolledTerms = 25;
+  constexpr int kLargestUnrolledTerm = 16;
   Schedule schedule(stage);
   const int n = stage.output_axes - 1;
   const Expr terms = product(std::span(stage.extents).subspan(stage.output_axes));
-  const bool small_window =
-      size_or(terms, INT64_MAX) <= kMostUnrolledTerms && arithmetic_cost(stage.term) <= 2;
+  const bool small_window = size_or(terms, INT64_MAX) <= kMostUnrolledTerms &&
+                            arithmetic_cost(stage.term) <= 2 &&
+                            code_size(stage.term, n) <= kLargestUnrolledTerm;
   const bool slides = small_window && n - 1 >= first_unrollable && stage.extents[n - 1].is_const();
   const bool unrolls = small_window && choices.pick_whether("unroll_window" + suffix, true);
   for (int axis = stage.output_axes; unrolls && axis < stage.axes(); ++axis) {
@@ -207,12 +220,14 @@ KernelSchedule default_schedule(const Kernel& kernel, const Target& target, Choi
   }
   // Stitched stages share the loop over rows, so that axis is not theirs to vectorise.
   const int first_free = kernel.stages.size() > 1 ? kernel.grid_axes() : 0;
-  for (const Stage& stage : kernel.stages) {
+  for (const Stage& whole : kernel.stages) {
+    const Stage stage = usual_case(whole);
     const std::string suffix = schedule.stages.empty() ? "" : cat('_', schedule.stages.size());
     schedule.stages.push_back(
         stage.kind == StageKind::Map
             ? schedule_map(stage, first_free, target, choices, suffix)
-            : schedule_reduction(stage, first_free, kernel.grid_axes(), target, choices, suffix));
+            : with_blocked_sum(stage, schedule_reduction(stage, first_free, kernel.grid_axes(),
+                                                         target, choices, suffix)));
   }
   return schedule;
 }

@@ -28,7 +28,8 @@ int64_t flops_in(Expr expr, std::unordered_set<Expr>& counted) {
 
 Expr kernel_flops(const Kernel& kernel) {
   Expr total = 0;
-  for (const Stage& stage : kernel.stages) {
+  for (const Stage& whole : kernel.stages) {
+    const Stage stage = usual_case(whole);
     std::unordered_set<Expr> counted;
     if (stage.kind != StageKind::Map) {
       const int64_t combining = is_float(stage.term.dtype()) ? 1 : 0;

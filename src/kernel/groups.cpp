@@ -7,6 +7,7 @@
 #include "expr/index.h"
 #include "expr/traverse.h"
 #include "graph/access.h"
+#include "graph/code_size.h"
 #include "graph/fusion_limits.h"
 
 namespace tw {
@@ -36,6 +37,7 @@ struct Cluster {
   Contents contents;
   int position = 0;  ///< Of its newest member.
   bool open = true;
+  int size = 0;  ///< Of its code.
 };
 
 /// The clusters that were not merged away, by position.
@@ -77,6 +79,8 @@ class EpilogueFuser {
     }
     stages_[home].contents.push_back(index);
     stages_[home].position = index;
+    if (stages_[home].contents.size() > 1 || node.as<Compute>()->reducer == Reducer::None)
+      stages_[home].size += code_size(graph_, node);
     stage_of_[node.outputs[0]] = home;
   }
 
@@ -109,7 +113,9 @@ class EpilogueFuser {
         !rule.empty())
       return rule;
     if (!chain.open) return "another kernel needs the value before the reader runs";
-    if (chain.contents.size() >= kMaxStageNodes) return "the epilogue is full";
+    if (chain.contents.size() >= kMaxStageNodes ||
+        chain.size + code_size(graph_, node) > kLargestBody)
+      return "the epilogue is full";
     // A guarded map is cut into pieces, and each would get its own copy of the epilogue.
     const Compute& first = *anchor.as<Compute>();
     if (first.reducer == Reducer::None && first.body.has_guard())
@@ -146,13 +152,15 @@ class RowStitcher {
   void add(NodeChain chain) {
     const int self = static_cast<int>(groups_.size());
     Cluster<Rows> merged{{{}, row_counts(graph_.nodes()[chain[0]])}, chain.back()};
+    for (const int index : chain) merged.size += size_with_loops(graph_.nodes()[index]);
     const std::vector<int> sources = sources_of(chain);
     const bool stays_apart = !joins_branches_ && meets_branches(sources, merged.contents);
     for (const int source : sources) {
       Cluster<Rows>& other = groups_[source];
       std::vector<Expr> shared;
       if (stays_apart) other.open = false;
-      if (other.open && merged.contents.stages.size() + other.contents.stages.size() < kMaxStages) {
+      if (other.open && merged.contents.stages.size() + other.contents.stages.size() < kMaxStages &&
+          merged.size + other.size <= kLargestKernel) {
         for (const Expr rows : merged.contents.counts) {
           if (std::ranges::count(other.contents.counts, rows) > 0 &&
               reads_own_row(chain, source, rows)) {
@@ -169,6 +177,7 @@ class RowStitcher {
         continue;
       }
       merged.contents.counts = std::move(shared);
+      merged.size += other.size;
       std::ranges::move(other.contents.stages, std::back_inserter(merged.contents.stages));
       other.position = -1;
     }
@@ -193,6 +202,17 @@ class RowStitcher {
     std::vector<NodeChain> stages;
     std::vector<Expr> counts;  ///< Every way to cut all the stages into rows, coarsest first.
   };
+
+  /// A stage is cut where its guards change, and each piece has loops of its own.
+  int size_with_loops(const Node& node) const {
+    constexpr int kLoopSize = 12;
+    int size = code_size(graph_, node);
+    visit(node.as<Compute>()->body, [&](Expr part) {
+      size += part.op() == Op::Guard ? kLoopSize : 0;
+      return part.has_guard();
+    });
+    return size;
+  }
 
   /// Whether a stage of few rows reads several groups that could be stitched to it.
   bool meets_branches(const std::vector<int>& sources, const Rows& stage) const {

@@ -35,6 +35,7 @@ struct If {
   Expr condition;
   Block if_true;
   Block if_false;
+  bool rarely_true = false;  ///< Registers and the layout of code then favour `if_false`.
 };
 
 /// Gives a variable its value for the rest of the block.

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "expr/index.h"
 #include "expr/traverse.h"
+#include "kernel/blocked_sums.h"
 #include "kernel/cuts.h"
 #include "kernel/half_floats.h"
 #include "kernel/loop_builder.h"
@@ -50,6 +51,7 @@ class StageLowering {
     Indices position;  ///< On the output axes.
     int buffer = 0;
     int lanes = 1;
+    int totals = -1;  ///< The buffer that blocks are added to, if there are blocks.
   };
 
   bool reduces(const ScheduledLoop& loop) const { return loop.axis >= stage_.output_axes; }
@@ -107,9 +109,11 @@ class StageLowering {
       accumulators_.push_back({output_position(point), add_buffer(Scope::Register, lanes), lanes});
       body.push_back({Assign{{accumulators_.back().buffer, 0, identity}, {lanes, lanes}}});
     });
-    operands_.build(
-        reduction_level_, loops_.size(), tile, block,
-        [&](const LoopPoint& point, Block& body) { accumulate(point, term_lanes > 0, body); });
+    if (schedule_.blocks()) {
+      sum_blocks(tile, term_lanes > 0, block);
+    } else {
+      accumulate_from(reduction_level_, tile, term_lanes > 0, block);
+    }
     if (is_staged(tile)) return finish_through_stack(tile, block);
     for_tile(tile_loops_, tile, block, [&](const LoopPoint& point, Block& body) {
       Accumulator result = accumulator_at(point);
@@ -120,6 +124,41 @@ class StageLowering {
       }
       store_results(point, value_of(result), body);
     });
+  }
+
+  void accumulate_from(size_t level, const LoopPoint& start, bool lanes_are_terms, Block& block) {
+    operands_.build(level, loops_.size(), start, block, [&](const LoopPoint& point, Block& body) {
+      accumulate(point, lanes_are_terms, body);
+    });
+  }
+
+  /// Leaves the whole sums in the accumulators.
+  void sum_blocks(const LoopPoint& tile, bool lanes_are_terms, Block& block) {
+    const auto [at, wide] = *schedule_.blocks();
+    const auto set = [](int buffer, const Accumulator& like, Expr value, Block& body) {
+      body.push_back({Assign{{buffer, 0, value}, {like.lanes, like.lanes}}});
+    };
+    const auto totals_of = [wide = wide](const Accumulator& accumulator) {
+      return load(accumulator.totals, wide, Indices{var(kLaneVar, accumulator.lanes)});
+    };
+    for (Accumulator& accumulator : accumulators_) {
+      accumulator.totals = static_cast<int>(nest_.buffers.size());
+      nest_.buffers.push_back({wide, Scope::Register, accumulator.lanes, true});
+      set(accumulator.totals, accumulator, constant(wide, 0), block);
+    }
+    const size_t level = schedule_.position_of(at) + 1;
+    operands_.build(reduction_level_, level, tile, block, [&](const LoopPoint& turn, Block& body) {
+      for (const Accumulator& accumulator : accumulators_)
+        set(accumulator.buffer, accumulator, constant(DType::F32, 0), body);
+      accumulate_from(level, turn, lanes_are_terms, body);
+      for (const Accumulator& accumulator : accumulators_) {
+        const Expr totals = totals_of(accumulator);
+        set(accumulator.totals, accumulator, totals + cast(totals.dtype(), value_of(accumulator)),
+            body);
+      }
+    });
+    for (const Accumulator& accumulator : accumulators_)
+      set(accumulator.buffer, accumulator, cast(DType::F32, totals_of(accumulator)), block);
   }
 
   void accumulate(const LoopPoint& point, bool lanes_are_terms, Block& block) const {
@@ -204,6 +243,135 @@ class StageLowering {
   std::vector<Accumulator> accumulators_;
 };
 
+/// Lowers a sum with a shortcut under the schedule of its usual case. Each tile of unrolled vectors
+/// tests once whether the shortcut applies to all of it. If not, its results go through the stack,
+/// where those that need it are replaced one at a time by the full sum.
+class ShortcutLowering {
+ public:
+  ShortcutLowering(const Stage& stage, const Shortcut& shortcut, const Schedule& schedule,
+                   int shared_axes, LoopNest& nest)
+      : stage_(stage),
+        usual_(usual_case(stage)),
+        shortcut_(shortcut),
+        nest_(nest),
+        builder_(schedule.loops(), find_cuts(usual_, schedule, shared_axes)),
+        end_(schedule.loops().size()),
+        tile_level_(end_) {
+    schedule.check(usual_);
+    while (tile_level_ > 0 && schedule.loops()[tile_level_ - 1].kind != LoopKind::Serial)
+      --tile_level_;
+    for (const ScheduledLoop& loop : std::span(schedule.loops()).subspan(tile_level_)) {
+      const int64_t step = schedule.step_outside(loop.axis, tile_level_);
+      scalar_loops_.push_back({loop.axis});
+      tile_shape_.push_back(step > 0 ? step : stage.extents[loop.axis]);
+    }
+  }
+
+  void lower(const LoopPoint& start, Block& block) {
+    builder_.build(0, tile_level_, start, block, [&](const LoopPoint& tile, Block& body) {
+      If branch{.condition = needs_sums(tile, body), .rarely_true = true};
+      store_with_sums(tile, branch.if_true);
+      for_vectors(tile, branch.if_false, [&](const LoopPoint& point, Block& inside) {
+        store_results(point, at(shortcut_.value, point), inside);
+      });
+      body.push_back({std::move(branch)});
+    });
+  }
+
+ private:
+  static Expr at(Expr expr, const LoopPoint& point) { return substitute(expr, point.axes()); }
+
+  int add_buffer(DType dtype, Scope scope, Expr size) {
+    nest_.buffers.push_back({dtype, scope, size, true});
+    return static_cast<int>(nest_.buffers.size()) - 1;
+  }
+
+  void for_vectors(const LoopPoint& tile, Block& block, LoopBuilder::Body body) const {
+    builder_.build(tile_level_, end_, tile, block, body);
+  }
+
+  void store_results(const LoopPoint& point, Expr result, Block& block) const {
+    for (const Store& store : stage_.stores) {
+      const Expr value = replace_loads(at(store.value, point), [&](Expr read) {
+        return read.id() == kAccumulator ? result : read;
+      });
+      block.push_back({Assign{{store.buffer, at(store.offset, point), value}, point.lanes}});
+    }
+  }
+
+  Expr needs_sums(const LoopPoint& tile, Block& block) {
+    Expr applies = boolean(true);
+    Lanes lanes;
+    for_vectors(tile, block, [&](const LoopPoint& point, Block&) {
+      applies = applies & at(shortcut_.applies, point);
+      lanes = point.lanes;
+    });
+    int flags = add_buffer(DType::Bool, Scope::Register, lanes.count);
+    const Expr is_active = lt(var(kLaneVar, lanes.count), lanes.active);
+    block.push_back({Assign{{flags, 0, ~applies & is_active}, lanes}});
+    if (lanes.count > 1) {
+      const int vector = std::exchange(flags, add_buffer(DType::Bool, Scope::Register, 1));
+      block.push_back({FoldLanes{flags, vector, Op::Or}});
+    }
+    return load(flags, DType::Bool, Indices{0});
+  }
+
+  void store_with_sums(const LoopPoint& tile, Block& block) {
+    const int results = add_buffer(DType::F32, Scope::Stack, product(tile_shape_));
+    const int settled = add_buffer(DType::Bool, Scope::Stack, product(tile_shape_));
+    const auto place = [&](const LoopPoint& point) {
+      Indices within;
+      for (const ScheduledLoop& loop : scalar_loops_)
+        within.push_back(point.ranges[loop.axis].begin - tile.ranges[loop.axis].begin);
+      return linearize(within, tile_shape_);
+    };
+    for_vectors(tile, block, [&](const LoopPoint& point, Block& body) {
+      body.push_back({Assign{{results, place(point), at(shortcut_.value, point)}, point.lanes}});
+      body.push_back({Assign{{settled, place(point), at(shortcut_.applies, point)}, point.lanes}});
+    });
+    LoopBuilder(scalar_loops_, std::vector<std::vector<int64_t>>(stage_.axes()))
+        .build(0, scalar_loops_.size(), tile, block, [&](const LoopPoint& point, Block& body) {
+          If unsettled{~load(settled, DType::Bool, Indices{place(point)})};
+          const Expr sum = full_sum(point, unsettled.if_true);
+          unsettled.if_true.push_back({Assign{{results, place(point), sum}}});
+          body.push_back({std::move(unsettled)});
+        });
+    for_vectors(tile, block, [&](const LoopPoint& point, Block& body) {
+      store_results(point, load(results, DType::F32, Indices{place(point)}), body);
+    });
+  }
+
+  /// One result, with vectors along the last axis of its terms.
+  Expr full_sum(const LoopPoint& point, Block& block) {
+    constexpr int64_t kLanes = 32;
+    const int total = add_buffer(DType::F32, Scope::Register, 1);
+    Stage sum = stage_;
+    sum.term = shortcut_.term;
+    sum.stores = {{total, 0, load(kAccumulator, DType::F32, {})}};
+    Schedule schedule(sum);
+    schedule.split(sum.axes() - 1, kLanes).vectorize(sum.axes() - 1);
+    StageLowering(sum, with_blocked_sum(sum, schedule), sum.axes(), nest_).lower(point, block);
+    return load(total, DType::F32, Indices{0});
+  }
+
+  const Stage& stage_;
+  Stage usual_;
+  Shortcut shortcut_;
+  LoopNest& nest_;
+  LoopBuilder builder_;
+  size_t end_;
+  size_t tile_level_;
+  std::vector<ScheduledLoop> scalar_loops_;  ///< Over the axes of a tile.
+  Shape tile_shape_;
+};
+
+void lower_stage(const Kernel& kernel, const Stage& stage, const Schedule& schedule,
+                 int shared_axes, const LoopPoint& start, LoopNest& nest, Block& block) {
+  if (const std::optional<Shortcut> shortcut = find_shortcut(stage); shortcut && !kernel.directives)
+    return ShortcutLowering(stage, *shortcut, schedule, shared_axes, nest).lower(start, block);
+  StageLowering(stage, schedule, shared_axes, nest).lower(start, block);
+}
+
 /// Where a stage's loops start: the call's box on the grid axes, and the whole of the others.
 LoopPoint box_of(const Kernel& kernel, const Stage& stage, const LoopNest& nest) {
   LoopPoint point;
@@ -227,7 +395,7 @@ void lower_row(const Kernel& kernel, const std::vector<Schedule>& schedules, int
     LoopPoint start = box_of(kernel, kernel.stages[i], nest);
     start.ranges[axis] = AxisRange::whole(position, position + 1);
     start.next_var = 1;
-    StageLowering(kernel.stages[i], schedules[i], axis + 1, nest).lower(start, block);
+    lower_stage(kernel, kernel.stages[i], schedules[i], axis + 1, start, nest, block);
   }
 }
 
@@ -246,7 +414,7 @@ LoopNest lower_to_loops(Kernel kernel, const KernelSchedule& schedule) {
   nest.buffers = kernel.buffers;
   for (Stage& stage : kernel.stages) {
     stage.reads.clear();
-    stage.change_exprs([](Expr expr) { return expand_math(contract_multiply_adds(expr)); });
+    stage.change_exprs([](Expr expr) { return expand_math(expr); });
   }
 
   const LoopPoint box = box_of(kernel, kernel.stages[0], nest);
@@ -259,7 +427,7 @@ LoopNest lower_to_loops(Kernel kernel, const KernelSchedule& schedule) {
   Block general;
   for (size_t i = 0; i < kernel.stages.size(); ++i) {
     const Stage& stage = kernel.stages[i];
-    StageLowering(stage, schedule.stages[i], 0, nest).lower(box_of(kernel, stage, nest), general);
+    lower_stage(kernel, stage, schedule.stages[i], 0, box_of(kernel, stage, nest), nest, general);
   }
   if (schedule.single_row.empty()) {
     nest.body = std::move(general);

@@ -23,6 +23,11 @@ Schedule& Schedule::split(int axis, int64_t factor) {
   return *this;
 }
 
+Schedule& Schedule::split_outermost(int axis, int64_t factor) {
+  loops_.insert(std::ranges::find(loops_, axis, &ScheduledLoop::axis), {axis, factor});
+  return *this;
+}
+
 Schedule& Schedule::reorder(const std::vector<LoopName>& innermost) {
   for (const LoopName& name : innermost) {
     const auto loop = find(name);
@@ -56,6 +61,11 @@ Schedule& Schedule::stage_operand(int buffer, LoopName at) {
   return *this;
 }
 
+Schedule& Schedule::sum_in_blocks(LoopName at, DType totals) {
+  blocks_ = {at, totals};
+  return *this;
+}
+
 int Schedule::position_of(LoopName name) const {
   for (int position = 0; position < std::ssize(loops_); ++position) {
     if (LoopName(loops_[position].axis, loops_[position].step) == name) return position;
@@ -81,6 +91,8 @@ void append(std::string& out, const Schedule& schedule) {
     if (loop.kind != LoopKind::Serial)
       out += loop.kind == LoopKind::Vector ? ":vector" : ":unrolled";
   }
+  if (const auto& blocks = schedule.blocks())
+    out += cat(" blocks@i", blocks->at.first, '/', blocks->at.second);
   for (const auto& [buffer, at] : schedule.staged_operands())
     out += cat(" $", buffer, "@i", at.first, '/', at.second);
 }

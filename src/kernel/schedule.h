@@ -39,6 +39,8 @@ class Schedule {
 
   /// Puts a loop of step `factor` around the innermost loop of `axis`.
   Schedule& split(int axis, int64_t factor);
+  /// The same around its outermost loop.
+  Schedule& split_outermost(int axis, int64_t factor);
   /// Moves these loops innermost, in this order. The others keep theirs.
   Schedule& reorder(const std::vector<LoopName>& innermost);
   Schedule& unroll(int axis, int64_t step = 1);
@@ -55,12 +57,20 @@ class Schedule {
   /// inside it read to the stack, in the order in which they read them and with padding filled in.
   Schedule& stage_operand(int buffer, LoopName at);
 
+  /// Starts the accumulators of a float32 sum from zero in each turn of the loop `at`, and adds
+  /// them to totals of type `totals` after it.
+  Schedule& sum_in_blocks(LoopName at, DType totals);
+
   /// Throws InternalError unless the loops are well formed. `find_objection` is the whole test.
   void check(const Stage& stage) const;
 
   struct StagedOperand {
     int buffer = 0;
     LoopName at;
+  };
+  struct Blocks {
+    LoopName at;
+    DType totals = DType::F32;
   };
   struct Prefetch {
     int buffer = -1;
@@ -69,6 +79,7 @@ class Schedule {
   };
   [[nodiscard]] const std::vector<ScheduledLoop>& loops() const { return loops_; }
   [[nodiscard]] int staged_axis() const { return staged_axis_; }
+  [[nodiscard]] const std::optional<Blocks>& blocks() const { return blocks_; }
   [[nodiscard]] const Prefetch& prefetched() const { return prefetch_; }
   [[nodiscard]] const std::vector<StagedOperand>& staged_operands() const { return operands_; }
   /// Where a loop stands in `loops`, or -1.
@@ -81,12 +92,14 @@ class Schedule {
 
   std::vector<ScheduledLoop> loops_;
   int staged_axis_ = -1;
+  std::optional<Blocks> blocks_;
   Prefetch prefetch_;
   std::vector<StagedOperand> operands_;
 };
 
 struct KernelSchedule {
-  std::vector<Schedule> stages;
+  std::vector<Schedule>
+      stages;  ///< Each for the `usual_case` of its stage, unless a user wrote it.
   /// For a contraction on a box of one row, which needs more columns at once to hide latency.
   std::vector<Schedule> single_row;
 };

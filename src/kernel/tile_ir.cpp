@@ -24,6 +24,24 @@ std::vector<Expr> Stage::exprs() const {
   return all;
 }
 
+std::optional<Shortcut> find_shortcut(const Stage& stage) {
+  if (stage.kind != StageKind::Reduce) return std::nullopt;
+  const Shape summed(stage.extents.begin() + stage.output_axes, stage.extents.end());
+  return find_shortcut(stage.reducer, stage.term, summed, stage.output_axes);
+}
+
+Stage usual_case(const Stage& stage) {
+  const std::optional<Shortcut> shortcut = find_shortcut(stage);
+  if (!shortcut) return stage;
+  Stage map{.extents = stage.extents, .output_axes = stage.output_axes, .stores = stage.stores};
+  map.extents.resize(stage.output_axes);
+  for (Store& store : map.stores) {
+    store.value = replace_loads(
+        store.value, [&](Expr read) { return read.id() == kAccumulator ? shortcut->value : read; });
+  }
+  return map;
+}
+
 std::vector<Expr> Kernel::symbols() const {
   std::vector<Expr> all;
   const auto collect = [&](const std::vector<Expr>& exprs) {

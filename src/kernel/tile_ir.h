@@ -5,6 +5,7 @@
 
 #include "base/function_ref.h"
 #include "graph/graph.h"
+#include "graph/shortcut.h"
 
 namespace tw {
 
@@ -69,6 +70,12 @@ struct Stage {
   [[nodiscard]] std::vector<Expr> exprs() const;
   bool operator==(const Stage&) const = default;
 };
+
+[[nodiscard]] std::optional<Shortcut> find_shortcut(const Stage& stage);
+
+/// The map that a sum comes to where its shortcut applies, or else the stage itself. This is what
+/// tiles, schedules and estimates of cost go by.
+[[nodiscard]] Stage usual_case(const Stage& stage);
 
 /// A contraction's register tile.
 struct ProductTile {

@@ -38,7 +38,7 @@ void fuse_free_axes(Stage& stage, int first) {
 void choose_map_grid(Kernel& kernel) {
   constexpr int64_t kWorkPerRow = 8192;
   constexpr int64_t kColumnGranule = 128;
-  const Stage& stage = kernel.stages[0];
+  const Stage stage = usual_case(kernel.stages[0]);
   const std::span<const Expr> outputs = std::span(stage.extents).first(stage.output_axes);
   const Expr work = work_per_point(stage);
   const auto worth_cutting = [&](size_t axis) {
@@ -182,12 +182,20 @@ bool is_formula_axis(const Stage& stage, int axis) {
   constexpr int64_t kMostFormulas = 8;
   if (stage.kind != StageKind::Map || axis == 0 || axis >= stage.output_axes - 1) return false;
   if (at_least(stage.extents[axis], kMostFormulas + 1)) return false;
-  const Expr value = stage.stores[0].value;
-  return ((guarded_vars(value) >> axis) & 1) != 0 &&
-         std::ranges::none_of(loads_in(value), [&](Expr read) { return read.uses_var(axis); });
+  bool is_picked = false;
+  bool moves_reads = false;
+  visit(stage.stores[0].value, [&](Expr part) {
+    if (part.op() != Op::Guard) return part.has_guard();
+    is_picked |= ((guarded_vars(part) >> axis) & 1) != 0;
+    moves_reads |=
+        std::ranges::any_of(loads_in(part), [&](Expr read) { return read.uses_var(axis); });
+    return false;
+  });
+  return is_picked && !moves_reads;
 }
 
 Expr work_per_point(const Stage& stage) {
+  if (find_shortcut(stage)) return work_per_point(usual_case(stage));
   // Of a guard's arms only one runs, so a sample point stands for the whole.
   const auto cost = [&](Expr expr) {
     if (expr.has_guard()) {

@@ -27,16 +27,20 @@ Expr polynomial(Expr x, std::initializer_list<double> coefficients) {
 }
 
 Expr exp_polynomial(Expr x) {
-  // Adding 1.5 * 2^23 leaves the nearest integer n in the low bits. With a bias of 126 they are the
-  // exponent field of 2^(n-1): zero at the lower clamp, and infinity at the upper.
-  constexpr double kShifter = 0x1.8p23 + 126;
-  x = clamp(x, -87.5, 89.5);
+  // exp(x) = exp(r) * 2^n, where 2^n is applied as two factors so that both are normal numbers and
+  // only the last product rounds, to a subnormal if need be. Adding 1.5 * 2^23 leaves the nearest
+  // integer n in the low bits, from which comes the exponent field of 2^n / last. That field is
+  // infinity at the upper clamp and zero at the lower, so a masked score costs no slow underflow.
+  constexpr double kShifter = 0x1.8p23 + 2 * 127;
+  const Expr last = select(lt(x, 0), constant(DType::F32, 0x1p-64), 2);
+  x = clamp(x, -132.4, 89.5);
   const Expr shifted = fma(x, std::numbers::log2e, kShifter);
   const Expr n = shifted - kShifter;
   const Expr r = fma(n, -kLn2Low, fma(n, -kLn2High, x));
-  const Expr twice = polynomial(r, {2, 2 * 1.000000011, 2 * 4.999999811e-01, 2 * 1.666650609e-01,
-                                    2 * 4.166714375e-02, 2 * 8.369082997e-03, 2 * 1.388827817e-03});
-  return twice * bitcast(DType::F32, binary(Op::Shl, bitcast(DType::I32, shifted), 23));
+  const Expr power = polynomial(r, {1, 1.000000011, 4.999999811e-01, 1.666650609e-01,
+                                    4.166714375e-02, 8.369082997e-03, 1.388827817e-03});
+  const Expr first = binary(Op::Shl, bitcast(DType::I32, shifted), 23) - bitcast(DType::I32, last);
+  return power * bitcast(DType::F32, first) * last;
 }
 
 Expr expm1_polynomial(Expr x) {
@@ -118,30 +122,6 @@ Expr expand_math(Expr root) {
           default: return expr;
         }
       });
-}
-
-Expr contract_multiply_adds(Expr root) {
-  bool rounds = false;
-  visit(root, [&](Expr expr) {
-    const bool from_float = !expr.args().empty() && is_float(expr.arg(0).dtype());
-    rounds |=
-        from_float && ((expr.op() >= Op::Floor && expr.op() <= Op::Trunc) || expr.op() == Op::Mod ||
-                       (expr.op() == Op::Cast && !is_float(expr.dtype())));
-    return !rounds;
-  });
-  if (rounds) return root;
-  const auto is_value = [](Expr expr) { return expr.dtype() != DType::Index && !expr.is_const(); };
-  return transform(root, is_value, [](Expr expr) {
-    const bool subtracts = expr.op() == Op::Sub;
-    if (!is_float(expr.dtype()) || (expr.op() != Op::Add && !subtracts)) return expr;
-    const Expr a = expr.arg(0);
-    const Expr b = expr.arg(1);
-    // The difference of two equal products must stay exactly zero.
-    if (subtracts && a.op() == b.op()) return expr;
-    if (b.op() == Op::Mul) return fma(subtracts ? -b.arg(0) : b.arg(0), b.arg(1), a);
-    if (a.op() == Op::Mul) return fma(a.arg(0), a.arg(1), subtracts ? -b : b);
-    return expr;
-  });
 }
 
 }  // namespace tw

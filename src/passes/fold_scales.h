@@ -9,6 +9,9 @@ namespace tw {
 ///
 ///     (sum(x * w) + b) * s + t    becomes    sum(x * (w*s)) + (b*s + t)
 ///
+/// That rounds elsewhere than the model does, which can change a floor, a comparison, an exact zero
+/// or an overflow further on. So it is relaxed math.
+///
 /// Requires: constants are folded. Views may lie anywhere along the chain.
 /// Ensures:  what is left of the chain is at most one addition.
 /// Skips:    a chain or weights that anything else reads, the graph's outputs included; and

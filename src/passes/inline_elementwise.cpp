@@ -7,15 +7,15 @@
 #include "expr/index.h"
 #include "expr/traverse.h"
 #include "graph/access.h"
+#include "graph/code_size.h"
 #include "graph/fusion_limits.h"
 #include "graph/rewriter.h"
 
 namespace tw {
 namespace {
 
-// These bound the depth of recursion over expressions, and the size of a kernel.
+/// Bounds the depth of recursion over expressions.
 constexpr int kDeepestBody = 200;
-constexpr int kMostInlinedNodes = 400;
 
 /// Where a value is read, once the nodes after it have been inlined.
 struct Demand {
@@ -25,6 +25,7 @@ struct Demand {
   Indices at;          ///< In the variables of that node.
   bool guarded = false;
   int depth = 0;
+  int part = kNobody;  ///< The value whose loop computes it: the root's, or a concatenated one.
 };
 
 struct Root {
@@ -32,7 +33,7 @@ struct Root {
   uint64_t vars = 0;  ///< Those that do not merely select among guards' arms.
   bool reduces = false;
   bool accepts = false;
-  int inlined = 0;
+  int size = 0;     ///< Of its code.
   Origins origins;  ///< Kept only under fusion rules.
 };
 
@@ -46,7 +47,10 @@ bool is_affine_in(Expr subscript, uint64_t vars) {
 class ElementwiseInliner {
  public:
   explicit ElementwiseInliner(const Graph& graph)
-      : graph_(graph), demands_(graph.value_count()), inlined_(graph.value_count(), false) {}
+      : graph_(graph),
+        demands_(graph.value_count()),
+        part_sizes_(graph.value_count()),
+        inlined_(graph.value_count(), false) {}
 
   Graph run() {
     for (const Output& output : graph_.outputs()) demands_[output.value].root = Demand::kSeveral;
@@ -64,10 +68,11 @@ class ElementwiseInliner {
       return;
     }
     Demand own = demands_[node.outputs[0]];
-    const bool moves = inlined_[node.outputs[0]] = can_move(node, own);
+    const int size = code_size(graph_, node);
+    const bool moves = inlined_[node.outputs[0]] = has_room(own, size) && can_move(node, own);
     if (moves) {
       Root& root = roots_[own.root];
-      ++root.inlined;
+      root.size += size;
       if (has_limits(node.origins))
         root.origins.insert(root.origins.end(), node.origins.begin(), node.origins.end());
     } else {
@@ -75,15 +80,18 @@ class ElementwiseInliner {
       uint64_t vars = 0;
       for (const Expr axis : vars_over(space)) vars |= axis.vars();
       roots_[index] = {product(space), vars & ~guarded_vars(compute->body),
-                       compute->reducer != Reducer::None, !match_contraction(graph_, node)};
+                       compute->reducer != Reducer::None, !match_contraction(graph_, node), size};
       if (has_limits(node.origins)) roots_[index].origins = node.origins;
-      own = {.root = index};
+      own = {.root = index, .part = node.outputs[0]};
     }
+    part_sizes_[own.part] += size;
+    const bool has_parts = compute->body.op() == Op::Guard && compute->reducer == Reducer::None;
     for (const Expr read : loads_in(compute->body)) {
       Demand wanted{own.root,
                     {read.args().begin(), read.args().end()},
                     own.guarded || compute->body.has_guard(),
-                    own.depth + compute->body.depth()};
+                    own.depth + compute->body.depth(),
+                    has_parts ? node.inputs[read.id()] : own.part};
       for (Expr& subscript : wanted.at) {
         if (moves) subscript = substitute(subscript, own.at);
       }
@@ -94,12 +102,16 @@ class ElementwiseInliner {
     }
   }
 
+  bool has_room(const Demand& demand, int size) const {
+    return demand.root >= 0 && roots_.at(demand.root).size + size <= kLargestKernel &&
+           part_sizes_[demand.part] + size <= kLargestBody;
+  }
+
   bool can_move(const Node& node, const Demand& demand) const {
     const Compute& compute = *node.as<Compute>();
-    if (demand.root < 0 || compute.reducer != Reducer::None || is_scheduled(node)) return false;
+    if (compute.reducer != Reducer::None || is_scheduled(node)) return false;
     const Root& root = roots_.at(demand.root);
-    if (!root.accepts || root.inlined >= kMostInlinedNodes || demand.depth > kDeepestBody)
-      return false;
+    if (!root.accepts || demand.depth > kDeepestBody) return false;
     const bool asked_for = in_one_sequence(node.origins, root.origins);
     if (!rule_against_fusing(node.origins, root.origins, 1).empty()) return false;
     // It stays free to join the rest of its sequence as an epilogue.
@@ -174,6 +186,7 @@ class ElementwiseInliner {
 
   const Graph& graph_;
   std::vector<Demand> demands_;
+  std::vector<int> part_sizes_;
   std::vector<bool> inlined_;
   std::unordered_map<int, Root> roots_;
 };

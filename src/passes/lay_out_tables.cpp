@@ -7,6 +7,7 @@
 #include "expr/traverse.h"
 #include "graph/access.h"
 #include "graph/rewriter.h"
+#include "graph/shortcut.h"
 #include "passes/patterns.h"
 
 namespace tw {
@@ -25,7 +26,10 @@ class TableTransposer {
 
  private:
   bool rewrite(const Node& node) {
-    if (node.as<Compute>() == nullptr || match_contraction(graph_, node)) return false;
+    // The vectors of a sum with a shortcut run along its terms.
+    if (node.as<Compute>() == nullptr || match_contraction(graph_, node) ||
+        find_shortcut(graph_, node))
+      return false;
     const Shape& shape = graph_.type(node.outputs[0]).shape;
     const int axis = innermost_axis(shape, static_cast<int>(shape.size()));
     if (axis < 0) return false;

@@ -21,6 +21,7 @@
 #include "passes/own_outputs.h"
 #include "passes/prepare_contractions.h"
 #include "passes/select_schedules.h"
+#include "passes/split_concats.h"
 #include "passes/unify_symbols.h"
 #include "passes/unroll_loops.h"
 #include "passes/winograd.h"
@@ -35,12 +36,18 @@ struct PipelineEntry {
   int level;  ///< The lowest at which it runs.
   std::string_view name;
   std::function<Graph(const Graph&)> run;
+  bool needs_relaxed_math = false;
 };
 
 std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
-                                    Layers layers = Layers::InTurn) {
+                                    Layers layers = Layers::InTurn, bool on_cpu = true) {
   const auto rules = [rewrites](const Graph& source) { return apply_rules(source, rewrites); };
   const auto merge = [layers](const Graph& source) { return merge_operators(source, layers); };
+  // Only the CPU's lowering skips the direct sums that the guarded form falls back on.
+  const auto convolutions = [relaxed = rewrites.relaxed_math, on_cpu](const Graph& source) {
+    if (relaxed) return winograd(source, WinogradForm::Relaxed);
+    return on_cpu ? winograd(source, WinogradForm::Guarded) : source;
+  };
   return {
       // Make sizes plain.
       {1, "fold_shape_arithmetic", fold_shape_arithmetic},
@@ -54,18 +61,19 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
       {1, "inline_views", inline_views},
       {1, "common_subexpressions", common_subexpressions},
       {1, "dead_code", dead_code},
-      {1, "fold_scales", fold_scales},
+      {1, "fold_scales", fold_scales, true},
       {1, "dead_code", dead_code},
       // Restructure the whole model.
       {3, "hoist_repeats", hoist_repeats},
       {1, "dead_code", dead_code},
       {3, "merge_operators", merge},
       {3, "factor_repeats", factor_repeats},
-      {3, "winograd", winograd},
+      {3, "winograd", convolutions},
       {1, "inline_views", inline_views},
       {1, "dead_code", dead_code},
       {1, "fold_constants", fold_constants},
       // Fuse, and get ready for kernels.
+      {0, "split_concats", split_concats},
       {1, "inline_elementwise", inline_elementwise},
       {1, "apply_rules", rules},
       {1, "lay_out_tables", lay_out_tables},
@@ -90,8 +98,10 @@ Graph optimize(const Graph& graph, const PassOptions& options,
     observe(kUnroll, current);
   }
   if (!rules.scopes.empty()) current = attach_limits(current, rules).graph;
-  for (const PipelineEntry& pass : pipeline({relaxed_math, rules.rewrites}, layers)) {
-    if (!switched(rules.passes, pass.name).value_or(level >= pass.level)) continue;
+  for (const PipelineEntry& pass :
+       pipeline({relaxed_math, rules.rewrites}, layers, target == ScheduleTarget::Cpu)) {
+    const bool is_usual = level >= pass.level && (relaxed_math || !pass.needs_relaxed_math);
+    if (!switched(rules.passes, pass.name).value_or(is_usual)) continue;
     current = pass.run(current);
     observe(pass.name, current);
   }

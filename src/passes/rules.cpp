@@ -38,8 +38,14 @@ bool has_exact_reciprocal(Expr c) {
   return has_normal_reciprocal(c) && std::fabs(std::frexp(c.value().as_float(), &exponent)) == 0.5;
 }
 
+bool is_half_float(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
+
+/// The steps that stand for one operation on 16-bit floats are taken in float32, and round once.
+Expr widened(Expr x) { return is_half_float(x.dtype()) ? cast(DType::F32, x) : x; }
+
 std::vector<Rule> number_rules(DType dtype) {
   const auto [x, y, p, c, d] = Wildcards(dtype);
+  const Expr w = widened(x);
   // clang-format off
   return {
       {"mul-one",        x * 1,               x},
@@ -59,8 +65,8 @@ std::vector<Rule> number_rules(DType dtype) {
       {"max-lowest",     max(x, Expr(dtype, lowest(dtype))),  x},
       {"pow-zero",       pow(x, 0),           constant(dtype, 1)},
       {"pow-one",        pow(x, 1),           x},
-      {"pow-two",        pow(x, 2),           x * x,      Rounding},
-      {"pow-three",      pow(x, 3),           x * x * x,  Rounding},
+      {"pow-two",        pow(x, 2),           x * x,                  Rounding},
+      {"pow-three",      pow(x, 3),           cast(dtype, w * w * w), Rounding},
       {"select-in-then", select(p, select(p, x, c), y),  select(p, x, y)},
       {"select-in-else", select(p, x, select(p, c, y)),  select(p, x, y)},
   };
@@ -85,12 +91,15 @@ std::vector<Rule> integer_rules(DType dtype) {
 }
 
 // x / c becomes a product only where that is exact or goes straight into a smooth, bounded
-// function. Elsewhere an error in the last bit could change what floor(x / c) comes to.
+// function whose own error is larger. Elsewhere the last bit could change what floor(x / c) is.
 std::vector<Rule> float_rules(DType dtype) {
   const auto [x, y, p, c, d] = Wildcards(dtype);
   const Expr zero = constant(dtype, 0);
   const Expr infinity(dtype, highest(dtype));
-  const Expr root = select(eq(x, -infinity), infinity, abs(sqrt(x)));
+  const Expr w = widened(x);
+  const Expr root = select(eq(x, -infinity), widened(infinity), abs(sqrt(w)));
+  const Expr fourth_power = cast(dtype, (w * w) * (w * w));
+  const Fidelity in_approximation = is_half_float(dtype) ? Relaxed : Rounding;
   // clang-format off
   return {
       {"add-minus-zero",   x + -0.0,         x},
@@ -98,12 +107,12 @@ std::vector<Rule> float_rules(DType dtype) {
       {"abs-neg",          abs(-x),          abs(x)},
       {"floor-floor",      floor(floor(x)),  floor(x)},
       {"div-power-of-two", x / c,            x * (1 / c),        Exact,    has_exact_reciprocal},
-      {"erf-div",          erf(x / c),       erf(x * (1 / c)),   Rounding, has_normal_reciprocal},
-      {"tanh-div",         tanh(x / c),      tanh(x * (1 / c)),  Rounding, has_normal_reciprocal},
-      {"pow-four",         pow(x, 4),        (x * x) * (x * x),  Rounding},
+      {"erf-div",          erf(x / c),       erf(x * (1 / c)),   in_approximation, has_normal_reciprocal},
+      {"tanh-div",         tanh(x / c),      tanh(x * (1 / c)),  in_approximation, has_normal_reciprocal},
+      {"pow-four",         pow(x, 4),        fourth_power,       Rounding},
       {"pow-minus-one",    pow(x, -1),       1 / x,              Rounding},
-      {"pow-half",         pow(x, 0.5),      root,               Rounding},
-      {"pow-minus-half",   pow(x, -0.5),     1 / root,           Rounding},
+      {"pow-half",         pow(x, 0.5),      cast(dtype, root),  Rounding},
+      {"pow-minus-half",   pow(x, -0.5),     cast(dtype, 1 / root), Rounding},
       {"div-const",        x / c,            x * (1 / c),        Relaxed,  has_normal_reciprocal},
       {"add-zero",         x + 0,            x,                  Relaxed},
       {"mul-zero",         x * 0,            zero,               Relaxed},

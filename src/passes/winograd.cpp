@@ -10,7 +10,9 @@
 #include "expr/traverse.h"
 #include "graph/fusion_limits.h"
 #include "graph/rewriter.h"
+#include "graph/shortcut.h"
 #include "passes/dead_code.h"
+#include "passes/discontinuities.h"
 #include "passes/patterns.h"
 
 namespace tw {
@@ -21,6 +23,10 @@ constexpr int64_t kFewestChannels = 32;
 constexpr int64_t kSmallestImage = 4;
 /// Below this the larger filter of F(4x4) costs more in memory traffic than it saves.
 constexpr int64_t kSmallestImageForFour = 12;
+
+/// A result is trusted if it is at least this part of the magnitudes that were added up to give it,
+/// and so has kept about half its digits. One in a thousand is not, on random data.
+constexpr double kLeastTrustedPart = 0x1p-12;
 
 // The variables of a convolution.
 enum ConvolutionAxis : uint8_t {
@@ -51,18 +57,25 @@ Algorithm two_results() {
           {{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}}};
 }
 
+/// What the output transform of `two_results` gives if nothing cancels.
+Line two_results_magnitudes(const Line& m) { return {m[0] + (m[1] + m[2]), m[3] + (m[1] + m[2])}; }
+
 // F(4, 3) interpolates at 0, +-p, +-q and infinity. With p * q = 1 the transforms' coefficients
 // stay near 1, and the error is several times below that of the textbook points 1 and 2.
 constexpr double kP = std::numbers::sqrt2 / 2;
 constexpr double kQ = std::numbers::sqrt2;
 
+/// `a + b * factor`, as one instruction.
+Expr plus_times(Expr a, Expr b, double factor) { return fma(b, factor, a); }
+
 Line four_results_input(const Line& d) {
-  const Expr even_p = d[4] - d[2] * 2;
-  const Expr odd_p = d[3] - d[1] * 2;
-  const Expr even_q = d[4] - d[2] * 0.5;
-  const Expr odd_q = d[3] - d[1] * 0.5;
-  return {(d[0] + d[4]) - d[2] * 2.5, even_p + odd_p * kP, even_p - odd_p * kP,
-          even_q + odd_q * kQ,        even_q - odd_q * kQ, (d[1] + d[5]) - d[3] * 2.5};
+  const Expr even_p = plus_times(d[4], d[2], -2);
+  const Expr odd_p = plus_times(d[3], d[1], -2);
+  const Expr even_q = plus_times(d[4], d[2], -0.5);
+  const Expr odd_q = plus_times(d[3], d[1], -0.5);
+  return {plus_times(d[0] + d[4], d[2], -2.5), plus_times(even_p, odd_p, kP),
+          plus_times(even_p, odd_p, -kP),      plus_times(even_q, odd_q, kQ),
+          plus_times(even_q, odd_q, -kQ),      plus_times(d[1] + d[5], d[3], -2.5)};
 }
 
 Line four_results_output(const Line& m) {
@@ -70,8 +83,9 @@ Line four_results_output(const Line& m) {
   const Expr odd_p = m[1] - m[2];
   const Expr even_q = m[3] + m[4];
   const Expr odd_q = m[3] - m[4];
-  return {m[0] + even_p + even_q, odd_p * kP + odd_q * kQ, even_p * 0.5 + even_q * 2,
-          m[5] + odd_p * (kP / 2) + odd_q * (kQ * 2)};
+  return {m[0] + even_p + even_q, plus_times(odd_p * kP, odd_q, kQ),
+          plus_times(even_p * 0.5, even_q, 2),
+          plus_times(plus_times(m[5], odd_p, kP / 2), odd_q, kQ * 2)};
 }
 
 Algorithm four_results() {
@@ -138,6 +152,24 @@ Tensor transform_filter(const Algorithm& algorithm, const Tensor& filter) {
   return result;
 }
 
+/// From [3, 3, ci, co] to [co, 3, 3, ci], so that the weights of one result lie together.
+Tensor by_output_channel(const Tensor& filter) {
+  constexpr int64_t kCacheLine = 16;
+  const int64_t width = filter.dims()[3];
+  const int64_t terms = filter.size() / width;
+  Tensor result(DType::F32, {width, kTaps, kTaps, filter.dims()[2]});
+  float* const out = result.as<float>().data();
+  for (int64_t first = 0; first < terms; first += kCacheLine) {
+    for (int64_t channel = 0; channel < width; ++channel) {
+      for (int64_t term = first; term < std::min(first + kCacheLine, terms); ++term) {
+        std::memcpy(out + channel * terms + term,
+                    filter.data() + (term * width + channel) * sizeof(float), sizeof(float));
+      }
+    }
+  }
+  return result;
+}
+
 struct Convolution {
   Shape shape;
   Expr depth;
@@ -191,8 +223,13 @@ Expr zero_padded(const Graph& graph, Expr inside, Expr cell) {
 
 class WinogradRewriter {
  public:
-  explicit WinogradRewriter(const Graph& graph)
-      : graph_(graph), rewriter_(graph, winograd), target_(rewriter_.target()) {}
+  WinogradRewriter(const Graph& graph, WinogradForm form, bool is_subgraph)
+      : graph_(graph),
+        guarded_(form == WinogradForm::Guarded),
+        decides_(feeds_discontinuity(graph, is_subgraph)),
+        rewriter_(graph,
+                  [form](const Graph& body) { return WinogradRewriter(body, form, true).run(); }),
+        target_(rewriter_.target()) {}
 
   Graph run() {
     for (const Node& node : graph_.nodes()) {
@@ -202,16 +239,21 @@ class WinogradRewriter {
   }
 
  private:
+  struct Filters {
+    ValueId transformed = -1;
+    ValueId direct = -1;  ///< Only if guarded.
+  };
+
   bool rewrite_convolution(const Node& node) {
     const std::optional<Convolution> convolution = recognize_convolution(graph_, node);
-    if (!convolution) return false;
+    if (!convolution || (guarded_ && decides_[node.outputs[0]])) return false;
     const Shape& shape = convolution->shape;
     const bool small = std::ranges::any_of(std::array{shape[kRow], shape[kColumn]}, [](Expr size) {
       return size.is_const() && size.value().as_int() < kSmallestImageForFour;
     });
-    const Algorithm algorithm = small ? two_results() : four_results();
-    const std::optional<ValueId> filter = transformed_filter(algorithm, *convolution);
-    if (!filter) return false;
+    const Algorithm algorithm = guarded_ || small ? two_results() : four_results();
+    const std::optional<Filters> filters = filters_for(algorithm, *convolution);
+    if (!filters) return false;
 
     const int tile = algorithm.tile;
     const int side = tile + 2;
@@ -225,7 +267,7 @@ class WinogradRewriter {
     const Indices p = vars_over(products);
     const Expr k = var(6, convolution->depth);
     const Expr term = target_.element(spectra, Indices{p[0], p[1], p[2], p[3], p[4], k}) *
-                      target_.element(*filter, Indices{p[3], p[4], k, p[5]});
+                      target_.element(filters->transformed, Indices{p[3], p[4], k, p[5]});
     const ValueId sums =
         target_.add_compute(products, {term, Reducer::Sum, {convolution->depth}}, node.origins);
 
@@ -234,21 +276,51 @@ class WinogradRewriter {
     const auto sum_at = [&](int a, int b) {
       return target_.element(sums, Indices{r[0], r[1], r[3], a, b, r[5]});
     };
-    add_cropped(node, results, transform_square(algorithm.output, side, sum_at, r[2], r[4]));
+    const Expr result = transform_square(algorithm.output, side, sum_at, r[2], r[4]);
+    if (!guarded_) {
+      add_cropped(node, results, {result});
+      return true;
+    }
+    const Expr magnitude = transform_square(
+        two_results_magnitudes, side, [&](int a, int b) { return abs(sum_at(a, b)); }, r[2], r[4]);
+    add_cropped(node, results, guarded_sum(*convolution, filters->direct, r, result, magnitude));
     return true;
   }
 
-  std::optional<ValueId> transformed_filter(const Algorithm& algorithm,
-                                            const Convolution& convolution) {
-    std::unordered_map<Expr, ValueId>& made = filters_[algorithm.tile];
+  /// The direct convolution at `r`, a position in whole tiles, with `result` as its shortcut.
+  [[nodiscard]] Compute guarded_sum(const Convolution& convolution, ValueId filter,
+                                    const Indices& r, Expr result, Expr magnitude) const {
+    const Expr row = r[1] * 2 + r[2];
+    const Expr column = r[3] * 2 + r[4];
+    const Expr inside = lt(row, convolution.shape[kRow]) & lt(column, convolution.shape[kColumn]);
+    // As a difference, the test also fails for an infinite result.
+    const Expr trusted = le(magnitude * kLeastTrustedPart - abs(result), 0);
+
+    const Shape summed = {kTaps, kTaps, convolution.depth};
+    const int first_summed = static_cast<int>(r.size());
+    const Indices k = vars_over(summed, first_summed);
+    Indices at(kInChannel + 1);
+    at[kRow] = row + k[0];
+    at[kColumn] = column + k[1];
+    at[kInChannel] = k[2];
+    const Expr cell = zero_padded(graph_, inside, substitute(convolution.cell, at));
+    const Expr term =
+        rewriter_.translate(cell) * target_.element(filter, Indices{r[5], k[0], k[1], k[2]});
+    return {body_of({trusted | ~inside, result, term}, summed, first_summed), Reducer::Sum, summed};
+  }
+
+  std::optional<Filters> filters_for(const Algorithm& algorithm, const Convolution& convolution) {
+    std::unordered_map<Expr, Filters>& made = filters_[algorithm.tile];
     if (!made.contains(convolution.weights)) {
       const Tensor filter =
           tabulate(graph_, convolution.weights,
                    {var(kTapRow, kTaps), var(kTapColumn, kTaps), var(kInChannel, convolution.depth),
                     var(kOutChannel, convolution.shape[kOutChannel])});
       if (!all_finite(filter)) return std::nullopt;
-      made[convolution.weights] = target_.add_constant(
-          transform_filter(algorithm, filter), graph_.producer(convolution.weights.id()).origins);
+      const Origins& origins = graph_.producer(convolution.weights.id()).origins;
+      made[convolution.weights] = {
+          target_.add_constant(transform_filter(algorithm, filter), origins),
+          guarded_ ? target_.add_constant(by_output_channel(filter), origins) : -1};
     }
     return made[convolution.weights];
   }
@@ -270,9 +342,9 @@ class WinogradRewriter {
   }
 
   /// Adds a node over whole tiles, and the view of it that stands for `node`.
-  void add_cropped(const Node& node, const Shape& tiled_shape, Expr body) {
+  void add_cropped(const Node& node, const Shape& tiled_shape, const Compute& compute) {
     const ValueId value = node.outputs[0];
-    const ValueId tiled = tiled_[value] = target_.add_compute(tiled_shape, {body}, node.origins);
+    const ValueId tiled = tiled_[value] = target_.add_compute(tiled_shape, compute, node.origins);
     const Shape& shape = graph_.type(value).shape;
     const Indices i = vars_over(shape);
     const Expr tile = tiled_shape[2];
@@ -305,22 +377,26 @@ class WinogradRewriter {
     const Shape tiled_shape = target_.type(tiled_[first]).shape;
     const Indices r = vars_over(tiled_shape);
     add_cropped(node, tiled_shape,
-                replace_loads(substitute(body, Indices{r[0], {}, {}, r[5]}), [&](Expr read) {
+                {replace_loads(substitute(body, Indices{r[0], {}, {}, r[5]}), [&](Expr read) {
                   return is_aligned(read) ? target_.element(tiled_[read.id()], r)
                                           : load(rewriter_[read.id()], read.dtype(), read.args());
-                }));
+                })});
     return true;
   }
 
   const Graph& graph_;
+  bool guarded_;
+  std::vector<bool> decides_;
   Rewriter rewriter_;
   Graph& target_;
-  std::unordered_map<int, std::unordered_map<Expr, ValueId>> filters_;  ///< By tile and weights.
+  std::unordered_map<int, std::unordered_map<Expr, Filters>> filters_;  ///< By tile and weights.
   std::unordered_map<ValueId, ValueId> tiled_;  ///< The uncropped forms of the source's values.
 };
 
 }  // namespace
 
-Graph winograd(const Graph& graph) { return WinogradRewriter(graph).run(); }
+Graph winograd(const Graph& graph, WinogradForm form) {
+  return WinogradRewriter(graph, form, false).run();
+}
 
 }  // namespace tw

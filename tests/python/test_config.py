@@ -28,7 +28,7 @@ def test_paths_start_from_the_file(cli, config, tmp_path):
     text = 'version = 1\ndump-ir = "ir"\n[run]\ninputs = "in.npz"\nsave = "out.npz"'
     cli("run", GOOD, "--config", config(text))
     assert_good_score(np.load(tmp_path / "out.npz"))
-    assert "fold_scales" in stages_in(tmp_path / "ir")
+    assert "fold_constants" in stages_in(tmp_path / "ir")
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_flags_win_over_a_command_table_and_that_over_the_top(
 ):
     ir = tmp_path / "ir"
     cli("run", GOOD, "--inputs", GOOD_INPUTS, "--dump-ir", ir, "--config", config(text), *flags)
-    assert ("fold_scales" in stages_in(ir)) == optimised
+    assert ("fold_constants" in stages_in(ir)) == optimised
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -85,9 +85,9 @@ def test_a_mistake_is_placed_and_explained(cli, config, text, phrases):
 def test_python_takes_a_file_or_a_dictionary_and_keywords_win(tilewright, config, tmp_path):
     settings = {"opt_level": np.int64(0), "dump_ir": tmp_path / "a", "outputs": ("score",)}
     assert_good_score(tilewright.load(GOOD, config=settings).run(good_inputs()))
-    assert "fold_scales" not in stages_in(tmp_path / "a")
+    assert "fold_constants" not in stages_in(tmp_path / "a")
     tilewright.load(GOOD, config=config('opt_level = 0\ndump_ir = "b"'), opt_level=3)
-    assert "fold_scales" in stages_in(tmp_path / "b")
+    assert "fold_constants" in stages_in(tmp_path / "b")
 
 
 def test_python_refuses_a_bad_dictionary(tilewright):

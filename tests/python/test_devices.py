@@ -47,7 +47,7 @@ def test_a_long_routine_finds_its_arguments_on_opencl(tilewright, tmp_path):
     weights = {"w": RANDOM.standard_normal((256, 256, 3, 3), np.float32) / 48}
     path = tmp_path / "model.onnx"
     onnx.save(build("y = Conv<pads = [1, 1, 1, 1]>(x, w)", inputs, weights, opset=21), path)
-    assert tilewright.verify(path, inputs=inputs, device="opencl")["ok"]
+    assert tilewright.verify(path, inputs=inputs, device="opencl", relaxed_math=True)["ok"]
 
 
 @pytest.mark.parametrize(("device", "architecture"), [("cuda", "90"), ("musa", "21")])

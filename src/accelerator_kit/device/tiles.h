@@ -20,7 +20,7 @@ struct Item {
   bool exists;
   bool first, last;  // Of its tile's steps.
   bool fresh;        // Its weights are not on the chip yet.
-  int outer, row, rows, lane, lanes, fold, term, terms;
+  int outer, row, rows, lane, lanes, step, fold, term, terms;
   int slot;  // Of its weights.
 };
 
@@ -50,6 +50,7 @@ FUNCTION Item item_at(const Walk& walk, const Share& share, int number) {
   t.lanes = smaller(walk.tile_lanes, walk.lanes - t.lane);
   t.row = (band * walk.team_size + share.member) * walk.tile_rows;
   t.rows = smaller(walk.tile_rows, walk.rows - t.row);
+  t.step = step;
   t.fold = step / runs;
   t.term = step % runs * walk.tile_terms;
   t.terms = smaller(walk.tile_terms, walk.terms - t.term);

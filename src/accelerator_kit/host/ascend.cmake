@@ -7,7 +7,8 @@ find_program(BISHENG bisheng HINTS ${ASCEND_HOME}/bin REQUIRED)
 # The vendor's compiler links too, since it knows the libraries that a launch needs.
 add_custom_command(
   OUTPUT host
-  COMMAND ${BISHENG} -O2 --npu-arch=@ARCHITECTURE@ ${PROJECT_SOURCE_DIR}/kernels.asc
+  COMMAND ${BISHENG} -O2 -ffp-contract=off --npu-arch=@ARCHITECTURE@
+          ${PROJECT_SOURCE_DIR}/kernels.asc
           ${PROJECT_SOURCE_DIR}/host.cpp -I${ASCEND_HOME}/include -o host
   DEPENDS kernels.asc host.cpp plan.h vendor.h intrinsics.h scalars.h tiles.h)
 add_custom_target(program ALL DEPENDS host)

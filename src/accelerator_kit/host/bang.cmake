@@ -7,7 +7,7 @@ find_library(CNRT cnrt HINTS ${NEUWARE_HOME}/lib64 REQUIRED)
 
 add_custom_command(
   OUTPUT kernels.o
-  COMMAND ${CNCC} -c -O3 -fPIC -std=c++14 --bang-mlu-arch=@ARCHITECTURE@
+  COMMAND ${CNCC} -c -O3 -ffp-contract=off -fPIC -std=c++14 --bang-mlu-arch=@ARCHITECTURE@
           ${PROJECT_SOURCE_DIR}/kernels.mlu -o kernels.o
   DEPENDS kernels.mlu intrinsics.h scalars.h tiles.h)
 add_executable(host host.cpp kernels.o)

@@ -84,7 +84,7 @@ class Emitter {
     llvm::BasicBlock* yes = new_block();
     llvm::BasicBlock* no = new_block();
     llvm::BasicBlock* after = new_block();
-    ir_.CreateCondBr(scalar(branch.condition), yes, no);
+    ir_.CreateCondBr(scalar(branch.condition), yes, no, branch.rarely_true ? unlikely() : nullptr);
     for (const auto& [start, block] :
          {std::pair(yes, &branch.if_true), std::pair(no, &branch.if_false)}) {
       ir_.SetInsertPoint(start);
@@ -120,7 +120,13 @@ class Emitter {
   void operator()(const FoldLanes& fold) {
     const Buffer& from = nest_.buffers[fold.from];
     llvm::Value* vector = ir_.CreateLoad(register_type(from), buffers_[fold.from]);
-    for (auto half = static_cast<int>(*from.size.as_int()) / 2; half > 0; half /= 2) {
+    const auto count = static_cast<int>(*from.size.as_int());
+    if (from.dtype == DType::Bool && fold.op == Op::Or) {
+      ir_.CreateStore(ir_.CreateIsNotNull(ir_.CreateBitCast(vector, ir_.getIntNTy(count))),
+                      buffers_[fold.to]);
+      return;
+    }
+    for (int half = count / 2; half > 0; half /= 2) {
       llvm::Value* low = take_lanes(ir_, vector, 0, half);
       vector = emit_binary(ir_, fold.op, from.dtype, low, take_lanes(ir_, vector, half, half));
     }
@@ -140,6 +146,10 @@ class Emitter {
 
   llvm::BasicBlock* new_block() {
     return llvm::BasicBlock::Create(ir_.getContext(), "", &function_);
+  }
+
+  llvm::MDNode* unlikely() {
+    return llvm::MDBuilder(ir_.getContext()).createUnlikelyBranchWeights();
   }
 
   llvm::Value* argument(int array, llvm::Type* type, size_t position) {
@@ -373,8 +383,7 @@ class Emitter {
       failed = ir_.CreateBitCast(both(failed, active_mask()), ir_.getIntNTy(lanes_.count));
     llvm::BasicBlock* report = new_block();
     llvm::BasicBlock* go_on = new_block();
-    ir_.CreateCondBr(ir_.CreateIsNotNull(failed), report, go_on,
-                     llvm::MDBuilder(ir_.getContext()).createUnlikelyBranchWeights());
+    ir_.CreateCondBr(ir_.CreateIsNotNull(failed), report, go_on, unlikely());
 
     ir_.SetInsertPoint(report);
     const auto before_report = values_;

@@ -11,6 +11,7 @@
 #include <llvm/Transforms/Scalar.h>
 #include <llvm/Transforms/Utils.h>
 
+#include <llvm/Analysis/TargetTransformInfo.h>
 #include "base/error.h"
 #include "base/parallel.h"
 #include "targets/cpu/emit.h"
@@ -54,6 +55,8 @@ std::string kernel_symbol(int index) { return cat("kernel_", index); }
 llvm::SmallVector<char, 0> generate(llvm::Module& module, llvm::TargetMachine& machine,
                                     llvm::CodeGenFileType type) {
   llvm::legacy::PassManager passes;
+  // Without this LLVM knows of no masked loads and stores, and branches on each of their lanes.
+  passes.add(llvm::createTargetTransformInfoWrapperPass(machine.getTargetIRAnalysis()));
   passes.add(llvm::createPromoteMemoryToRegisterPass());
   passes.add(llvm::createEarlyCSEPass());
   passes.add(llvm::createLICMPass());

@@ -5,6 +5,7 @@
 
 #include "expr/index.h"
 #include "expr/traverse.h"
+#include "targets/source/long_sums.h"
 #include "targets/source/scalar_text.h"
 
 namespace tw::gpu {
@@ -154,10 +155,14 @@ class StageLowering {
   void accumulate(RoutineWriter& out, const std::vector<Indices>& lanes,
                   const std::vector<Expr>& sums) const {
     const Expr steps = product(reduced_) / term_lanes_;
+    const Expr turns = ceil_div(steps, ways_);
+    const bool has_blocks = is_long_sum(stage_.reducer, stage_.term, turns * term_lanes_);
+    for (size_t lane = 0; has_blocks && lane < lanes.size(); ++lane)
+      out.line("float blocks", lane, " = 0.0f;");
     // A count that all threads share lets the loop be unrolled, so several loads are under way.
     const std::string limit = out.count(steps);
     out.open(is_light({stage_.term}) ? "UNROLL_SOME " : "", "for (int turn = 0; turn < ",
-             out.value(ceil_div(steps, ways_)), "; ++turn)");
+             out.value(turns), "; ++turn)");
     out.line("const int step = turn", ways_ > 1 ? cat(" * ", ways_, " + way") : "", ';');
     out.open(steps % ways_ == 0 ? "" : cat("if (step < ", limit, ')'));
     const Expr step = out.index("step", steps);
@@ -174,7 +179,11 @@ class StageLowering {
     for (size_t lane = 0; lane < lanes.size(); ++lane)
       out.line(out.value(sums[lane]), " = ", out.value(totals[lane]), ';');
     out.close();
+    for (size_t lane = 0; has_blocks && lane < lanes.size(); ++lane)
+      out.line(end_of_block("turn", sum_block(turns), cat("blocks", lane), out.value(sums[lane])));
     out.close();
+    for (size_t lane = 0; has_blocks && lane < lanes.size(); ++lane)
+      out.line(out.value(sums[lane]), " += blocks", lane, ';');
   }
 
   void shuffle(RoutineWriter& out, const std::vector<Expr>& sums) const {

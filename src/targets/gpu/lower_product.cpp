@@ -8,6 +8,11 @@
 namespace tw::gpu {
 namespace {
 
+/// A product of more terms than the first is summed in blocks of the second, which every slab
+/// divides.
+constexpr int64_t kDeepProduct = 8192;
+constexpr int64_t kProductBlock = 1024;
+
 /// One factor's share of a tile, which shared memory holds as `[depth][span]` words.
 struct Slab {
   std::string name;
@@ -59,18 +64,23 @@ class ProductLowering {
     out_.line("SHARED float* right = left + ", words(slabs_[0], depth_), ';');
     out_.line("float sums[", tile_.thread_rows, "][", tile_.thread_columns, "] = {{0.0f}};");
 
+    // Volatile, so that it lies in memory and takes no registers from the tile.
+    if (may_be_deep())
+      out_.line("volatile float blocks[", tile_.thread_rows, "][", tile_.thread_columns, "];");
     const int floats = depth_ * packed_;
     out_.open("ROLLED for (int done = 0; done < ", limits_[Product::kDepth], " + ", floats,
               "; done += ", floats, ')');
     for (const Slab& slab : slabs_) fetch(slab);
     out_.open("if (done > 0)");
     multiply();
+    if (may_be_deep()) end_block();
     out_.close();
     out_.line("BARRIER;");
     out_.line("if (done >= ", limits_[Product::kDepth], ") break;");
     for (const Slab& slab : slabs_) deposit(slab);
     out_.line("BARRIER;");
     out_.close();
+    if (may_be_deep()) add_blocks();
     tile_.teams == 1 ? finish_from_registers() : finish_from_teams();
 
     LoweredRoutine lowered = out_.finish(product(grid));
@@ -258,6 +268,32 @@ class ProductLowering {
   void open_sums(int lanes) {
     out_.open("UNROLL for (int i = 0; i < ", tile_.thread_rows, "; ++i)");
     out_.open("UNROLL for (int j = 0; j < ", tile_.thread_columns, "; j += ", lanes, ')');
+  }
+
+  [[nodiscard]] bool may_be_deep() const {
+    return product_.size(Product::kDepth).as_int().value_or(INT64_MAX) > kDeepProduct;
+  }
+
+  /// A deep product is summed in blocks, so that its error does not grow as its depth does.
+  void end_block() {
+    out_.open("if (", limits_[Product::kDepth], " > ", kDeepProduct, " && done % ", kProductBlock,
+              " == 0)");
+    open_sums(1);
+    out_.line("blocks[i][j] = done == ", kProductBlock,
+              " ? sums[i][j] : blocks[i][j] + sums[i][j];");
+    out_.line("sums[i][j] = 0.0f;");
+    out_.close();
+    out_.close();
+    out_.close();
+  }
+
+  void add_blocks() {
+    out_.open("if (", limits_[Product::kDepth], " > ", kDeepProduct, ')');
+    open_sums(1);
+    out_.line("sums[i][j] += blocks[i][j];");
+    out_.close();
+    out_.close();
+    out_.close();
   }
 
   void finish_from_registers() {

@@ -1,6 +1,7 @@
 #include "targets/scratchpad/lower_phase.h"
 
 #include "targets/scratchpad/tile_writer.h"
+#include "targets/source/long_sums.h"
 
 namespace tw::scratchpad {
 namespace {
@@ -58,10 +59,21 @@ class PhaseLowering {
   Place accumulate(Reducer reducer, Place term, const Frame& frame) {
     if (steps_ == 1) return term;
     const std::string size = cat(frame.rows.count, " * ", frame.lanes.room);
-    const Place sums = out_.reserve(Region::Work, frame.rows.room * frame.lanes.room);
-    text_.line("if (t.first) copy_tile(", out_.at(sums), ", ", out_.at(term), ", ", size, ");");
-    text_.line("else ", out_.dialect.on_tiles.at(combiner_of(reducer)), '(', out_.at(sums), ", ",
-               out_.at(sums), ", ", out_.at(term), ", ", size, ");");
+    const auto fold_into_new_tile = [&](Place tile, const std::string& is_first) {
+      const Place sums = out_.reserve(Region::Work, frame.rows.room * frame.lanes.room);
+      text_.line("if (", is_first, ") copy_tile(", out_.at(sums), ", ", out_.at(tile), ", ", size,
+                 ");");
+      text_.line("else ", out_.dialect.on_tiles.at(combiner_of(reducer)), '(', out_.at(sums), ", ",
+                 out_.at(sums), ", ", out_.at(tile), ", ", size, ");");
+      return sums;
+    };
+    if (!is_long_sum(reducer, phase_.reductions[0].term, steps_))
+      return fold_into_new_tile(term, "t.first");
+    const int64_t block = sum_block(steps_);
+    const Place block_sums = fold_into_new_tile(term, cat("t.step % ", block, " == 0"));
+    text_.open("if (t.last || t.step % ", block, " == ", block - 1, ')');
+    const Place sums = fold_into_new_tile(block_sums, cat("t.step < ", block));
+    text_.close();
     return sums;
   }
 
@@ -86,11 +98,15 @@ class PhaseLowering {
     TileWriter(out_, {rows_, lanes_}, {}).for_each_point([&](const std::string& index) {
       text_.line(value_type(dtype), " total = ", literal(identity_of(reduction.reducer, dtype)),
                  ';');
+      const bool has_blocks = is_long_sum(reduction.reducer, reduction.term, phase_.folds);
+      if (has_blocks) text_.line("float blocks = 0.0f;");
       Side{phase_.fold(), "0", cat(phase_.folds)}.open(text_, "k");
       const Expr total = text_.named("total", dtype);
       text_.line("total = ", text_.value(combine(reduction.reducer, total, reduction.term)), ';');
+      if (has_blocks) text_.line(end_of_block("k", sum_block(phase_.folds), "blocks", "total"));
       text_.close();
-      text_.line(out_.element(results, dtype, index), " = total;");
+      text_.line(out_.element(results, dtype, index),
+                 has_blocks ? " = blocks + total;" : " = total;");
     });
     return results;
   }

@@ -13,7 +13,7 @@ class VectorMath : public testing::TestWithParam<Op> {};
 TEST_P(VectorMath, IsWithinAFewUlpOverAllFloats) {
   constexpr int64_t kStride = 20'011;
   constexpr double kMostUlp = 7;
-  constexpr double kFlushedBelow = 2e-38;
+  constexpr double kLeastNormal = 0x1p-126;
   Tensor x(DType::F32, {(int64_t{1} << 32) / kStride});
   const std::span<float> values = x.as<float>();
   for (size_t i = 0; i < values.size(); ++i)
@@ -39,8 +39,8 @@ TEST_P(VectorMath, IsWithinAFewUlpOverAllFloats) {
       const double exact = apply(GetParam(), DType::F32, Scalar::of_float(values[i])).as_float();
       const double got = outputs[0].as<float>()[i];
       if (exact == got || (std::isnan(exact) && std::isnan(got))) continue;
-      const double ulp = std::ldexp(1.0, std::ilogb(exact == 0 ? kFlushedBelow : exact) - 23);
-      ASSERT_TRUE(std::isfinite(exact) && std::fabs(got - exact) <= most_ulp * ulp + kFlushedBelow)
+      const double ulp = std::ldexp(1.0, std::ilogb(std::max(std::fabs(exact), kLeastNormal)) - 23);
+      ASSERT_TRUE(std::isfinite(exact) && std::fabs(got - exact) <= most_ulp * ulp)
           << "at " << values[i] << ": " << got << " for " << exact << ", " << (got - exact) / ulp
           << " ulp";
     }

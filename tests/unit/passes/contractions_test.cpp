@@ -27,6 +27,9 @@ using Strings = std::vector<std::string>;
 
 Graph merged(const Graph& graph) { return merge_operators(graph, Layers::InTurn); }
 
+Graph guarded(const Graph& graph) { return winograd(graph, WinogradForm::Guarded); }
+Graph relaxed(const Graph& graph) { return winograd(graph, WinogradForm::Relaxed); }
+
 class Contractions : public testing::Test {
  protected:
   Value input(Shape shape) {
@@ -192,7 +195,7 @@ TEST_F(Contractions, WinogradTakesBiasAndActivationButNotAResidual) {
   const Value y =
       ops::convolution(x, weights({3, 3, 32, 32}), {.padding = ops::Padding::SameUpper});
   const Value z = ops::subtract(squashed(ops::multiply(y, weights({32}))), x);
-  EXPECT_EQ(sums_after(winograd, {y, z}, 2e-5), Strings{"[N,4,4,6,6,32]"});
+  EXPECT_EQ(sums_after(relaxed, {y, z}, 2e-5), Strings{"[N,4,4,6,6,32]"});
   EXPECT_EQ(using_op(Op::Tanh), Strings{"[N,4,4,4,4,32]"});
   EXPECT_EQ(using_op(Op::Sub), Strings{"[N,13,14,32]"});
 }
@@ -202,8 +205,26 @@ TEST_F(Contractions, WinogradUsesSmallTilesOnSmallImagesAndAnyHeight) {
   const Value small = ops::convolution(input({7, 9, 32}), filter, {});
   const Value open =
       ops::convolution(input({symbol("H"), 12, 32}), filter, {.before = {2, 1}, .after = {0, 1}});
-  EXPECT_EQ(sums_after(winograd, {small, open}, 2e-5),
+  EXPECT_EQ(sums_after(relaxed, {small, open}, 2e-5),
             (Strings{"[N,3,4,4,4,33]", "[N,(H+3)/4,3,6,6,33]"}));
+}
+
+TEST_F(Contractions, GuardedWinogradHasSmallTilesAndTheDirectSum) {
+  const Value y = ops::convolution(input({13, 4, 32}), weights({3, 3, 32, 32}),
+                                   {.padding = ops::Padding::SameUpper});
+  const Value leaky = ops::map(y, [](Expr v) { return select(gt(v, 0), v, v * 0.1); });
+  EXPECT_EQ(sums_after(guarded, {leaky}, 2e-6), (Strings{"[N,7,2,4,4,32]", "[N,7,2,2,2,32]"}));
+}
+
+TEST_F(Contractions, GuardedWinogradLeavesWhatAFloorOrComparisonReads) {
+  const auto layer = [&](Value x) {
+    return ops::convolution(x, weights({3, 3, 32, 32}), {.padding = ops::Padding::SameUpper});
+  };
+  const Value x = input({4, 4, 32});
+  const Value floored = ops::unary(Op::Floor, ops::multiply(layer(x), weights({32})));
+  const Value stepped = ops::map(layer(layer(x)), [](Expr v) { return select(gt(v, 99), v, 0); });
+  EXPECT_EQ(sums_after(guarded, {floored, stepped}),
+            (Strings{"[N,4,4,32]", "[N,2,2,4,4,32]", "[N,2,2,2,2,32]", "[N,4,4,32]"}));
 }
 
 TEST_F(Contractions, WinogradLeavesStridesDilationsAndNarrowLayers) {
@@ -212,7 +233,7 @@ TEST_F(Contractions, WinogradLeavesStridesDilationsAndNarrowLayers) {
   const std::vector<Value> outputs = {ops::convolution(x, filter, {.strides = {2, 1}}),
                                       ops::convolution(x, filter, {.dilations = {1, 2}}),
                                       ops::convolution(x, weights({3, 3, 32, 4}), {})};
-  EXPECT_EQ(sums_after(winograd, outputs), (Strings{"[N,4,7,32]", "[N,7,5,32]", "[N,7,7,4]"}));
+  EXPECT_EQ(sums_after(guarded, outputs), (Strings{"[N,4,7,32]", "[N,7,5,32]", "[N,7,7,4]"}));
 }
 
 }  // namespace

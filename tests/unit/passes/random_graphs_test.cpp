@@ -48,7 +48,7 @@ const NamedPass kPasses[] = {
     {"merge_overlapping",
      [](const Graph& graph) { return merge_operators(graph, Layers::Overlap); }},
     {"factor_repeats", factor_repeats},
-    {"winograd", winograd},
+    {"winograd", [](const Graph& graph) { return winograd(graph, WinogradForm::Guarded); }},
     {"inline_views", inline_views},
     {"inline_elementwise", inline_elementwise},
     {"lay_out_tables", lay_out_tables},

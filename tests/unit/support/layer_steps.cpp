@@ -51,8 +51,7 @@ Item attention(Sampler& s) {
 }
 
 Item image_layer(Sampler& s) {
-  // Winograd's algorithm spreads a NaN over its tile.
-  const bool wide = !s.with_nans && s.random.one_in(3);
+  const bool wide = s.random.one_in(3);
   Value x = s.any_rows();
   if (wide || x.rank() != 4 || x.dim(1).as_int().value_or(0) < 3 ||
       x.dim(2).as_int().value_or(0) < 3) {
@@ -62,8 +61,8 @@ Item image_layer(Sampler& s) {
             .value;
   }
   const int64_t depth = *x.dim(3).as_int();
-  const bool may_fail = !x.dim(1).is_const() || (s.with_nans && depth >= 32);
-  const int64_t taps = s.with_nans && depth >= 32 ? 1 : (wide ? 3 : s.random.between(1, 3));
+  const bool may_fail = !x.dim(1).is_const();
+  const int64_t taps = wide ? 3 : s.random.between(1, 3);
   ops::Window window{.padding = may_fail || s.random.one_in(2) ? ops::Padding::SameUpper
                                                                : ops::Padding::Explicit};
   if (!wide) window.strides = {s.random.between(1, 2), s.random.between(1, 2)};

@@ -107,7 +107,8 @@ Value Forest::sum_of_leaves(Value given) const {
   Builder& builder = call_.builder();
   const Value x = given.dtype() == DType::F64 ? given : ops::cast(DType::F32, given);
   const int64_t count = std::ssize(features_);
-  const auto [lowest, highest] = std::ranges::minmax(features_);
+  const int64_t lowest = std::ranges::min(features_);
+  const int64_t highest = std::ranges::max(features_);
   if (lowest < 0 || highest >= INT32_MAX) call_.reject("a feature's number is out of range");
   builder.require(lt(highest, x.dim(1)), cat("the trees read feature ", highest));
   const auto table = [&](const Dims& numbers) {
@@ -119,21 +120,22 @@ Value Forest::sum_of_leaves(Value given) const {
   const Value thresholds = builder.constant(Tensor::of_floats(x.dtype(), {count}, thresholds_));
   const Value weights =
       builder.constant(Tensor::of_floats(DType::F32, {count, targets_}, weights_));
+  // The tables are checked already, so a request need not. Clamping says where an index can lie.
   const auto index = [](Value numbers, const Indices& at, Expr extent) {
-    return ops::read_index(numbers, at, extent, ops::NegativeIndices::Refuse);
+    return clamp(cast(DType::Index, numbers(at)), 0, extent - 1);
   };
 
   Value nodes = ops::broadcast_to(table(roots_), {x.dim(0), tree_count()});
   for (int64_t level = 0; level < depth_; ++level) {
     nodes = builder.compute(nodes.shape(), [&](const Indices& i) {
       const Expr node = index(nodes, i, count);
-      const Expr value = x(i[0], index(features, {node}, x.dim(1)));
+      const Expr value = x(i[0], index(features, {node}, highest + 1));
       const Expr threshold = thresholds(node);
       const auto bit = [](Outcome outcome) { return int_constant(DType::I32, outcome); };
       const Expr outcome = select(lt(value, threshold), bit(kBelow),
                                   select(gt(value, threshold), bit(kAbove),
                                          select(eq(value, threshold), bit(kEqual), bit(kMissing))));
-      return select(eq(outcomes(node) & outcome, 0), children(node * 2), children(node * 2 + 1));
+      return children(node * 2 + cast(DType::Index, ne(outcomes(node) & outcome, 0)));
     });
   }
   // In float64 the order of the sum does not show, so equal votes tie and the first label wins.

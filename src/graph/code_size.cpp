@@ -1,0 +1,29 @@
+#include "graph/code_size.h"
+
+#include <algorithm>
+
+#include "expr/traverse.h"
+#include "graph/access.h"
+
+namespace tw {
+
+int code_size(Expr expr, int vector_axis) {
+  // A gather is a few instructions for each lane.
+  constexpr int kGather = 40;
+  const auto differs_by_lane = [&](Expr subscript) {
+    return std::ranges::any_of(loads_in(subscript), [&](Expr read) {
+      return vector_axis >= 0 && read.uses_var(vector_axis);
+    });
+  };
+  int size = arithmetic_cost(expr);
+  for (const Expr read : loads_in(expr))
+    size += std::ranges::any_of(read.args(), differs_by_lane) ? kGather : 1;
+  return size;
+}
+
+int code_size(const Graph& graph, const Node& node) {
+  const Shape& shape = graph.type(node.outputs[0]).shape;
+  return code_size(node.as<Compute>()->body, innermost_axis(shape, static_cast<int>(shape.size())));
+}
+
+}  // namespace tw

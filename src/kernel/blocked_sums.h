@@ -1,0 +1,16 @@
+#pragma once
+
+#include "kernel/schedule.h"
+
+namespace tw {
+
+/// `schedule`, with a float32 sum cut into blocks if one accumulator could take many terms.
+///
+/// A running sum of n terms can lose n ulp. In blocks it loses what one block does, and what the
+/// sum of the blocks does, which is next to nothing where that is kept in float64.
+///
+/// Ensures: the blocks depend only on the stage's extents and on the lanes that run along its
+///          terms, so tuning does not change a result.
+[[nodiscard]] Schedule with_blocked_sum(const Stage& stage, const Schedule& schedule);
+
+}  // namespace tw

@@ -10,11 +10,12 @@ include(GNUInstallDirs)
 include(cmake/toolchain.cmake)
 include(cmake/layers.cmake)
 
-set(runtime_layers base expr io library graph plan drivers runtime saved)
+set(runtime_layers base expr io library graph plan runtime saved backends model)
+find_package(Threads REQUIRED)
 
 # One library a folder, lowest first. A layer includes only the layers that it links.
-foreach(layer base expr io library graph ops custom import passes kernel plan drivers runtime saved
-              accelerator_kit targets compiler api profile verify tune cli)
+foreach(layer base expr io library graph ops custom import passes kernel plan runtime compiler saved
+              config backends model load tensor_files benchmark profile verify tune cli)
   if(TILEWRIGHT_COMPILER OR layer IN_LIST runtime_layers)
     add_subdirectory(src/${layer})
   endif()

@@ -9,11 +9,11 @@
 #include <random>
 #include <thread>
 
-#include "api/devices.h"
-#include "api/sample_inputs.h"
+#include "backends/cpu/codegen/cpu_target.h"
+#include "backends/cpu/roofline.h"
+#include "benchmark/sample_inputs.h"
+#include "load/full_toolchain.h"
 #include "ops/matmul.h"
-#include "profile/machine.h"
-#include "targets/cpu/cpu_target.h"
 
 namespace tw {
 namespace {
@@ -41,7 +41,7 @@ class DenseLayer {
     builder.output("y", builder.compute(product.shape(), [&](const Indices& i) {
       return max(product(i[0], i[1]) + bias(i[1]), 0.0);
     }));
-    executable_ = make_executable(builder.finish(), {.compile = {.threads = threads}});
+    executable_ = full_toolchain().compile(builder.finish(), {.compile = {.threads = threads}});
     inputs_.push_back(sample({kRows, kWidth}));
   }
 

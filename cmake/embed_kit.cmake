@@ -6,7 +6,7 @@ foreach(path IN LISTS FILES)
   file(READ "${FOLDER}/${path}" contents)
   string(APPEND entries "{\"${path}\", R\"embedded(${contents})embedded\"},\n")
 endforeach()
-file(WRITE "${OUTPUT}" "#include \"accelerator_kit/files.h\"
+file(WRITE "${OUTPUT}" "#include \"backends/scratchpad/kit/files.h\"
 std::span<const tw::KitFile> tw::kit_files() {
   static constexpr KitFile kFiles[] = {${entries}};
   return kFiles;

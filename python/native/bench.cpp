@@ -4,8 +4,8 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include "api/benchmark.h"
 #include "arrays.h"
+#include "benchmark/benchmark.h"
 #include "definitions.h"
 #include "options.h"
 #include "unlocked.h"

@@ -3,9 +3,9 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/unique_ptr.h>
 
+#include "backends/gpu/drivers/cuda_memory.h"
+#include "backends/gpu/drivers/driver.h"
 #include "definitions.h"
-#include "drivers/cuda_memory.h"
-#include "drivers/driver.h"
 #include "unlocked.h"
 
 namespace nb = nanobind;

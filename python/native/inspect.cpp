@@ -1,8 +1,8 @@
 #include <nanobind/stl/string.h>
 
-#include "api/fusion_report.h"
 #include "cli/commands.h"
 #include "definitions.h"
+#include "load/fusion_report.h"
 #include "model.h"
 #include "options.h"
 #include "unlocked.h"

@@ -7,11 +7,12 @@
 
 #include <algorithm>
 
-#include "api/feeds.h"
 #include "arrays.h"
 #include "base/error.h"
 #include "definitions.h"
 #include "graph/rows.h"
+#include "load/full_toolchain.h"
+#include "model/feeds.h"
 #include "options.h"
 #include "saved/blobs.h"
 #include "unlocked.h"
@@ -139,7 +140,7 @@ class PythonModel::Call {
 
 template <typename Origin>
 PythonModel::PythonModel(const Origin& origin, ModelOptions options)
-    : model_(origin, std::move(options)) {}
+    : model_(origin, std::move(options), full_toolchain()) {}
 
 PythonModel::~PythonModel() = default;
 

@@ -1,6 +1,6 @@
 #include "options.h"
 
-#include "api/config.h"
+#include "config/config.h"
 #include "settings.h"
 
 namespace nb = nanobind;

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "api/options.h"
+#include "config/options.h"
 
 namespace tw::python {
 

@@ -8,6 +8,8 @@
 
 namespace tw {
 
+struct Program;
+
 /// What one request used.
 struct RequestStats {
   int64_t arena_bytes = 0;  ///< Memory for intermediate tensors, the workers' scratch included.
@@ -24,6 +26,9 @@ class Executable {
   /// constants. Throws SizeError if the sizes do not fit the graph, and UserError for bad data.
   /// Either leaves the executable usable.
   virtual RequestStats run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs) = 0;
+
+  /// The program that it runs, if it is one and no more.
+  [[nodiscard]] virtual const Program* program() const { return nullptr; }
 
   /// The number of distinct compiled kernels.
   [[nodiscard]] virtual int kernel_count() const { return 0; }

@@ -5,7 +5,7 @@
 
 namespace tw {
 
-/// The abstract machine that tiling, scheduling and planning are written against.
+/// The abstract CPU that tiling, scheduling and planning are written against.
 struct Target {
   std::string name;  ///< As in `cpu:x86-64-v3`.
   std::string cpu;   ///< The processor, as the code generator names it.
@@ -13,8 +13,6 @@ struct Target {
   int vector_bytes = 16;
   int vector_registers = 16;
   bool has_fma = false;
-  /// The back end cuts its own tiles, so kernels reach it as they were built.
-  bool cuts_own_tiles = false;
 
   /// The memory that one worker has to itself, which tiles are cut to fit: a CPU's L2.
   int64_t private_bytes = int64_t{512} << 10;

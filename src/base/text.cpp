@@ -25,4 +25,11 @@ std::string quote(std::string_view text) {
   return out + "'";
 }
 
+std::string with_commas(int64_t number) {
+  std::string digits = cat(number);
+  for (int64_t at = std::ssize(digits) - 3; at > (number < 0 ? 1 : 0); at -= 3)
+    digits.insert(at, ",");
+  return digits;
+}
+
 }  // namespace tw

@@ -43,4 +43,7 @@ template <typename... Parts>
 /// Puts a user's text in single quotes, with control characters, quotes and backslashes escaped.
 [[nodiscard]] std::string quote(std::string_view text);
 
+/// Writes `1,234,567`.
+[[nodiscard]] std::string with_commas(int64_t number);
+
 }  // namespace tw

@@ -1,5 +1,5 @@
 find_package(CLI11 REQUIRED)
-tilewright_layer(cli USES tw_api tw_profile tw_verify tw_tune)
+tilewright_layer(cli USES tw_tensor_files tw_profile tw_verify tw_tune)
 # CLI11 is slow to optimise, and runs once.
 set_source_files_properties(arguments.cpp PROPERTIES COMPILE_OPTIONS -O0)
 target_compile_definitions(tw_cli PRIVATE TILEWRIGHT_VERSION="${PROJECT_VERSION}")

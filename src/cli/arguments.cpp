@@ -4,10 +4,10 @@
 #include <charconv>
 #include <utility>
 
-#include "api/config.h"
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
+#include "config/config.h"
 #include "io/encoding.h"
 
 namespace tw::cli {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "api/options.h"
-#include "api/size_ranges.h"
+#include "benchmark/size_ranges.h"
+#include "config/options.h"
 
 namespace tw::cli {
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "api/benchmark.h"
 #include "base/text.h"
+#include "benchmark/benchmark.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "io/write_file.h"

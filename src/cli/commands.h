@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "api/model.h"
 #include "cli/arguments.h"
+#include "model/model.h"
 
 namespace tw::cli {
 

@@ -1,10 +1,9 @@
-#include "api/devices.h"
-#include "api/gpu_export.h"
-#include "api/scratchpad_export.h"
+#include "backends/registry.h"
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "io/write_file.h"
+#include "load/full_toolchain.h"
 
 namespace tw::cli {
 namespace {
@@ -15,14 +14,8 @@ std::string finish_for_device(const Arguments& arguments, Model& model, const Va
   std::vector<Tensor> request;
   if (!inputs.empty()) request = in_order_of(*model.entry_point(names_in(inputs)), inputs);
   const std::string& directory = arguments.source_directory;
-  std::string report;
-  if (uses_scratchpad(arguments.options)) {
-    report = format_table(lower_for_scratchpad(variant, request, directory), Align::Right);
-  } else if (directory.empty()) {
-    report = build_gpu_code(variant, request);
-  } else {
-    write_gpu_project(variant, request, directory);
-  }
+  const ExportReport exported = variant.export_project(request, directory);
+  const std::string report = format_table(exported.table, Align::Right) + exported.text;
   return directory.empty() ? report
                            : cat(report, "Wrote a project to ", printable(directory), '\n');
 }
@@ -30,7 +23,7 @@ std::string finish_for_device(const Arguments& arguments, Model& model, const Va
 }  // namespace
 
 int compile(const Arguments& arguments) {
-  const bool for_device = uses_gpu(arguments.options) || uses_scratchpad(arguments.options);
+  const bool for_device = backend_for(arguments.options).abilities().exports;
   if (!arguments.source_directory.empty() && !for_device) {
     throw UserError(
         "--emit-source is for GPUs and accelerators",
@@ -40,7 +33,7 @@ int compile(const Arguments& arguments) {
   ModelOptions options = arguments.options;
   if (std::exchange(options.memory_budget, 0) > 0)
     options.notice("a memory budget is not stored; give it when the model is loaded");
-  Model model(arguments.model, std::move(options));
+  Model model(arguments.model, std::move(options), full_toolchain());
   const std::vector<NamedTensor> inputs = read_inputs(arguments, model);
   const std::shared_ptr<const Variant> variant = model.compile(inputs);
   const std::string report =

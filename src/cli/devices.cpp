@@ -1,32 +1,18 @@
-#include "base/parallel.h"
-#include "base/text.h"
+#include "backends/registry.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
-#include "drivers/device.h"
-#include "targets/cpu/cpu_target.h"
-#include "targets/scratchpad/chip.h"
 
 namespace tw::cli {
 
 int devices(const Arguments& /*arguments*/) {
-  Table table = {{"--device", "--target", ""},
-                 {"cpu", cpu_target("").name, cat(available_cores(), " cores")},
-                 {"reference", "", "a plain interpreter"}};
-  for (const Simulator& simulator : kSimulators) {
-    table.push_back({std::string(simulator.device), std::string(simulator.default_target),
-                     "an emulation, which needs a C++ compiler"});
-  }
+  DeviceList list;
+  for (const Backend* backend : all_backends()) backend->list_devices(list);
+  Table table = {{"--device", "--target", ""}};
+  for (const auto& [device, target, description] : list.usable)
+    table.push_back({device, target, printable(description)});
   std::string missing;
-  for (const ApiStatus& api : survey_devices()) {
-    for (const DeviceInfo& device : api.devices) {
-      table.push_back({device.id(), device.target(),
-                       cat(printable(device.name), ", ", device.compute_units, " compute units, ",
-                           with_commas(device.memory_bytes >> 20), " MiB, ",
-                           device.blocks_may_wait ? "persistent blocks" : "a launch a wave")});
-    }
-    if (!api.problem.empty())
-      missing += cat("  ", api.api, ": ", printable(api.problem), "\n    fix: ", api.fix, '\n');
-  }
+  for (const auto& [api, problem] : list.unusable)
+    missing += cat("  ", api, ": ", printable(problem.cause()), "\n    fix: ", problem.fix(), '\n');
   print(cat(format_table(table, Align::Left), missing.empty() ? "" : "\nNot usable\n", missing));
   return 0;
 }

@@ -1,18 +1,18 @@
 #include <algorithm>
 #include <array>
 
-#include "api/devices.h"
-#include "api/feeds.h"
-#include "api/fusion_report.h"
 #include "base/error.h"
 #include "base/strings.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
-#include "compiler/compile_gpu.h"
+#include "compiler/build_program.h"
 #include "expr/traverse.h"
 #include "graph/builder.h"
 #include "graph/flops.h"
 #include "io/json.h"
+#include "load/full_toolchain.h"
+#include "load/fusion_report.h"
+#include "model/feeds.h"
 
 namespace tw::cli {
 namespace {
@@ -73,8 +73,8 @@ Inspection examine(const Model& model) {
     const Graph graph = model.import().graph;
     result.flops = count_flops(graph);
     result.weights = weight_sizes(graph);
-    if (uses_gpu(model.options()) || uses_scratchpad(model.options()))
-      result.on_host = host_nodes(graph, model.options().compile);
+    if (model.backend().abilities().has_own_memory)
+      result.on_host = host_nodes(graph, model.options().compile, model.backend().preferences());
     for (DeclaredTensor& output : summary.outputs) {
       const auto found = std::ranges::find(graph.outputs(), output.name, &Output::name);
       if (found != graph.outputs().end())
@@ -176,11 +176,12 @@ int inspect(const Arguments& arguments) {
   if (std::ranges::count(std::array{arguments.as_json, arguments.as_dot, explains}, true) > 1)
     throw UserError("--json, --dot and --explain each print something else", "give one of them");
   if (arguments.as_dot || explains) {
-    const Model model(arguments.model, arguments.options);
+    const Model model(arguments.model, arguments.options, full_toolchain());
     print(explains ? explain_nodes(model, arguments.explained) : draw_kernels(model));
     return 0;
   }
-  const Inspection inspection = examine(Model(arguments.model, arguments.options));
+  const Inspection inspection =
+      examine(Model(arguments.model, arguments.options, full_toolchain()));
   print(arguments.as_json ? inspection_as_json(inspection) : inspection_as_text(inspection));
   if (!inspection.obstacle.empty()) print_notice(inspection.obstacle);
   return 0;

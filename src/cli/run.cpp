@@ -1,13 +1,14 @@
 #include <algorithm>
 
-#include "api/chunks.h"
-#include "api/feeds.h"
-#include "api/tensor_files.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "io/literals.h"
 #include "io/write_file.h"
+#include "load/full_toolchain.h"
+#include "model/chunks.h"
+#include "model/feeds.h"
+#include "tensor_files/tensor_files.h"
 
 namespace tw::cli {
 namespace {
@@ -55,7 +56,7 @@ std::vector<NamedTensor> read_inputs(const Arguments& arguments, const Model& mo
 
 int run(const Arguments& arguments) {
   if (!arguments.save_file.empty()) check_writable(arguments.save_file);
-  Model model(arguments.model, arguments.options);
+  Model model(arguments.model, arguments.options, full_toolchain());
   const std::vector<NamedTensor> outputs = run_with_progress(model, read_inputs(arguments, model));
   if (!arguments.save_file.empty()) save_tensors(arguments.save_file, outputs);
   // Anything more would spoil a file that is being piped.

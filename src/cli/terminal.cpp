@@ -36,13 +36,6 @@ std::string printable(std::string_view text) {
   return plain ? std::string(text) : quote(text);
 }
 
-std::string with_commas(int64_t number) {
-  std::string digits = cat(number);
-  for (int64_t at = std::ssize(digits) - 3; at > (number < 0 ? 1 : 0); at -= 3)
-    digits.insert(at, ",");
-  return digits;
-}
-
 std::string with_decimals(double number, int decimals) {
   std::array<char, 64> digits{};
   std::snprintf(digits.data(), digits.size(), "%.*f", decimals, number);

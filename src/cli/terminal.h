@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/text.h"
+
 namespace tw::cli {
 
 // Results go to standard output; notices, progress and errors go to standard error.
@@ -18,8 +20,6 @@ void print_notice(const std::string& text);
 /// A user's text with control characters escaped, so that it cannot drive the terminal.
 [[nodiscard]] std::string printable(std::string_view text);
 
-/// Writes `1,234,567`.
-[[nodiscard]] std::string with_commas(int64_t number);
 [[nodiscard]] std::string with_decimals(double number, int decimals);
 
 enum class Align : uint8_t { Left, Right };

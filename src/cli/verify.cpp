@@ -2,12 +2,13 @@
 #include <cstdio>
 #include <functional>
 
-#include "api/tensor_files.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "io/write_file.h"
+#include "load/full_toolchain.h"
 #include "passes/pipeline.h"
+#include "tensor_files/tensor_files.h"
 #include "verify/verify_model.h"
 
 namespace tw::cli {
@@ -16,7 +17,7 @@ namespace {
 std::vector<NamedTensor> expected_outputs(const Arguments& arguments) {
   if (arguments.expected_file.empty()) return {};
   const MappedFile file = map_file(arguments.expected_file);
-  const Model model(arguments.model, arguments.options);
+  const Model model(arguments.model, arguments.options, full_toolchain());
   return read_outputs(file, model.summarize().outputs, print_notice);
 }
 

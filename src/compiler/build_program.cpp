@@ -10,19 +10,34 @@
 
 namespace tw {
 
-Program build_program(const Graph& graph, const CompileOptions& options, ScheduleTarget target,
-                      KernelTable& kernels, Dump& dump) {
+Program build_program(const Graph& graph, const CompileOptions& options,
+                      const Preferences& preferences, KernelTable& kernels, Dump& dump) {
   constexpr int64_t kLongestDumpedConstant = 64;
   const auto dump_graph = [&](std::string_view stage, const Graph& result) {
     if (dump.enabled()) dump.stage(stage, print_graph(result, {kLongestDumpedConstant}));
   };
   dump_graph("imported", graph);
 
-  ProgramParts parts{kernels, fusion_at(options.level, target)};
+  ProgramParts parts{kernels, fusion_at(options.level, preferences.stitches_branches)};
   Program program;
-  program.main = build_routine(optimize(graph, pass_options(options, target), dump_graph), parts);
+  program.main =
+      build_routine(optimize(graph, pass_options(options, preferences), dump_graph), parts);
   program.segment_count = parts.segment_count;
   return program;
+}
+
+std::vector<std::string> host_nodes(const Graph& graph, const CompileOptions& options,
+                                    const Preferences& preferences) {
+  Dump nowhere("");
+  KernelTable kernels([](const Kernel& kernel) { return TiledKernel{kernel}; });
+  const Program program = build_program(graph, options, preferences, kernels, nowhere);
+  std::vector<std::string> names;
+  for_each_step(program.main, [&](const Step& step) {
+    const bool on_host = !std::holds_alternative<SegmentStep>(step.action) &&
+                         !std::holds_alternative<RequireStep>(step.action);
+    if (on_host && std::ranges::count(names, step.name) == 0) names.push_back(step.name);
+  });
+  return names;
 }
 
 Expr sliceable_batch(const Graph& graph, const Program& program) {

@@ -1,9 +1,8 @@
 #pragma once
 
-#include "compiler/compile.h"
 #include "compiler/dump.h"
 #include "compiler/kernel_table.h"
-#include "graph/directives.h"
+#include "compiler/options.h"
 
 namespace tw {
 
@@ -11,7 +10,13 @@ namespace tw {
 ///
 /// Ensures: `kernels` holds every kernel that the steps use. The program has no code for them yet.
 [[nodiscard]] Program build_program(const Graph& graph, const CompileOptions& options,
-                                    ScheduleTarget target, KernelTable& kernels, Dump& dump);
+                                    const Preferences& preferences, KernelTable& kernels,
+                                    Dump& dump);
+
+/// The model's nodes that run on the host of a device with its own memory: library calls, sizes
+/// that come from data, and the deciding of loops and branches.
+[[nodiscard]] std::vector<std::string> host_nodes(const Graph& graph, const CompileOptions& options,
+                                                  const Preferences& preferences);
 
 /// The size along which requests may be cut into slices, if there is one.
 [[nodiscard]] Expr sliceable_batch(const Graph& graph, const Program& program);

@@ -128,7 +128,8 @@ std::string draw_parts(const FusionMap& map) {
   return text + "}\n";
 }
 
-std::vector<std::string> review_rules(const Graph& graph, const CompileOptions& options) {
+std::vector<std::string> review_rules(const Graph& graph, const CompileOptions& options,
+                                      const Preferences& preferences) {
   const FusionRules& rules = options.rules;
   std::vector<std::string> complaints;
   const auto complain = [&](const std::string& where, const std::string& text) {
@@ -151,7 +152,7 @@ std::vector<std::string> review_rules(const Graph& graph, const CompileOptions& 
   if (limited.sequences.empty()) return complaints;
 
   // A rule gets one complaint, however many of its matches fail.
-  const FusionMap map = map_fusion(graph, options);
+  const FusionMap map = map_fusion(graph, options, preferences);
   std::map<std::string, std::pair<int, std::string>> failures;
   for (const SequenceMatch& match : limited.sequences) {
     const std::string reason = why_apart(map, match.nodes);

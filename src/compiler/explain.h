@@ -16,6 +16,7 @@ namespace tw {
 
 /// A sentence for each of the user's fusion rules that matches nothing or cannot be honoured.
 [[nodiscard]] std::vector<std::string> review_rules(const Graph& graph,
-                                                    const CompileOptions& options);
+                                                    const CompileOptions& options,
+                                                    const Preferences& preferences);
 
 }  // namespace tw

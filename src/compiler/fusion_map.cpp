@@ -97,7 +97,8 @@ class PartFinder {
 
 }  // namespace
 
-FusionMap map_fusion(const Graph& graph, const CompileOptions& options) {
+FusionMap map_fusion(const Graph& graph, const CompileOptions& options,
+                     const Preferences& preferences) {
   FusionMap map;
   const auto note = [&](const std::shared_ptr<const Origin>& origin) {
     map.nodes[origin->name].origin = origin;
@@ -115,8 +116,8 @@ FusionMap map_fusion(const Graph& graph, const CompileOptions& options) {
     }
     working = std::move(left);
   };
-  const Graph optimized = optimize(graph, pass_options(options, ScheduleTarget::Cpu), observe);
-  PartFinder(optimized, fusion_at(options.level, ScheduleTarget::Cpu), map).run();
+  const Graph optimized = optimize(graph, pass_options(options, preferences), observe);
+  PartFinder(optimized, fusion_at(options.level, preferences.stitches_branches), map).run();
   std::erase_if(map.nodes, [](const auto& entry) { return entry.second.origin == nullptr; });
   return map;
 }

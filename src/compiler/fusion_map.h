@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/compile.h"
+#include "compiler/options.h"
 
 namespace tw {
 
@@ -37,6 +37,7 @@ struct FusionMap {
   std::map<std::string, ModelNode> nodes;  ///< By name.
 };
 
-[[nodiscard]] FusionMap map_fusion(const Graph& graph, const CompileOptions& options);
+[[nodiscard]] FusionMap map_fusion(const Graph& graph, const CompileOptions& options,
+                                   const Preferences& preferences);
 
 }  // namespace tw

@@ -2,10 +2,8 @@
 
 #include <algorithm>
 
-#include "compiler/tuning_keys.h"
 #include "expr/index.h"
 #include "expr/traverse.h"
-#include "kernel/candidate.h"
 #include "kernel/flops.h"
 
 namespace tw {
@@ -59,20 +57,12 @@ int KernelTable::add(Kernel kernel) {
   const auto [entry, added] = numbers_.try_emplace(std::move(kernel), tiled_.size());
   if (added) {
     sources_.push_back(&entry->first);
-    Choices choices(picks_.emplace_back(legal_picks(entry->first)));
-    tiled_.push_back(tile_kernel(entry->first, target_, choices));
+    tiled_.push_back(tiler_(entry->first));
     std::vector<bool>& used = used_buffers_.emplace_back();
     for (const auto& offsets : offsets_by_buffer(tiled_.back().kernel))
       used.push_back(!offsets.empty());
   }
   return entry->second;
-}
-
-Picks KernelTable::legal_picks(const Kernel& kernel) const {
-  if (wanted_picks_.empty()) return {};
-  const Picks wanted = entry_or_empty(wanted_picks_, kernel_key(kernel));
-  if (wanted.empty()) return {};
-  return consider_picks(kernel, wanted, target_).value_or(Candidate{}).picks();
 }
 
 const Tensor* KernelTable::find_packed(const Packing& packing, const Tensor& weights,

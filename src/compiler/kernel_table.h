@@ -13,17 +13,14 @@ namespace tw {
 /// The distinct kernels of a program, and the packed forms of its weights.
 class KernelTable {
  public:
-  /// Picks that would make a kernel's schedule illegal are ignored.
-  explicit KernelTable(const Target& target, PicksByKernel picks = {})
-      : target_(target), wanted_picks_(std::move(picks)) {}
+  explicit KernelTable(Tiler tiler) : tiler_(std::move(tiler)) {}
 
   /// The number of a kernel fresh from `build_kernel`. It is tiled the first time that it is met.
   int add(Kernel kernel);
-  [[nodiscard]] const Target& target() const { return target_; }
   [[nodiscard]] int count() const { return static_cast<int>(tiled_.size()); }
   /// A kernel as it was added, and the picks that it follows.
   [[nodiscard]] const Kernel& source(int number) const { return *sources_[number]; }
-  [[nodiscard]] const Picks& picks(int number) const { return picks_[number]; }
+  [[nodiscard]] const Picks& picks(int number) const { return tiled_[number].picks; }
   [[nodiscard]] const TiledKernel& tiled(int number) const { return tiled_[number]; }
   /// Whether a buffer of the tiled kernel is still read or written.
   [[nodiscard]] bool uses_buffer(int number, int buffer) const {
@@ -48,16 +45,13 @@ class KernelTable {
     Tensor packed;
   };
 
-  [[nodiscard]] Picks legal_picks(const Kernel& kernel) const;
   [[nodiscard]] const Tensor* find_packed(const Packing& packing, const Tensor& weights,
                                           int64_t first) const;
 
-  const Target& target_;
-  PicksByKernel wanted_picks_;
+  Tiler tiler_;
   std::vector<const KernelTable*> lenders_;
   std::unordered_map<Kernel, int, KernelHash> numbers_;
   std::vector<const Kernel*> sources_;
-  std::vector<Picks> picks_;
   std::deque<TiledKernel> tiled_;
   std::vector<std::vector<bool>> used_buffers_;
   std::multimap<std::pair<const std::byte*, int64_t>, PackedWeights> packed_;

@@ -8,7 +8,6 @@
 #include <cstdio>
 
 #include "base/text.h"
-#include "targets/cpu/cpu_target.h"
 
 namespace tw {
 
@@ -17,10 +16,6 @@ std::string kernel_key(const Kernel& kernel) {
   std::array<char, 17> digits{};
   std::snprintf(digits.data(), digits.size(), "%016" PRIx64, XXH64(text.data(), text.size(), 0));
   return digits.data();
-}
-
-std::string machine_key(const Target& target) {
-  return cat(target.name, ' ', host_processor(), ' ', target.private_bytes);
 }
 
 }  // namespace tw

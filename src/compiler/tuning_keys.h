@@ -3,16 +3,12 @@
 #include <string>
 
 #include "base/picks.h"
-#include "base/target.h"
 #include "kernel/tile_ir.h"
 
 namespace tw {
 
 /// Names a kernel fresh from `build_kernel` by what it computes, alike in every model and run.
 [[nodiscard]] std::string kernel_key(const Kernel& kernel);
-
-/// Names a CPU target on this model of processor, as in `cpu:x86-64-v3 znver3 524288`.
-[[nodiscard]] std::string machine_key(const Target& target);
 
 /// A map's entry, or an empty one.
 template <typename Value>

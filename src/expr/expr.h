@@ -19,7 +19,7 @@ struct ExprNode;
 
 /// A scalar expression: a size, a subscript, or the value of a tensor's element.
 ///
-/// Expressions are immutable and interned for the life of the process, so `==` is structural
+/// Expressions are immutable and interned (see owner.h), so `==` is structural
 /// equality and costs one comparison. Those of type Index are simplified as they are built, into
 /// a canonical polynomial, using the range that every variable carries:
 ///

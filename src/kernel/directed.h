@@ -4,10 +4,20 @@
 #include <vector>
 
 #include "graph/directives.h"
-#include "kernel/legality.h"
 #include "kernel/schedule.h"
 
 namespace tw {
+
+/// Why a schedule cannot be lowered.
+struct Objection {
+  /// The decision that is at fault.
+  enum class About : uint8_t { Step, Order, Kind, Accumulators, Operand, Prefetch };
+
+  About about = About::Step;
+  int loop = -1;      ///< Its position in the schedule, if one loop is at fault.
+  std::string cause;  ///< With `loop`, a sentence that lacks that loop as its subject.
+  std::string fix;
+};
 
 /// Who shares the turns of a loop.
 enum class Binding : uint8_t { None, Workers, Threads };

@@ -354,10 +354,10 @@ class RowStitcher {
 
 }  // namespace
 
-Fusion fusion_at(int level, ScheduleTarget target) {
+Fusion fusion_at(int level, bool stitches_branches) {
   if (level == 0) return Fusion::None;
   if (level == 1) return Fusion::Epilogues;
-  return target == ScheduleTarget::Gpu ? Fusion::RowsOfOneBranch : Fusion::Rows;
+  return stitches_branches ? Fusion::Rows : Fusion::RowsOfOneBranch;
 }
 
 std::vector<Group> form_groups(const Graph& graph, std::span<const int> nodes, Fusion fusion,

@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "graph/directives.h"
 #include "graph/graph.h"
 
 namespace tw {
@@ -32,7 +31,7 @@ enum class Fusion : uint8_t {
   RowsOfOneBranch,
 };
 
-[[nodiscard]] Fusion fusion_at(int level, ScheduleTarget target);
+[[nodiscard]] Fusion fusion_at(int level, bool stitches_branches);
 
 /// Why a node, by position, is not in the kernel of a value that it reads. In words for the user.
 using Refusals = std::map<std::pair<int, ValueId>, std::string>;

@@ -7,6 +7,7 @@
 #include "expr/index.h"
 #include "expr/interval.h"
 #include "expr/polynomial.h"
+#include "kernel/contraction.h"
 
 namespace tw {
 namespace {
@@ -50,7 +51,8 @@ struct AxisRun {
 
 std::optional<Packing> read_packed(Kernel& kernel, int column_axes) {
   Stage& stage = kernel.stages[0];
-  const Expr right = stage.term.arg(1);
+  const Contraction gemm(stage);
+  const Expr right = gemm.b.load;
   if (kernel.buffers[right.id()].scope != Scope::Weights || right.has_symbol()) return std::nullopt;
 
   AxisRun batch;
@@ -60,7 +62,10 @@ std::optional<Packing> read_packed(Kernel& kernel, int column_axes) {
     const bool is_column = axis < stage.output_axes && axis >= stage.output_axes - column_axes;
     if (!is_column && !right.uses_var(axis)) continue;
     if (!stage.extents[axis].is_const()) return std::nullopt;
-    (is_column ? columns : axis < stage.output_axes ? batch : depth).add(axis, stage.extents[axis]);
+    (is_column                               ? columns
+     : gemm.role_of(axis) == Contraction::kK ? depth
+                                             : batch)
+        .add(axis, stage.extents[axis]);
   }
   const Polynomial source(right.arg(0));
   for (const Term& term : source.terms()) {
@@ -80,9 +85,9 @@ std::optional<Packing> read_packed(Kernel& kernel, int column_axes) {
       linearize(Indices{batch.position(), column / width, depth.position(), column % width},
                 Shape{product(batch.extents), ceil_div(product(columns.extents), width),
                       product(depth.extents), width});
-  const Expr packed = load(packing.packed_buffer, DType::F32, {&offset, 1});
-  kernel.buffers.push_back({.scope = Scope::Weights, .padded = true});
-  stage.term = stage.term.arg(0) * packed;
+  const Expr packed = load(packing.packed_buffer, gemm.b.type, {&offset, 1});
+  kernel.buffers.push_back({.dtype = gemm.b.type, .scope = Scope::Weights, .padded = true});
+  stage.term = gemm.a.load * packed;
   // The two factors are the first two reads.
   stage.reads[1] = packed;
   return packing;
@@ -93,9 +98,9 @@ Tensor pack(const PanelLayout& layout, const Tensor& weights, int64_t first) {
   const int64_t columns = std::ssize(layout.column_offsets);
   const int64_t depth = std::ssize(layout.depth_offsets);
   const int64_t panels = (columns + width - 1) / width;
-  Tensor packed(DType::F32, {std::ssize(layout.batch_offsets), panels, depth, width});
+  Tensor packed(weights.dtype(), {std::ssize(layout.batch_offsets), panels, depth, width});
   std::byte* to = packed.data();
-  constexpr int64_t kSize = sizeof(float);
+  const int64_t size = byte_size(weights.dtype());
   for (const int64_t batch_offset : layout.batch_offsets) {
     for (int64_t panel = 0; panel < panels; ++panel) {
       const int64_t count = std::min(width, columns - panel * width);
@@ -107,10 +112,10 @@ Tensor pack(const PanelLayout& layout, const Tensor& weights, int64_t first) {
       for (const int64_t depth_offset : layout.depth_offsets) {
         const int64_t row = first + batch_offset + depth_offset;
         for (int64_t i = 0; i < count; i += run) {
-          std::memcpy(to + i * kSize, weights.data() + (row + column[i]) * kSize, run * kSize);
+          std::memcpy(to + i * size, weights.data() + (row + column[i]) * size, run * size);
         }
-        std::fill(to + count * kSize, to + width * kSize, std::byte{0});
-        to += width * kSize;
+        std::fill(to + count * size, to + width * size, std::byte{0});
+        to += width * size;
       }
     }
   }

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "kernel/legality.h"
 
 namespace tw {
 
@@ -78,11 +77,6 @@ int64_t Schedule::step_outside(int axis, size_t level) const {
     if (loops_[level].axis == axis) return loops_[level].step;
   }
   return 0;
-}
-
-void Schedule::check(const Stage& stage) const {
-  const std::optional<Objection> objection = find_malformed_loop(stage, *this);
-  TW_ASSERT(!objection, "loop ", objection->loop, " of", *this, ' ', objection->cause);
 }
 
 void append(std::string& out, const Schedule& schedule) {

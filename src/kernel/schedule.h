@@ -61,9 +61,6 @@ class Schedule {
   /// them to totals of type `totals` after it.
   Schedule& sum_in_blocks(LoopName at, DType totals);
 
-  /// Throws InternalError unless the loops are well formed. `find_objection` is the whole test.
-  void check(const Stage& stage) const;
-
   struct StagedOperand {
     int buffer = 0;
     LoopName at;

@@ -1,13 +1,12 @@
 #include "kernel/tiling.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "expr/index.h"
 #include "expr/traverse.h"
 #include "graph/access.h"
 #include "kernel/axes.h"
-#include "kernel/directed.h"
+#include "kernel/contraction.h"
 
 namespace tw {
 namespace {
@@ -59,45 +58,13 @@ void choose_map_grid(Kernel& kernel) {
   }
 }
 
-/// The vectors across a register tile that waste least on `vectors` vectors of columns.
-int64_t least_wasteful_width(std::optional<int64_t> vectors, const Target& target) {
-  const int preferred = target.vector_registers >= 32 ? 4 : 2;
-  if (!vectors) return preferred;
-  if (*vectors <= preferred + 1) return *vectors;
-  const bool odd_one_out = *vectors % preferred != 0 && *vectors % (preferred + 1) == 0;
-  return odd_one_out ? preferred + 1 : preferred;
-}
-
-std::vector<int64_t> numbers_from(int64_t first, int64_t last) {
-  std::vector<int64_t> numbers;
-  for (int64_t number = first; number <= last; ++number) numbers.push_back(number);
-  return numbers;
-}
-
-ProductTile choose_tile(int row_axis, Expr columns, const Target& target, Choices& choices) {
-  constexpr int64_t kUsualRows = 8;
-  constexpr int64_t kMostRows = 14;
-  const int lanes = target.float_lanes();
-  std::optional<int64_t> needed;
-  if (columns.is_const()) needed = std::max<int64_t>((*columns.as_int() + lanes - 1) / lanes, 1);
-  const int64_t widest =
-      std::min<int64_t>(needed.value_or(INT64_MAX), 2 + target.vector_registers / 8);
-  const int64_t vectors =
-      choices.pick("tile_vectors", least_wasteful_width(needed, target), numbers_from(1, widest));
-  // One register for each vector of the right factor, and one or two for the left.
-  const int64_t fitting = (target.vector_registers - vectors - (target.has_fma ? 1 : 2)) / vectors;
-  int64_t rows = std::min(fitting, kUsualRows);
-  // One row more fits if some vectors of the right factor are read from memory by each row.
-  if (row_axis >= 0)
-    rows = choices.pick("tile_rows", rows, numbers_from(2, std::min(fitting + 1, kMostRows)));
-  return {row_axis, static_cast<int>(rows), static_cast<int>(vectors * lanes)};
-}
-
 /// Fuses the last run of axes that only the left factor varies along, and returns the result.
 int fuse_row_axes(Stage& stage) {
   // Finding a row's place in an image costs a few divisions, which long rows can do without.
   constexpr int64_t kLongRow = 48;
-  const auto left_only = [&](int axis) { return !stage.term.arg(1).uses_var(axis); };
+  const auto left_only = [&](int axis) {
+    return Contraction(stage).role_of(axis) == Contraction::kM;
+  };
   int axis = stage.output_axes - 2;
   while (axis >= 0 && !left_only(axis)) --axis;
   for (; axis > 0 && left_only(axis - 1); --axis) {
@@ -111,26 +78,27 @@ int fuse_row_axes(Stage& stage) {
 /// How many of the last output axes can be one run of columns, if the right factor is packed.
 int count_column_axes(const Stage& stage) {
   std::vector<Expr> others = stage.exprs();
-  others[0] = stage.term.arg(0);
+  const Contraction gemm(stage);
+  others[0] = gemm.a.load;
   int first = stage.output_axes - 1;
-  while (first > 0 && stage.term.arg(1).uses_var(first - 1) &&
+  while (first > 0 && gemm.role_of(first - 1) != Contraction::kM &&
          fuse_is_free(stage, first - 1, others))
     --first;
   return stage.output_axes - first;
 }
 
-std::optional<Packing> tile_contraction(Kernel& kernel, const Target& target, Choices& choices) {
+std::optional<Packing> tile_contraction(Kernel& kernel, TileChooser choose_tile) {
   Stage& stage = kernel.stages[0];
   split_divided_axes(stage, 0, true);
   const int row_axis = fuse_row_axes(stage);
   const int column_axes = count_column_axes(stage);
   const std::span<const Expr> outputs = std::span(stage.extents).first(stage.output_axes);
-  kernel.tile = choose_tile(row_axis, product(outputs.last(column_axes)), target, choices);
+  kernel.tile = choose_tile(row_axis, product(outputs.last(column_axes)));
   std::optional<Packing> packing = read_packed(kernel, column_axes);
   if (packing) {
     for (int i = 1; i < column_axes; ++i) fuse_axes(stage, stage.output_axes - 2);
   } else {
-    kernel.tile = choose_tile(row_axis, outputs.back(), target, choices);
+    kernel.tile = choose_tile(row_axis, outputs.back());
   }
   fuse_free_reductions(stage);
   kernel.row_axes = row_axis + 1;
@@ -139,35 +107,12 @@ std::optional<Packing> tile_contraction(Kernel& kernel, const Target& target, Ch
   return packing;
 }
 
-TiledKernel tile_as_directed(Kernel kernel) {
-  // A GPU's lowering follows the schedule itself, since other things are legal there.
-  if (kernel.directives->schedules[0].target == ScheduleTarget::Gpu) return {std::move(kernel)};
-  const DirectedSchedule directed = follow_directives(kernel);
-  if (const auto objection = find_objection(kernel, kernel.stages[0], directed.schedule))
-    directed.refuse(*objection);
-  return {std::move(kernel), std::nullopt, KernelSchedule{{directed.schedule}}};
-}
-
-/// Packs a product's weights as one panel, unless their columns are consecutive already.
-TiledKernel with_row_major_weights(Kernel kernel) {
-  const Stage& stage = kernel.stages[0];
-  if (stage.kind != StageKind::Contract || kernel.directives != nullptr) return {std::move(kernel)};
-  const int last = stage.output_axes - 1;
-  if (!stage.extents[last].is_const() || is_contiguous(stage.term.args().last(1), last))
-    return {std::move(kernel)};
-  kernel.tile.columns = static_cast<int>(*stage.extents[last].as_int());
-  std::optional<Packing> packing = read_packed(kernel, 1);
-  return {std::move(kernel), std::move(packing)};
-}
-
 }  // namespace
 
-TiledKernel tile_kernel(Kernel kernel, const Target& target, Choices& choices) {
-  if (target.cuts_own_tiles) return with_row_major_weights(std::move(kernel));
-  if (kernel.directives != nullptr) return tile_as_directed(std::move(kernel));
+TiledKernel tile_kernel(Kernel kernel, TileChooser choose_tile) {
   std::optional<Packing> packing;
   if (kernel.stages[0].kind == StageKind::Contract) {
-    packing = tile_contraction(kernel, target, choices);
+    packing = tile_contraction(kernel, choose_tile);
   } else {
     for (Stage& stage : kernel.stages) {
       split_divided_axes(stage, kernel.grid_axes(), false);

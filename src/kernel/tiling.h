@@ -1,8 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
-#include "base/target.h"
 #include "kernel/choices.h"
 #include "kernel/pack.h"
 #include "kernel/schedule.h"
@@ -14,11 +14,18 @@ struct TiledKernel {
   Kernel kernel;
   std::optional<Packing> packing;
   std::optional<KernelSchedule> directed;  ///< The user's schedule, which has proved legal.
+  Picks picks;                             ///< Those of the tuner that it follows.
 };
 
-/// Fits a kernel to a target: tidies its axes, chooses its grid, and gives a contraction its
+/// How a back end fits each kernel to its device.
+using Tiler = std::function<TiledKernel(const Kernel&)>;
+
+/// Gives the tile of a GEMM with this axis of rows and so many columns.
+using TileChooser = FunctionRef<ProductTile(int row_axis, Expr columns)>;
+
+/// Tidies a kernel's axes, chooses its grid, and gives a contraction its
 /// register tile and packed weights. Buffers keep their numbers.
-[[nodiscard]] TiledKernel tile_kernel(Kernel kernel, const Target& target, Choices& choices);
+[[nodiscard]] TiledKernel tile_kernel(Kernel kernel, TileChooser choose_tile);
 
 /// Whether guards pick a different formula for each of the few points of `axis`, as in a Winograd
 /// transform. Unrolled side by side, those formulas share their subexpressions.

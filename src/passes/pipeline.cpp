@@ -36,17 +36,19 @@ struct PipelineEntry {
   int level;  ///< The lowest at which it runs.
   std::string_view name;
   std::function<Graph(const Graph&)> run;
-  bool needs_relaxed_math = false;
+  bool by_default = true;  ///< The user's switch wins over this, and over the level.
 };
 
 std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
-                                    Layers layers = Layers::InTurn, bool on_cpu = true) {
+                                    const Preferences& wanted = {}) {
   const auto rules = [rewrites](const Graph& source) { return apply_rules(source, rewrites); };
-  const auto merge = [layers](const Graph& source) { return merge_operators(source, layers); };
-  // Only the CPU's lowering skips the direct sums that the guarded form falls back on.
-  const auto convolutions = [relaxed = rewrites.relaxed_math, on_cpu](const Graph& source) {
+  const auto merge = [layers = wanted.layers](const Graph& source) {
+    return merge_operators(source, layers);
+  };
+  const auto convolutions = [relaxed = rewrites.relaxed_math,
+                             guarded = wanted.takes_shortcuts](const Graph& source) {
     if (relaxed) return winograd(source, WinogradForm::Relaxed);
-    return on_cpu ? winograd(source, WinogradForm::Guarded) : source;
+    return guarded ? winograd(source, WinogradForm::Guarded) : source;
   };
   return {
       // Make sizes plain.
@@ -61,14 +63,14 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
       {1, "inline_views", inline_views},
       {1, "common_subexpressions", common_subexpressions},
       {1, "dead_code", dead_code},
-      {1, "fold_scales", fold_scales, true},
+      {1, "fold_scales", fold_scales, rewrites.relaxed_math},
       {1, "dead_code", dead_code},
       // Restructure the whole model.
       {3, "hoist_repeats", hoist_repeats},
       {1, "dead_code", dead_code},
       {3, "merge_operators", merge},
       {3, "factor_repeats", factor_repeats},
-      {3, "winograd", convolutions},
+      {3, "winograd", convolutions, wanted.uses_winograd},
       {1, "inline_views", inline_views},
       {1, "dead_code", dead_code},
       {1, "fold_constants", fold_constants},
@@ -89,19 +91,16 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
 
 Graph optimize(const Graph& graph, const PassOptions& options,
                FunctionRef<void(std::string_view, const Graph&)> observe) {
-  const auto& [level, relaxed_math, rules, target] = options;
-  // A GPU has workers for many layers at once, and each hand-off takes microseconds.
-  const Layers layers = target == ScheduleTarget::Gpu ? Layers::Overlap : Layers::InTurn;
-  Graph current = select_schedules(graph, target);
-  if (target != ScheduleTarget::Cpu && switched(rules.passes, kUnroll).value_or(level >= 3)) {
-    current = unroll_loops(current, layers);
+  const auto& [level, relaxed_math, rules, wanted] = options;
+  Graph current = select_schedules(graph, wanted.schedules);
+  if (wanted.unrolls_loops && switched(rules.passes, kUnroll).value_or(level >= 3)) {
+    current = unroll_loops(current, wanted.layers);
     observe(kUnroll, current);
   }
   if (!rules.scopes.empty()) current = attach_limits(current, rules).graph;
-  for (const PipelineEntry& pass :
-       pipeline({relaxed_math, rules.rewrites}, layers, target == ScheduleTarget::Cpu)) {
-    const bool is_usual = level >= pass.level && (relaxed_math || !pass.needs_relaxed_math);
-    if (!switched(rules.passes, pass.name).value_or(is_usual)) continue;
+  for (const PipelineEntry& pass : pipeline({relaxed_math, rules.rewrites}, wanted)) {
+    if (!switched(rules.passes, pass.name).value_or(level >= pass.level && pass.by_default))
+      continue;
     current = pass.run(current);
     observe(pass.name, current);
   }

@@ -8,18 +8,32 @@
 #include "graph/directives.h"
 #include "graph/fusion_rules.h"
 #include "graph/graph.h"
+#include "passes/layers.h"
 
 namespace tw {
+
+/// What a back end wants of the passes and of fusion. The defaults suit a CPU.
+struct Preferences {
+  ScheduleTarget schedules = ScheduleTarget::Cpu;  ///< Which of the user's it follows.
+  /// Writes out loops of a fixed count, since each iteration would go back to the host.
+  bool unrolls_loops = false;
+  Layers layers = Layers::InTurn;
+  bool uses_winograd = true;
+  /// Its lowering skips the direct sums that a guarded Winograd convolution falls back on.
+  bool takes_shortcuts = true;
+  /// Independent branches of few rows may be one kernel, in which one worker takes them in turn.
+  bool stitches_branches = true;
+};
 
 struct PassOptions {
   int level = 3;
   bool relaxed_math = false;
   const FusionRules& rules;
-  ScheduleTarget target = ScheduleTarget::Cpu;
+  Preferences preferences;
 };
 
-/// Runs the graph passes of a level and a target, as the rules adjust them, and shows `observe` the
-/// result of each.
+/// Runs the graph passes of a level and a back end, as the rules adjust them, and shows `observe`
+/// the result of each.
 [[nodiscard]] Graph optimize(const Graph& graph, const PassOptions& options,
                              FunctionRef<void(std::string_view pass, const Graph& result)> observe);
 

@@ -1,6 +1,5 @@
 find_package(nlohmann_json REQUIRED)
-tilewright_layer(profile USES tw_api nlohmann_json::nlohmann_json)
-set_source_files_properties(machine.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
+tilewright_layer(profile USES tw_benchmark nlohmann_json::nlohmann_json)
 # nlohmann is slow to optimise, and runs once.
 set_source_files_properties(profile_json.cpp PROPERTIES COMPILE_OPTIONS -O0)
 

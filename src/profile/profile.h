@@ -5,8 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "api/sweep.h"
+#include "base/roofline.h"
 #include "base/trace.h"
+#include "benchmark/sweep.h"
 
 namespace tw {
 
@@ -17,13 +18,6 @@ namespace tw {
 
 /// A kernel that needs less of one worker's time than this, each time it runs, counts as small.
 inline constexpr double kSmallKernelMs = 0.01;
-
-/// The most that the workers in use can do together. Zero where it is not known.
-struct Roofline {
-  double peak_gflops = 0;
-  double cache_gb_per_s = 0;   ///< Limits all that a kernel reads and writes.
-  double memory_gb_per_s = 0;  ///< Limits its weights, and the request's inputs and outputs.
-};
 
 struct ProfiledNode {
   std::string name;

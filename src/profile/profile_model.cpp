@@ -5,23 +5,21 @@
 #include <map>
 #include <set>
 
+#include "backends/registry.h"
 #include "base/error.h"
 #include "io/mapped_file.h"
 #include "io/write_file.h"
+#include "load/full_toolchain.h"
 #include "profile/analyze.h"
 #include "profile/chrome_trace.h"
-#include "profile/machine.h"
 #include "profile/profile_json.h"
 #include "profile/report.h"
 #include "profile/totals.h"
-#include "targets/cpu/cpu_target.h"
 
 namespace tw {
 namespace {
 
 constexpr double kRecordedSeconds = 1;
-constexpr int kProbedRounds = 5;
-constexpr double kProbedSeconds = 0.02;
 // A report's sweep is briefer than that of `bench`.
 constexpr double kSweptSeconds = 0.05;
 constexpr double kSweptSlowMs = 150;
@@ -57,31 +55,15 @@ int64_t footprint_of(const Recording& recording) {
   return static_cast<int64_t>(std::min(bytes, kPastEveryCache));
 }
 
-Roofline measure_roofline(const Target& target, const Recording& recording) {
-  const int workers = recording.workers();
-  const int64_t cached = workers * target.private_bytes / 2;
-  const int64_t footprint = footprint_of(recording);
-  // A neighbour, or a virtual machine's host, can only slow a round down, so the best counts.
-  Roofline best;
-  for (int round = 0; round < kProbedRounds; ++round) {
-    const double peak = measure_peak_gflops(target, workers, kProbedSeconds);
-    const double cache = measure_gb_per_s(target, workers, cached, kProbedSeconds);
-    const double memory =
-        footprint > cached ? measure_gb_per_s(target, workers, footprint, kProbedSeconds) : cache;
-    best = {std::max(best.peak_gflops, peak), std::max({best.cache_gb_per_s, cache, memory}),
-            std::max(best.memory_gb_per_s, memory)};
-  }
-  return best;
-}
-
 Profile analyze_on_device(Recording recording, const ModelOptions& options) {
   Trace::Device& device = recording.device;
   if (!device.name.empty())
     return analyze_recording(recording, {device.peak_gflops, device.gb_per_s, device.gb_per_s});
-  if (options.device != "cpu") refuse_device(options.device);
-  const Target target = cpu_target(options.compile.target);
-  device.name = target.name;
-  return analyze_recording(recording, measure_roofline(target, recording));
+  const auto measured =
+      backend_for(options).measure_roofline(options, recording.workers(), footprint_of(recording));
+  if (!measured) refuse_device(options.device);
+  device.name = measured->first;
+  return analyze_recording(recording, measured->second);
 }
 
 void write_files(const Profile& profile, const ProfileOptions& options) {
@@ -95,12 +77,12 @@ void write_files(const Profile& profile, const ProfileOptions& options) {
 Profile profile_model(const std::string& path, ModelOptions model_options,
                       const ProfileOptions& options,
                       FunctionRef<std::vector<NamedTensor>(const Model&)> rows_for) {
-  if (model_options.device == "reference") refuse_device("reference");
+  if (!backend_for(model_options).abilities().has_kernels) refuse_device(model_options.device);
   check_files(options);
   const std::optional<Profile> baseline = read_baseline_file(options.baseline_file);
   if (options.batch > 0) open_batch_sizes(model_options);
   const TemporaryExprs exprs;
-  Model model(path, std::move(model_options));
+  Model model(path, std::move(model_options), full_toolchain());
   options.progress(0, 3, "compiling");
   const BenchRequests requests(model, rows_for(model));
   const int64_t batch = options.batch > 0 ? options.batch : requests.own_batch();

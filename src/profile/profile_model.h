@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "api/model.h"
 #include "base/function_ref.h"
+#include "model/model.h"
 #include "profile/profile.h"
 
 namespace tw {

@@ -1,16 +1,16 @@
 #include "runtime/compiled_model.h"
 
+#include <mutex>
+
 #include "base/error.h"
 #include "runtime/frame.h"
-#include "runtime/machine_code.h"
 
 namespace tw {
 namespace {
 
 class CompiledModel final : public Executable {
  public:
-  CompiledModel(Program program, PlanObserver observer)
-      : program_(std::move(program)), plans_(program_, std::move(observer)) {}
+  explicit CompiledModel(Program program) : program_(std::move(program)) {}
 
   RequestStats run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs) override {
     TW_ASSERT(inputs.size() == program_.main.inputs.size());
@@ -37,42 +37,33 @@ class CompiledModel final : public Executable {
     return static_cast<int>(program_.kernels.size());
   }
 
-  [[nodiscard]] const Program& program() const { return program_; }
+  [[nodiscard]] const Program* program() const override { return &program_; }
 
  private:
   struct Context {
-    Context(const Program& program, PlanCache& plans)
-        : request{program, plans}, frame(program.main, request) {}
+    explicit Context(const Program& program)
+        : request{program.code->make_runner(program)}, frame(program.main, request) {}
     RequestState request;
     Frame frame;
   };
 
   std::unique_ptr<Context> take_context() {
     const std::lock_guard lock(mutex_);
-    if (idle_.empty()) {
-      if (program_.code) program_.code->require_runnable();
-      return std::make_unique<Context>(program_, plans_);
-    }
+    if (idle_.empty()) return std::make_unique<Context>(program_);
     std::unique_ptr<Context> context = std::move(idle_.back());
     idle_.pop_back();
     return context;
   }
 
   Program program_;
-  PlanCache plans_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Context>> idle_;
 };
 
 }  // namespace
 
-std::unique_ptr<Executable> load_program(Program program, PlanObserver observer) {
-  return std::make_unique<CompiledModel>(std::move(program), std::move(observer));
-}
-
-const Program* program_of(const Executable& executable) {
-  const auto* compiled = dynamic_cast<const CompiledModel*>(&executable);
-  return compiled != nullptr ? &compiled->program() : nullptr;
+std::unique_ptr<Executable> load_program(Program program) {
+  return std::make_unique<CompiledModel>(std::move(program));
 }
 
 }  // namespace tw

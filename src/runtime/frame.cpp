@@ -4,16 +4,11 @@
 
 #include "base/error.h"
 #include "base/interrupt.h"
-#include "runtime/plan_chooser.h"
-#include "runtime/plan_tracer.h"
+#include "runtime/trace_steps.h"
 
 namespace tw {
 
 struct Frame::StepState {
-  // For a segment.
-  PlanChooser plans;
-  Launch launch;
-  PlanTracer tracer;
   // For a loop or a branch.
   std::vector<std::unique_ptr<Frame>> bodies;
   std::vector<std::vector<std::byte>> stacks;
@@ -40,8 +35,7 @@ Frame::Frame(const Routine& routine, RequestState& request)
     : routine_(routine),
       request_(request),
       slots_(routine.slots.size()),
-      states_(routine.steps.size()),
-      bases_(Place::kFirstSlot + routine.slots.size()) {
+      states_(routine.steps.size()) {
   for (size_t slot = 0; slot < slots_.size(); ++slot) {
     if (const auto& constant = routine.slots[slot].constant) slots_[slot] = *constant;
   }
@@ -93,7 +87,7 @@ void Frame::learn_sizes(std::span<const int> slots) {
   }
 }
 
-void Frame::perform(const SegmentStep& action, const Step& step, StepState& state) {
+void Frame::perform(const SegmentStep& /*action*/, const Step& step, StepState& /*state*/) {
   const Sizes& sizes = request_.sizes;
   for (const int index : step.outputs) {
     const Slot& slot = routine_.slots[index];
@@ -101,27 +95,7 @@ void Frame::perform(const SegmentStep& action, const Step& step, StepState& stat
     for (const Expr size : slot.shape) dims_.push_back(sizes(size));
     slots_[index].reset(slot.dtype, dims_);
   }
-  if (const auto& runner = request_.program.runner)
-    return runner->run(routine_, step, sizes, slots_, request_.stats);
-  Launch& launch = state.launch;
-  if (state.plans.prepare(action, request_.program, request_.plans, sizes, launch))
-    state.tracer = {};
-
-  const int64_t bytes = launch.memory_bytes();
-  if (bytes > request_.memory.size()) request_.memory.reset(DType::U8, {&bytes, 1});
-  for (const auto* slots : {&step.inputs, &step.outputs}) {
-    for (const int slot : *slots)
-      bases_[Place::kFirstSlot + slot] = reinterpret_cast<uintptr_t>(slots_[slot].data());
-  }
-  request_.stats.arena_bytes = std::max(request_.stats.arena_bytes, bytes);
-  request_.stats.launches += launch.plan()->launches;
-  Trace* const trace = Trace::current();
-  Trace::Call* const timings = trace != nullptr
-                                   ? state.tracer.add_calls(*trace, *launch.plan(), action.segment,
-                                                            request_.program.kernels, sizes)
-                                   : nullptr;
-  if (const auto failure = launch.run(bases_, request_.memory.data(), timings))
-    throw failure->as_error(*launch.plan(), action.segment, request_.program.kernels);
+  request_.runner->run(routine_, step, sizes, slots_, request_.stats);
 }
 
 void Frame::perform(const RequireStep& action, const Step& step, StepState& /*state*/) {

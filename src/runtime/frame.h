@@ -4,17 +4,14 @@
 #include <vector>
 
 #include "base/executable.h"
-#include "runtime/launch.h"
-#include "runtime/plan_cache.h"
+#include "runtime/program_code.h"
 
 namespace tw {
 
 /// What all the routines of one request share.
 struct RequestState {
-  const Program& program;
-  PlanCache& plans;
+  std::shared_ptr<SegmentRunner> runner;
   Sizes sizes;
-  Tensor memory;  ///< The arena and scratch of whichever segment is running.
   RequestStats stats;
 };
 
@@ -48,7 +45,6 @@ class Frame {
   RequestState& request_;
   std::vector<Tensor> slots_;
   std::vector<StepState> states_;
-  std::vector<uintptr_t> bases_;
   Dims dims_;  ///< Working space.
 };
 

@@ -8,16 +8,16 @@
 
 #include "base/executable.h"
 #include "base/function_ref.h"
+#include "expr/sizes.h"
 #include "library/library.h"
-#include "plan/plan.h"
-#include "plan/ranges/outline.h"
+#include "plan/segment.h"
 
 namespace tw {
 
 // A program is segments of kernels, joined by the steps that no static plan can hold: loops,
 // branches, library calls, and learning a size from data. It is immutable.
 
-class LoadedCode;
+class ProgramCode;
 struct Routine;
 
 /// A tensor that outlives a step. Each request has its own.
@@ -76,24 +76,11 @@ struct Routine {
   std::vector<Step> steps;
 };
 
-/// Runs segments in place of the CPU's workers and arena.
-class SegmentRunner {
- public:
-  virtual ~SegmentRunner() = default;
-  /// Reads the step's inputs from `slots`, and fills its outputs, which have their shapes already.
-  virtual void run(const Routine& routine, const Step& step, const Sizes& sizes,
-                   std::span<Tensor> slots, RequestStats& stats) = 0;
-};
-
 struct Program {
   Routine main;
   std::vector<KernelInfo> kernels;
-  std::shared_ptr<LoadedCode> code;  ///< Keeps the kernels loaded.
   int segment_count = 0;
-  std::vector<Outline> outlines;  ///< One a segment. Without them, every plan is exact.
-  PlanOptions plan_options;
-  /// If set, it runs the segments, and the kernels need no functions.
-  std::shared_ptr<SegmentRunner> runner;
+  std::shared_ptr<ProgramCode> code;  ///< Last, so that it is destroyed before what it refers to.
 };
 
 /// The symbols that a routine's inputs define. With no inputs, each is 1.

@@ -8,8 +8,9 @@
 #include "base/error.h"
 #include "graph/text_form.h"
 #include "io/shared_copy.h"
+#include "runtime/program_code.h"
 #include "saved/cache_folder.h"
-#include "saved/program_bytes.h"
+#include "saved/encoder.h"
 #include "saved/release_name.h"
 
 namespace tw {
@@ -76,6 +77,21 @@ PortableModel read_portable_model(std::string_view graph, const Blobs& blobs) {
 
 }  // namespace
 
+std::string code_options(CompileOptions options) {
+  options.threads = 0;  // Plans are bound to workers at run time.
+  options.target.clear();
+  Blobs parts;
+  Encoder encode(parts);
+  encode(options);
+  parts.list.push_back(blob_of(std::move(encode.bytes)));
+  return parts.digest();
+}
+
+std::string twm_options(CompileOptions options) {
+  options.tuned.clear();
+  return code_options(std::move(options));
+}
+
 std::string encode_graph(const Graph& graph, Blobs& blobs) {
   return print_graph(graph, {.store = [&](const Tensor& tensor) { return blobs.add(tensor); }});
 }
@@ -99,13 +115,13 @@ std::vector<Blob> twm_parts(std::span<const SavedGraph> graphs,
     static_cast<void>(read_portable_model(text, blobs));
     texts += cat(texts.empty() ? "" : kNextGraph, text);
     if (program == nullptr) continue;
-    Blob code = blob_of(encode_program(*program, blobs));
+    SavedCode code = program->code->encode(*program, blobs);
+    put(kTargetPart, std::move(code.target));
     programs += cat(blobs.list.size(), '\n');
-    blobs.list.push_back(std::move(code));
+    blobs.list.push_back(blob_of(std::move(code.bytes)));
   }
   put(kGraphPart, std::move(texts));
   if (!programs.empty()) {
-    put(kTargetPart, graphs[0].program->plan_options.target.name);
     put(kReleasePart, release_name());
     put(kOptionsPart, options);
     put(kProgramPart, std::move(programs));
@@ -165,12 +181,12 @@ std::string TwmFile::target() const { return std::string(blobs_.bytes(kTargetPar
 std::string TwmFile::release() const { return std::string(blobs_.bytes(kReleasePart)); }
 std::string TwmFile::options() const { return std::string(blobs_.bytes(kOptionsPart)); }
 
-Program TwmFile::program(int number, int threads) const {
+std::string_view TwmFile::code(int number) const {
   TW_ASSERT(release() == release_name());
   std::istringstream parts{std::string(blobs_.bytes(kProgramPart))};
   int64_t part = -1;
   for (int skipped = 0; skipped <= number; ++skipped) parts >> part;
-  return decode_program(blobs_.bytes(parts ? part : -1), blobs_, threads);
+  return blobs_.bytes(parts ? part : -1);
 }
 
 }  // namespace tw

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/options.h"
 #include "graph/graph.h"
 #include "io/named_tensor.h"
 #include "runtime/program.h"
@@ -23,14 +24,22 @@ struct PortableModel {
 /// A graph's text form, with its constants added to `blobs`.
 [[nodiscard]] std::string encode_graph(const Graph& graph, Blobs& blobs);
 
-/// A graph, and its code for a CPU or null.
+/// Bytes that differ whenever the options could give different code for one target. They are made
+/// from every field, so a new option counts unless it is cleared here.
+[[nodiscard]] std::string code_options(CompileOptions options);
+
+/// The same, as a .twm file records it. Tuning does not count, so a file keeps the schedules that
+/// it was given on a machine with another database.
+[[nodiscard]] std::string twm_options(CompileOptions options);
+
+/// A graph, and its program or null.
 struct SavedGraph {
   const Graph* graph = nullptr;
   const Program* program = nullptr;
 };
 
-/// The parts of a .twm file. Either all of `graphs` have a program or none has. `options` stands for
-/// those that they were compiled with. Throws UserError.
+/// The parts of a .twm file. Either all of `graphs` have a program or none has. `options` stands
+/// for those that they were compiled with. Throws UserError.
 [[nodiscard]] std::vector<Blob> twm_parts(std::span<const SavedGraph> graphs,
                                           const std::vector<NamedTensor>& variables,
                                           const std::vector<NamedTensor>& fixed_inputs,
@@ -56,7 +65,8 @@ class TwmFile {
   [[nodiscard]] std::string options() const;
 
   /// Requires `release()` to be this one.
-  [[nodiscard]] Program program(int number, int threads) const;
+  [[nodiscard]] std::string_view code(int number) const;
+  [[nodiscard]] const Blobs& blobs() const { return blobs_; }
 
  private:
   std::string path_;

@@ -1,12 +1,10 @@
 # The installed libraries: one C interface, with and without the compiler.
 
-add_library(tw_sdk OBJECT c_interface.cpp)
-target_include_directories(tw_sdk PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-target_compile_options(tw_sdk PRIVATE $<$<CONFIG:Release>:-O2>)
-
 # installed_library(TARGET FILE_NAME EXPORTED_NAME)
 function(installed_library target name exported)
-  add_library(${target} SHARED $<TARGET_OBJECTS:tw_sdk>)
+  add_library(${target} SHARED c_interface.cpp)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O2>)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} EXPORT_NAME ${exported}
                         VERSION ${PROJECT_VERSION} SOVERSION 0
                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
@@ -22,19 +20,15 @@ function(installed_library target name exported)
   install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endfunction()
 
-# The part of the api layer that a request passes through. What it calls of the importers and the
-# compiler is defined by without_compiler.cpp.
 installed_library(runtime_library tilewright_runtime runtime)
-target_sources(runtime_library PRIVATE without_compiler.cpp ../api/entry_point.cpp ../api/feeds.cpp
-               ../api/model.cpp ../api/size_rules.cpp ../api/twm_source.cpp ../api/variant.cpp
-               ../api/variant_search.cpp)
-target_compile_options(runtime_library PRIVATE $<$<CONFIG:Release>:-O2>)
-target_link_libraries(runtime_library PRIVATE tw_saved)
+target_sources(runtime_library PRIVATE runtime_toolchain.cpp)
+target_compile_definitions(runtime_library PRIVATE TILEWRIGHT_RUNTIME_ONLY)
+target_link_libraries(runtime_library PRIVATE tw_model tw_cpu_runtime)
 set_target_properties(runtime_library PROPERTIES DEFINE_SYMBOL "")
 
 if(TILEWRIGHT_COMPILER)
   installed_library(library tilewright tilewright)
-  target_link_libraries(library PRIVATE tw_api)
+  target_link_libraries(library PRIVATE tw_load)
   install(TARGETS tilewright)
 endif()
 

@@ -2,12 +2,19 @@
 
 #include <algorithm>
 
-#include "api/config.h"
-#include "api/feeds.h"
-#include "api/model.h"
 #include "base/error.h"
 #include "base/strings.h"
+#include "model/feeds.h"
+#include "model/model.h"
 #include "saved/release_name.h"
+
+#ifdef TILEWRIGHT_RUNTIME_ONLY
+#include "sdk/runtime_toolchain.h"
+constexpr auto toolchain = tw::runtime_toolchain;
+#else
+#include "load/full_toolchain.h"
+constexpr auto toolchain = tw::full_toolchain;
+#endif
 
 namespace tw {
 namespace {
@@ -32,7 +39,7 @@ void require_pointer(const void* pointer, const char* what) {
 }
 
 ModelOptions parse_options(const char* toml) {
-  return options_from_keywords(parse_toml(toml != nullptr ? toml : "", "options"));
+  return toolchain().read_options(parse_toml(toml != nullptr ? toml : "", "options"));
 }
 
 void bind_input(const tilewright_tensor& input, Tensor& tensor) {
@@ -168,7 +175,8 @@ tilewright_status tilewright_load(const char* path, const char* options, tilewri
     tw::require_pointer(model, "the place for the model");
     *model = nullptr;
     tw::require_pointer(path, "the path");
-    *model = new tilewright_model(std::make_shared<tw::Model>(path, tw::parse_options(options)));
+    *model = new tilewright_model(
+        std::make_shared<tw::Model>(path, tw::parse_options(options), toolchain()));
   });
 }
 
@@ -181,7 +189,8 @@ tilewright_status tilewright_load_compiled(const void* content, size_t size, con
     tw::ModelOptions parsed = tw::parse_options(options);
     parsed.no_cache = true;
     const tw::CompiledBytes bytes{{static_cast<const char*>(content), size}};
-    *model = new tilewright_model(std::make_shared<tw::Model>(bytes, std::move(parsed)));
+    *model =
+        new tilewright_model(std::make_shared<tw::Model>(bytes, std::move(parsed), toolchain()));
   });
 }
 

@@ -1,1 +1,1 @@
-tilewright_layer(tune USES tw_api)
+tilewright_layer(tune USES tw_benchmark)

@@ -3,15 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
-#include "api/tuning_database.h"
+#include "backends/registry.h"
 #include "base/error.h"
 #include "base/strings.h"
 #include "base/trace.h"
-#include "compiler/tunable_cpu.h"
-#include "compiler/tunable_gpu.h"
 #include "compiler/tuning_keys.h"
-#include "drivers/device.h"
+#include "config/tuning_database.h"
 #include "io/json.h"
+#include "load/full_toolchain.h"
 
 namespace tw::tune {
 namespace {
@@ -76,9 +75,7 @@ class Workload {
 };
 
 std::string database_to_write(const ModelOptions& options) {
-  const std::string& target = options.compile.target;
-  const bool on_cpu = options.device == "cpu" && (target.empty() || target.starts_with("cpu"));
-  if (!on_cpu && !names_gpu(options.device)) {
+  if (!backend_for(options).can_tune(options)) {
     throw UserError("only the CPU's and a GPU's kernels can be tuned",
                     "choose the --device cpu, cuda, musa or opencl, and leave out --target");
   }
@@ -102,7 +99,7 @@ Report tune_model(const std::string& path, ModelOptions options, const Options& 
   if (!tuning.batches.empty()) open_batch_sizes(options);
   options.tuning_db = "off";  // It is read below, where trouble with it is an error.
   const TemporaryExprs exprs;
-  Model model(path, std::move(options));
+  Model model(path, std::move(options), full_toolchain());
   write_tuning_database(report.database, "", {});
 
   const std::vector<NamedTensor> rows = rows_for(model);
@@ -110,9 +107,7 @@ Report tune_model(const std::string& path, ModelOptions options, const Options& 
   Workload workload(source, tuning.batches, !rows.empty(), model.options().notice);
   const StringScope scope;
   const Graph& graph = workload.variant->graph();
-  const std::string& device = model.options().device;
-  const auto tunable = names_gpu(device) ? make_gpu_tunable(graph, model.options().compile, device)
-                                         : make_cpu_tunable(graph, model.options().compile);
+  const auto tunable = model.backend().make_tunable(graph, model.options());
   const std::string machine = tunable->machine();
   report.outcome = tune_kernels(
       *tunable, {.requests = workload.requests,

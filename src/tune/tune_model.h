@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "api/sweep.h"
 #include "base/function_ref.h"
+#include "benchmark/sweep.h"
 #include "tune/tuner.h"
 
 namespace tw::tune {

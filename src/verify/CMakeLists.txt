@@ -1,1 +1,1 @@
-tilewright_layer(verify USES tw_api)
+tilewright_layer(verify USES tw_benchmark)

@@ -99,7 +99,7 @@ class Locator {
   [[nodiscard]] std::vector<AfterPass> run_passes(const Excerpt& part,
                                                   const CompileOptions& options) const {
     std::vector<AfterPass> results;
-    static_cast<void>(optimize(part.graph(), pass_options(options, search_.target),
+    static_cast<void>(optimize(part.graph(), pass_options(options, search_.preferences),
                                [&](std::string_view pass, const Graph& result) {
                                  results.push_back({std::string(pass), result});
                                }));

@@ -5,7 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "compiler/compile.h"
+#include "base/executable.h"
+#include "compiler/options.h"
 #include "custom/catalog.h"
 #include "verify/compare.h"
 #include "verify/reference.h"
@@ -38,7 +39,7 @@ struct Search {
   CompileOptions options;
   Tolerance tolerance;
   std::function<void(const std::string& step)> progress = [](const std::string&) {};
-  ScheduleTarget target = ScheduleTarget::Cpu;  ///< Of the device.
+  Preferences preferences;  ///< Of the back end.
 };
 
 /// Finds where the compiled form of the reference's graph goes wrong, by three bisections:

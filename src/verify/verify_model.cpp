@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "api/devices.h"
-#include "api/feeds.h"
+#include "backends/registry.h"
 #include "base/error.h"
 #include "base/strings.h"
+#include "load/full_toolchain.h"
+#include "model/feeds.h"
 #include "passes/dead_code.h"
 
 namespace tw {
@@ -87,10 +88,12 @@ Trial run_trial(Model& model, const std::vector<NamedTensor>& given, const Verif
 std::optional<Trial> run_with_built_ins(const std::string& path, const ModelOptions& options,
                                         const Trial& trial) {
   try {
-    Model model(path, {.device = "reference",
-                       .outputs = options.outputs,
-                       .signature = options.signature,
-                       .shapes = options.shapes});
+    Model model(path,
+                {.device = "reference",
+                 .outputs = options.outputs,
+                 .signature = options.signature,
+                 .shapes = options.shapes},
+                full_toolchain());
     Trial plain = run_trial(model, trial.request, {});
     if (plain.results.size() == trial.results.size()) return plain;
   } catch (const UserError&) {
@@ -190,10 +193,10 @@ class Verifier {
     for_parts.compile.dump_directory.clear();
     for_parts.no_cache = true;
     const Search search{
-        [&](const Graph& part) { return make_executable(part, for_parts); }, for_parts.compile,
-        options_.tolerance,
+        [&](const Graph& part) { return full_toolchain().compile(part, for_parts); },
+        for_parts.compile, options_.tolerance,
         [&](const std::string& step) { options_.progress(kVerifySteps - 1, kVerifySteps, step); },
-        schedule_target(for_parts)};
+        backend_for(for_parts).preferences()};
     std::string reason =
         "the answers are right when the model is compiled again; for a .twm file, give the options "
         "that it was compiled with";
@@ -227,7 +230,7 @@ Verification verify_model(const std::string& path, ModelOptions model_options,
   if (options.batch > 0) open_batch_sizes(model_options);
   const TemporaryExprs exprs;
   const StringScope texts;
-  Model model(path, std::move(model_options));
+  Model model(path, std::move(model_options), full_toolchain());
   const std::vector<NamedTensor> given = inputs_for(model);
   options.progress(0, kVerifySteps, "compiling");
   const Trial trial = run_trial(model, given, options);

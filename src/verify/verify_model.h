@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "api/sweep.h"
 #include "base/function_ref.h"
+#include "benchmark/sweep.h"
 #include "verify/locate.h"
 #include "verify/non_finite.h"
 

@@ -27,8 +27,8 @@
 #include <string>
 #include <vector>
 
+#include "backends/gpu/drivers/cuda_api.h"
 #include "blocks.h"
-#include "drivers/cuda_api.h"
 
 using Commands = std::vector<std::function<int()>>;
 

@@ -15,7 +15,7 @@ from onnx_models import assert_same, build, runtime_results
 from small_models import GOOD, GOOD_INPUTS
 
 ROOT = Path(__file__).resolve().parents[2]
-CHIPS = ROOT / "src/accelerator_kit/chips"
+CHIPS = ROOT / "src/backends/scratchpad/kit/chips"
 BANG, ASCEND = "bang:mtp_372", "ascend:dav-2201"
 RANDOM = np.random.default_rng(88)
 

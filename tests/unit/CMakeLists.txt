@@ -19,11 +19,13 @@ foreach(layer ${folders})
   endif()
 endforeach()
 
-target_compile_definitions(api_test PRIVATE TILEWRIGHT_ROOT="${PROJECT_SOURCE_DIR}")
+# These need a back end, or the importers, to run anything.
+target_link_libraries(compiler_test PRIVATE tw_cpu)
+target_link_libraries(model_test PRIVATE tw_benchmark tw_tensor_files)
+target_compile_definitions(model_test PRIVATE TILEWRIGHT_ROOT="${PROJECT_SOURCE_DIR}")
 
 # Whole programs, on the fake GPU.
-target_link_libraries(drivers_test PRIVATE tw_compiler)
-add_dependencies(drivers_test fake_gpu)
+add_dependencies(backends_test fake_gpu)
 target_compile_definitions(
-  drivers_test PRIVATE FAKE_GPU_LIBRARY="$<TARGET_FILE:fake_gpu>"
+  backends_test PRIVATE FAKE_GPU_LIBRARY="$<TARGET_FILE:fake_gpu>"
                        FAKE_GPU_COMPILER="${PROJECT_SOURCE_DIR}/tests/fake_gpu/compiler.sh")

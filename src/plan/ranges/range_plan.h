@@ -4,13 +4,13 @@
 #include <span>
 #include <vector>
 
-#include "plan/plan.h"
+#include "plan/place.h"
 #include "plan/ranges/outline.h"
 
 namespace tw {
 
 /// A plan whose extents and offsets are formulas. It is right for every value of the sizes, and for
-/// any number of workers; `choose_cuts` says for which it is also fast. Immutable.
+/// any number of workers. Immutable.
 ///
 /// It is a list of units. A unit of one kernel may be cut into any tiles. A unit of several is a
 /// chain: each task takes some of its shares through all of its kernels. Every task of a unit waits

@@ -79,11 +79,4 @@ class TierDevice {
   MeasuredRate storing{0.2};
 };
 
-// `program` must outlive these.
-
-/// Memory against files: weights stay in those that they are mapped from.
-[[nodiscard]] std::unique_ptr<TierDevice> make_cpu_tiers(const Program& program);
-/// A GPU's memory against the host's.
-[[nodiscard]] std::unique_ptr<TierDevice> make_gpu_tiers(const Program& program);
-
 }  // namespace tw

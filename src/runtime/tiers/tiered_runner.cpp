@@ -8,7 +8,7 @@ TieredRunner::TieredRunner(Program program, int64_t budget, Observer observer)
     : program_(std::move(program)),
       budget_(budget),
       observer_(std::move(observer)),
-      device_(program_.runner != nullptr ? make_gpu_tiers(program_) : make_cpu_tiers(program_)) {}
+      device_(program_.code->make_tiers(program_)) {}
 
 void TieredRunner::start_request() {
   // The first request's copies also pay for the pool's pages.

@@ -3,13 +3,14 @@
 #include <functional>
 #include <map>
 
+#include "runtime/program_code.h"
 #include "runtime/tiers/tiered_segment.h"
 
 namespace tw {
 
 /// Runs a program's segments within a budget of fast memory, which they share as one pool.
 /// One request at a time may use it.
-class TieredRunner final : public SegmentRunner {
+class TieredRunner final : public SharedRunner {
  public:
   /// Gets the name and the description of each refined plan.
   using Observer = std::function<void(const std::string&, const std::string&)>;

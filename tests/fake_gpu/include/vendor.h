@@ -2,7 +2,7 @@
 
 // What a standalone project needs of a vendor's header, spelt as the includer says.
 
-#include "drivers/cuda_api.h"
+#include "backends/gpu/drivers/cuda_api.h"
 
 using namespace tw::cu;
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "compiler/compile.h"
+#include "backends/cpu/compile_cpu.h"
 #include "expr/traverse.h"
 #include "graph/builder.h"
 #include "kernel/build_kernel.h"
@@ -27,7 +27,7 @@ struct Largest {
 /// Also checks the compiled graph's results.
 Largest largest_kernel(const Graph& graph, const Tensors& inputs) {
   Tensors outputs;
-  compile(graph, {.threads = 1})->run(inputs, outputs);
+  compile_for_cpu(graph, {.threads = 1})->run(inputs, outputs);
   EXPECT_TRUE(same_results(interpret(graph, inputs), outputs, 0));
 
   const FusionRules rules;

@@ -1,7 +1,7 @@
 // What becomes one kernel, and that it still gives the interpreter's results.
 
+#include "backends/cpu/compile_cpu.h"
 #include "base/trace.h"
-#include "compiler/compile.h"
 #include "expr/sizes.h"
 #include "graph/builder.h"
 #include "ops/convolution.h"
@@ -42,7 +42,8 @@ class Fusion : public testing::Test {
     Tensors inputs;
     for (const ValueId value : graph.inputs())
       inputs.push_back(random.tensor(DType::F32, sizes(graph.type(value).shape)));
-    const std::unique_ptr<Executable> executable = compile(graph, {.level = level, .threads = 2});
+    const std::unique_ptr<Executable> executable =
+        compile_for_cpu(graph, {.level = level, .threads = 2});
     Tensors outputs;
     Trace trace;
     executable->run(inputs, outputs);

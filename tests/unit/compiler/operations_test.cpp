@@ -4,8 +4,8 @@
 
 #include <gtest/gtest.h>
 
+#include "backends/cpu/compile_cpu.h"
 #include "base/text.h"
-#include "compiler/compile.h"
 
 namespace tw::test {
 namespace {
@@ -13,8 +13,9 @@ namespace {
 class Operations : public testing::TestWithParam<int> {};
 
 TEST_P(Operations, MatchTheirDefinitions) {
-  check_operations(static_cast<DType>(GetParam()),
-                   [](const Graph& graph) { return compile(graph, {.level = 0, .threads = 1}); });
+  check_operations(static_cast<DType>(GetParam()), [](const Graph& graph) {
+    return compile_for_cpu(graph, {.level = 0, .threads = 1});
+  });
 }
 
 INSTANTIATE_TEST_SUITE_P(EveryType, Operations, testing::Range(0, static_cast<int>(DType::F64) + 1),

@@ -6,14 +6,14 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "backends/cpu/codegen/cpu_target.h"
+#include "backends/cpu/compile_cpu.h"
 #include "base/error.h"
-#include "compiler/compile.h"
 #include "graph/text_form.h"
 #include "support/compare.h"
 #include "support/control_flow.h"
 #include "support/random.h"
 #include "support/random_graph.h"
-#include "targets/cpu/cpu_target.h"
 
 namespace tw::test {
 namespace {
@@ -57,7 +57,7 @@ void check_model(const RandomModel& model, const std::vector<Tensors>& expected,
                    options.tile_bytes, ", ", target.vector_registers, " vectors of ",
                    target.vector_bytes, " bytes"));
   std::unique_ptr<Executable> executable;
-  ASSERT_NO_THROW(executable = compile(model.graph, options, target));
+  ASSERT_NO_THROW(executable = compile_for_cpu(model.graph, options, target));
   Tensors outputs;
   // The first request comes again at the end, to a plan and to buffers that have been used.
   for (size_t i = 0; i <= expected.size(); ++i) {
@@ -119,7 +119,8 @@ TEST_F(Compiled, AFailedRequestLeavesTheModelUsable) {
     return "no failure";
   };
   for (const int level : {0, 3}) {
-    const std::unique_ptr<Executable> executable = compile(graph, {.level = level, .threads = 2});
+    const std::unique_ptr<Executable> executable =
+        compile_for_cpu(graph, {.level = level, .threads = 2});
     EXPECT_EQ(failure(*executable, {ints({2}, {0, 3}), ones}),
               "Gather: index 3 at position 1 is outside the valid range [0, 3)");
     EXPECT_EQ(failure(*executable, {ones, ints({2}, {0, 1})}),

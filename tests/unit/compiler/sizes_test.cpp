@@ -2,14 +2,13 @@
 
 #include <cstdlib>
 
-#include "compiler/compile.h"
+#include "backends/cpu/compile_cpu.h"
 #include "graph/assumptions.h"
 #include "graph/builder.h"
 #include "ops/elementwise.h"
 #include "ops/matmul.h"
 #include "ops/shape.h"
 #include "ops/slicing.h"
-#include "runtime/compiled_model.h"
 #include "support/compare.h"
 #include "support/random.h"
 #include "support/random_graph.h"
@@ -37,10 +36,9 @@ TEST_F(ChangingSizes, RangePlansGiveTheInterpretersResultsAndTheBitsOfExactPlans
     CompileOptions options{.threads = random.pick({1, 2, 3, 16}),
                            .tile_bytes = random.pick({0, 4096}),
                            .refinement = Refinement::Never};
-    const std::unique_ptr<Executable> by_range = compile(graph, options);
-    Program program = *program_of(*by_range);
-    program.plan_options.refinement = Refinement::AtOnce;
-    const std::unique_ptr<Executable> exactly = load_program(std::move(program));
+    const std::unique_ptr<Executable> by_range = compile_for_cpu(graph, options);
+    options.refinement = Refinement::AtOnce;
+    const std::unique_ptr<Executable> exactly = compile_for_cpu(graph, options);
 
     Tensors outputs;
     Tensors exact_outputs;
@@ -93,7 +91,8 @@ TEST_F(ChangingSizes, OneProgramBroadcastsAnyOfItsInputs) {
     Random random(seed);
     const Graph graph = random_broadcasts(random);
     SCOPED_TRACE(cat("seed ", seed, ":\n", brief_text(graph)));
-    const std::unique_ptr<Executable> executable = compile(graph, {.threads = random.pick({1, 3})});
+    const std::unique_ptr<Executable> executable =
+        compile_for_cpu(graph, {.threads = random.pick({1, 3})});
     Tensors outputs;
     for (int request = 0; request < 10; ++request) {
       const int64_t rows = random.pick<int64_t>({0, 1, 2, random.between(3, 40)});

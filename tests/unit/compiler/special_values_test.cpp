@@ -4,7 +4,8 @@
 #include <cfloat>
 #include <cmath>
 
-#include "compiler/compile.h"
+#include "backends/cpu/codegen/cpu_target.h"
+#include "backends/cpu/compile_cpu.h"
 #include "graph/builder.h"
 #include "ops/convolution.h"
 #include "ops/elementwise.h"
@@ -13,14 +14,13 @@
 #include "support/compare.h"
 #include "support/random.h"
 #include "support/random_graph.h"
-#include "targets/cpu/cpu_target.h"
 
 namespace tw::test {
 namespace {
 
 Tensors run_compiled(const Graph& graph, const Tensors& inputs) {
   Tensors outputs;
-  compile(graph, {.threads = 2})->run(inputs, outputs);
+  compile_for_cpu(graph, {.threads = 2})->run(inputs, outputs);
   return outputs;
 }
 
@@ -163,7 +163,7 @@ TEST(SpecialValues, AConvolutionKeepsThemInsideTheirWindows) {
     Target target = cpu_target("");
     target.vector_bytes = random.pick({16, 32, 64});
     const std::unique_ptr<Executable> compiled =
-        compile(layer.graph(false), {.threads = 2}, target);
+        compile_for_cpu(layer.graph(false), {.threads = 2}, target);
 
     // Most pixels of every other image are zero, so that many windows are.
     Tensor image = random.tensor(DType::F32, layer.dims);

@@ -1,7 +1,7 @@
 #include <bit>
 #include <cmath>
 
-#include "compiler/compile.h"
+#include "backends/cpu/compile_cpu.h"
 #include "graph/builder.h"
 #include "support/compare.h"
 
@@ -34,7 +34,7 @@ TEST_P(VectorMath, IsWithinAFewUlpOverAllFloats) {
     // Without FMA, the square inside erfc's exponential keeps its rounding error.
     const double most_ulp = GetParam() == Op::Erfc && *target != 0 ? 100 : kMostUlp;
     Tensors outputs;
-    compile(graph, {.threads = 1, .target = target})->run({&x, 1}, outputs);
+    compile_for_cpu(graph, {.threads = 1, .target = target})->run({&x, 1}, outputs);
     for (size_t i = 0; i < values.size(); ++i) {
       const double exact = apply(GetParam(), DType::F32, Scalar::of_float(values[i])).as_float();
       const double got = outputs[0].as<float>()[i];

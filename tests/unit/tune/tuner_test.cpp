@@ -8,11 +8,11 @@
 
 #include <cmath>
 
-#include "api/tuning_database.h"
+#include "backends/cpu/tunable_cpu.h"
 #include "base/parallel.h"
 #include "base/text.h"
 #include "base/trace.h"
-#include "compiler/tunable_cpu.h"
+#include "config/tuning_database.h"
 #include "support/random.h"
 #include "support/random_graph.h"
 #include "tune/search.h"

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cpu/compile_cpu.h"
 #include "graph/builder.h"
 #include "graph/rewriter.h"
 #include "passes/rules.h"
@@ -51,7 +52,9 @@ Graph residual_blocks(int cubing) {
   return builder.finish();
 }
 
-std::unique_ptr<Executable> compile_plainly(const Graph& graph) { return compile(graph, {}); }
+std::unique_ptr<Executable> compile_plainly(const Graph& graph) {
+  return compile_for_cpu(graph, {});
+}
 
 std::optional<Divergence> locate_in(const Graph& graph, const Search& search) {
   const Tensors request = {floats({3, 2}, {1, -2, 0.5, 0.25, -1, 1.5})};

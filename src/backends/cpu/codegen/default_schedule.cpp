@@ -1,0 +1,235 @@
+#include "backends/cpu/codegen/default_schedule.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "backends/cpu/codegen/blocked_sums.h"
+#include "base/text.h"
+#include "expr/index.h"
+#include "expr/traverse.h"
+#include "graph/access.h"
+#include "graph/code_size.h"
+#include "kernel/axes.h"
+#include "kernel/tiling.h"
+
+namespace tw {
+namespace {
+
+using LoopNames = std::vector<Schedule::LoopName>;
+
+/// Independent sums needed to keep two FMA units of latency 4 busy.
+constexpr int kChainsInFlight = 8;
+
+int64_t size_or(Expr size, int64_t guess) { return size.as_int().value_or(guess); }
+
+int epilogue_cost(const Stage& stage) {
+  int cost = 0;
+  for (const Store& store : stage.stores) cost += arithmetic_cost(store.value);
+  return cost;
+}
+
+/// Whether one copy of the stores is as much code as a loop should hold. Only one arm of a guard
+/// is in any loop.
+bool is_large(const Stage& stage, int vector_axis) {
+  int size = 0;
+  for (const Store& store : stage.stores)
+    size += store.value.has_guard() ? 0 : code_size(store.value, vector_axis);
+  return size > kLargestBody / 2;
+}
+
+/// `lanes`, or fewer if the axis is shorter.
+int64_t lanes_for(Expr extent, int64_t lanes) {
+  return std::clamp<int64_t>(std::bit_ceil(static_cast<uint64_t>(size_or(extent, lanes))), 2,
+                             lanes);
+}
+
+/// The lanes of a loop over `extent`, which by rule fill `registers` registers.
+int64_t pick_lanes(const std::string& name, Expr extent, int64_t registers, const Target& target,
+                   Choices& choices) {
+  constexpr int64_t kMostLanes = 64;
+  std::vector<int64_t> widths;
+  for (int64_t lanes = target.float_lanes(); lanes <= kMostLanes; lanes *= 2)
+    widths.push_back(lanes_for(extent, lanes));
+  return choices.pick(name, lanes_for(extent, registers * target.float_lanes()), widths);
+}
+
+LoopNames reduction_loops(const Stage& stage) {
+  LoopNames loops;
+  for (int axis = stage.output_axes; axis < stage.axes(); ++axis) loops.emplace_back(axis, 1);
+  return loops;
+}
+
+/// Splits the column axis into `width` columns of unrolled vectors, and returns those loops.
+LoopNames vectorize_columns(Schedule& schedule, int axis, int64_t width, int lanes) {
+  schedule.split(axis, width);
+  LoopNames inner;
+  if (width > lanes) {
+    schedule.split(axis, lanes).unroll(axis, lanes);
+    inner.emplace_back(axis, lanes);
+  }
+  schedule.vectorize(axis);
+  inner.emplace_back(axis, 1);
+  return inner;
+}
+
+/// Blocks of rows stay in the private cache while each panel of the right factor passes over them.
+Schedule schedule_contraction(const Kernel& kernel, const Target& target, Choices& choices) {
+  constexpr int kLongEpilogue = 6;
+  constexpr int64_t kUnrolledTerms = 4;
+  constexpr int64_t kGuessedDepth = 256;
+  const Stage& stage = kernel.stages[0];
+  const auto [m, rows, columns] = kernel.tile;
+  const int n = stage.output_axes - 1;
+  const int64_t depth =
+      size_or(product(std::span(stage.extents).subspan(stage.output_axes)), kGuessedDepth);
+  const int64_t row_bytes = std::max<int64_t>(depth, 1) * 4;
+  const int64_t panels = (size_or(stage.extents[n], kGuessedDepth) + columns - 1) / columns;
+
+  Schedule schedule(stage);
+  // A right factor that fits the nearest cache can pass whole under each tile of rows instead.
+  const bool is_small = panels * columns * row_bytes <= target.private_bytes / 16;
+  const bool rows_outside = m == n - 1 && choices.pick_whether("rows_outside", is_small);
+  if (!rows_outside) {
+    const int64_t tiles =
+        std::clamp<int64_t>(target.private_bytes / 2 / (rows * row_bytes), 22, 44);
+    schedule.split(m, rows * choices.pick("block_tiles", tiles, {4, 10, 22, 44, 128}));
+  }
+  schedule.split(m, rows).unroll(m);
+  const LoopNames vectors = vectorize_columns(schedule, n, columns, target.float_lanes());
+  if (!rows_outside) schedule.reorder({{m, rows}});
+  schedule.reorder(reduction_loops(stage)).reorder({{m, 1}}).reorder(vectors);
+  const int k = stage.axes() - 1;
+  if (k > n && size_or(stage.extents[k], 0) >= 2 * kUnrolledTerms) {
+    const int64_t terms = choices.pick("unrolled_terms", kUnrolledTerms, {1, 2, 8});
+    if (terms > 1) schedule.split(k, terms).unroll(k);
+  }
+  if (choices.pick_whether("stage_accumulators", epilogue_cost(stage) > kLongEpilogue))
+    schedule.stage_accumulators(m);
+  const int right = stage.term.arg(1).id();
+  if (!rows_outside && kernel.buffers[right].padded && choices.pick_whether("prefetch", true))
+    schedule.prefetch(right, depth * columns, m);
+  return with_blocked_sum(stage, schedule);
+}
+
+Schedule schedule_single_row(const Kernel& kernel, const Target& target, Choices& choices) {
+  const Stage& stage = kernel.stages[0];
+  const int64_t panel = kernel.tile.columns;
+  const auto panels_for = [&](int64_t chains) {
+    return std::max<int64_t>(chains * target.float_lanes() / panel, 1);
+  };
+  const int64_t panels = choices.pick("single_row_panels", panels_for(kChainsInFlight),
+                                      {1, panels_for(4), panels_for(12)});
+  Schedule schedule(stage);
+  const LoopNames vectors =
+      vectorize_columns(schedule, stage.output_axes - 1, panels * panel, target.float_lanes());
+  return with_blocked_sum(stage, schedule.reorder(reduction_loops(stage)).reorder(vectors));
+}
+
+/// `suffix` keeps apart the names of the choices of different stages.
+Schedule schedule_map(const Stage& stage, int first_free, const Target& target, Choices& choices,
+                      const std::string& suffix) {
+  // Polynomials are long dependent chains; several registers at once let them overlap.
+  constexpr int kPolynomial = 16;
+  Schedule schedule(stage);
+  const int n = stage.output_axes - 1;
+  if (n < first_free) return schedule;
+  LoopNames inner;
+  for (int axis = first_free; axis < n; ++axis) {
+    if (!is_formula_axis(stage, axis)) continue;
+    schedule.unroll(axis);
+    inner.emplace_back(axis, 1);
+  }
+  int registers = epilogue_cost(stage) >= kPolynomial ? 4 : 2;
+  if (!inner.empty() || is_large(stage, n)) {
+    registers = 1;
+  } else if (!is_contiguous(stage.exprs(), n)) {
+    registers = 1;
+    // A transpose finishes the cache lines that one vector has touched before it moves on.
+    for (int axis = first_free; axis < n && inner.empty() && !stage.stores[0].value.has_guard();
+         ++axis) {
+      if (stage.stores[0].value.uses_var(axis) && is_contiguous(stage.exprs(), axis))
+        inner.emplace_back(axis, 1);
+    }
+  }
+  schedule.split(n, pick_lanes("map_lanes" + suffix, stage.extents[n], registers, target, choices))
+      .vectorize(n);
+  return schedule.reorder(inner).reorder({{n, 1}});
+}
+
+/// Vectors run along the last output axis: pooling, depthwise convolution, sums over outer axes.
+Schedule schedule_across_outputs(const Stage& stage, int first_unrollable, const Target& target,
+                                 Choices& choices, const std::string& suffix) {
+  constexpr int64_t kMostUnrolledTerms = 25;
+  constexpr int kLargestUnrolledTerm = 16;
+  Schedule schedule(stage);
+  const int n = stage.output_axes - 1;
+  const Expr terms = product(std::span(stage.extents).subspan(stage.output_axes));
+  const bool small_window = size_or(terms, INT64_MAX) <= kMostUnrolledTerms &&
+                            arithmetic_cost(stage.term) <= 2 &&
+                            code_size(stage.term, n) <= kLargestUnrolledTerm;
+  const bool slides = small_window && n - 1 >= first_unrollable && stage.extents[n - 1].is_const();
+  const bool unrolls = small_window && choices.pick_whether("unroll_window" + suffix, true);
+  for (int axis = stage.output_axes; unrolls && axis < stage.axes(); ++axis) {
+    if (stage.extents[axis].is_const()) schedule.unroll(axis);
+  }
+  const int registers = slides || !is_contiguous({&stage.term, 1}, n) ? 1 : 4;
+  schedule
+      .split(n, pick_lanes("window_lanes" + suffix, stage.extents[n], registers, target, choices))
+      .vectorize(n);
+  schedule.reorder(reduction_loops(stage));
+  // Neighbouring windows share most of their loads.
+  const int64_t windows = slides ? choices.pick("windows" + suffix, 4, {1, 2, 3, 6, 7, 8}) : 1;
+  if (windows > 1) schedule.split(n - 1, windows).unroll(n - 1).reorder({{n - 1, 1}});
+  return schedule.reorder({{n, 1}});
+}
+
+Schedule schedule_reduction(const Stage& stage, int first_free, int grid_axes, const Target& target,
+                            Choices& choices, const std::string& suffix) {
+  constexpr int64_t kFewestLanes = 4;
+  const int n = stage.output_axes - 1;
+  const int k = stage.axes() - 1;
+  const auto suits = [&](int axis) {
+    return size_or(stage.extents[axis], kFewestLanes) >= kFewestLanes &&
+           is_contiguous({&stage.term, 1}, axis);
+  };
+  const bool has_outputs = n >= first_free;
+  const bool along_terms = k > n && suits(k) && !(has_outputs && suits(n));
+  if (has_outputs && !along_terms)
+    return schedule_across_outputs(stage, std::max(grid_axes, 1), target, choices, suffix);
+  Schedule schedule(stage);
+  if (!along_terms) return schedule;
+  // These lanes decide the order of the sum, so they are not open to tuning.
+  const int64_t registers =
+      size_or(stage.extents[k], INT64_MAX) > 8 * int64_t{target.float_lanes()} ? 4 : 2;
+  return schedule.split(k, lanes_for(stage.extents[k], registers * target.float_lanes()))
+      .vectorize(k);
+}
+
+}  // namespace
+
+KernelSchedule default_schedule(const Kernel& kernel, const Target& target, Choices& choices) {
+  KernelSchedule schedule;
+  if (kernel.stages[0].kind == StageKind::Contract) {
+    const int m = kernel.tile.row_axis;
+    schedule.stages.push_back(m < 0 ? schedule_single_row(kernel, target, choices)
+                                    : schedule_contraction(kernel, target, choices));
+    if (m >= 0 && !exact_quotient(kernel.stages[0].extents[m], 2)) {
+      schedule.single_row.push_back(schedule_single_row(kernel, target, choices));
+    }
+    return schedule;
+  }
+  // Stitched stages share the loop over rows, so that axis is not theirs to vectorise.
+  const int first_free = kernel.stages.size() > 1 ? kernel.grid_axes() : 0;
+  for (const Stage& whole : kernel.stages) {
+    const Stage stage = usual_case(whole);
+    const std::string suffix = schedule.stages.empty() ? "" : cat('_', schedule.stages.size());
+    schedule.stages.push_back(
+        stage.kind == StageKind::Map
+            ? schedule_map(stage, first_free, target, choices, suffix)
+            : with_blocked_sum(stage, schedule_reduction(stage, first_free, kernel.grid_axes(),
+                                                         target, choices, suffix)));
+  }
+  return schedule;
+}
+
+}  // namespace tw

@@ -1,0 +1,73 @@
+#include "backends/cpu/codegen/tile_for_cpu.h"
+
+#include <algorithm>
+
+#include "backends/cpu/codegen/candidate.h"
+#include "backends/cpu/codegen/legality.h"
+#include "compiler/tuning_keys.h"
+
+namespace tw {
+namespace {
+
+/// The vectors across a register tile that waste least on `vectors` vectors of columns.
+int64_t least_wasteful_width(std::optional<int64_t> vectors, const Target& target) {
+  const int preferred = target.vector_registers >= 32 ? 4 : 2;
+  if (!vectors) return preferred;
+  if (*vectors <= preferred + 1) return *vectors;
+  const bool odd_one_out = *vectors % preferred != 0 && *vectors % (preferred + 1) == 0;
+  return odd_one_out ? preferred + 1 : preferred;
+}
+
+std::vector<int64_t> numbers_from(int64_t first, int64_t last) {
+  std::vector<int64_t> numbers;
+  for (int64_t number = first; number <= last; ++number) numbers.push_back(number);
+  return numbers;
+}
+
+ProductTile choose_tile(int row_axis, Expr columns, const Target& target, Choices& choices) {
+  constexpr int64_t kUsualRows = 8;
+  constexpr int64_t kMostRows = 14;
+  const int lanes = target.float_lanes();
+  std::optional<int64_t> needed;
+  if (columns.is_const()) needed = std::max<int64_t>((*columns.as_int() + lanes - 1) / lanes, 1);
+  const int64_t widest =
+      std::min<int64_t>(needed.value_or(INT64_MAX), 2 + target.vector_registers / 8);
+  const int64_t vectors =
+      choices.pick("tile_vectors", least_wasteful_width(needed, target), numbers_from(1, widest));
+  // One register for each vector of the right factor, and one or two for the left.
+  const int64_t fitting = (target.vector_registers - vectors - (target.has_fma ? 1 : 2)) / vectors;
+  int64_t rows = std::min(fitting, kUsualRows);
+  // One row more fits if some vectors of the right factor are read from memory by each row.
+  if (row_axis >= 0)
+    rows = choices.pick("tile_rows", rows, numbers_from(2, std::min(fitting + 1, kMostRows)));
+  return {row_axis, static_cast<int>(rows), static_cast<int>(vectors * lanes)};
+}
+
+TiledKernel tile_as_directed(Kernel kernel) {
+  const DirectedSchedule directed = follow_directives(kernel);
+  if (const auto objection = find_objection(kernel, kernel.stages[0], directed.schedule))
+    directed.refuse(*objection);
+  return {std::move(kernel), std::nullopt, KernelSchedule{{directed.schedule}}};
+}
+
+}  // namespace
+
+TiledKernel tile_for_cpu(Kernel kernel, const Target& target, Choices& choices) {
+  if (kernel.directives != nullptr) return tile_as_directed(std::move(kernel));
+  return tile_kernel(std::move(kernel), [&](int row_axis, Expr columns) {
+    return choose_tile(row_axis, columns, target, choices);
+  });
+}
+
+Tiler cpu_tiler(const Target& target, PicksByKernel picks) {
+  return [target, by_kernel = std::move(picks)](const Kernel& kernel) {
+    Picks legal = by_kernel.empty() ? Picks() : entry_or_empty(by_kernel, kernel_key(kernel));
+    if (!legal.empty()) legal = consider_picks(kernel, legal, target).value_or(Candidate{}).picks();
+    Choices choices(legal);
+    TiledKernel tiled = tile_for_cpu(kernel, target, choices);
+    tiled.picks = std::move(legal);
+    return tiled;
+  };
+}
+
+}  // namespace tw

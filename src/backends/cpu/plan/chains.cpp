@@ -1,0 +1,351 @@
+#include "backends/cpu/plan/chains.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <optional>
+
+namespace tw {
+namespace {
+
+using Tiles = std::vector<Tile>;
+
+constexpr size_t kLongestRowChain = 8;
+
+std::vector<int> uses_of(std::span<const Tile> tiles) {
+  std::vector<int> uses;
+  uses.reserve(tiles.size());
+  for (const Tile& tile : tiles) uses.push_back(tile.use);
+  return uses;
+}
+
+/// Task counts worth trying: multiples of the workers, growing by about a third each time.
+std::vector<int64_t> task_counts(int64_t shares, int workers) {
+  std::vector<int64_t> counts;
+  for (int64_t rounds = 1; counts.empty() || counts.back() < shares;
+       rounds += std::max<int64_t>(rounds / 3, 1)) {
+    counts.push_back(std::min(rounds * workers, shares));
+  }
+  return counts;
+}
+
+double rounds_of(int64_t tasks, int workers) {
+  return std::ceil(static_cast<double>(tasks) / workers) +
+         (workers > 1 ? CostModel::kImbalance : 0);
+}
+
+class ChainFinder {
+ public:
+  ChainFinder(const SizedSegment& sized, const CostModel& costs) : sized_(sized), costs_(costs) {}
+
+  std::vector<Unit> find(int workers) {
+    const int64_t samples = sized_.sizes(sized_.segment.batch);
+    Tiles run;
+    for (const int use : sized_.uses()) {
+      const bool batched = samples > 1 && sized_.rows(use) % samples == 0;
+      if (samples > 1 && !batched && !reads_from(use, run) && sized_.rows(use) < samples) {
+        // A small kernel that has no batch, and needs nothing from the run, goes ahead of it.
+        units_.push_back({{use}});
+        continue;
+      }
+      const bool run_batched =
+          !run.empty() && samples > 1 && sized_.rows(run[0].use) % samples == 0;
+      if (batched != run_batched || (batched && !keeps_samples_apart(use, run, samples))) {
+        add_run(run, run_batched ? samples : 1, workers);
+        run.clear();
+      }
+      run.push_back(sized_.whole(use));
+    }
+    add_run(run,
+            !run.empty() && samples > 1 && sized_.rows(run[0].use) % samples == 0 ? samples : 1,
+            workers);
+    return std::move(units_);
+  }
+
+ private:
+  /// A stretch of a run: one kernel, or a chain whose rows are cut into `tasks`.
+  struct Stretch {
+    size_t begin = 0;
+    size_t end = 0;
+    int64_t shares = 1;
+    int64_t tasks = 1;
+    double task_ns = 0;
+  };
+  struct Stretches {
+    std::vector<Stretch> list;
+    double ns = 0;
+  };
+
+  /// The position in `run` of the kernel that writes a tensor.
+  std::optional<size_t> source_in(std::span<const Tile> run, int tensor) const {
+    if (tensor < 0) return std::nullopt;
+    const auto found = std::ranges::lower_bound(run, sized_.writer(tensor), {}, &Tile::use);
+    if (found == run.end() || found->use != sized_.writer(tensor)) return std::nullopt;
+    return found - run.begin();
+  }
+
+  bool reads_from(int use, const Tiles& run) const {
+    return std::ranges::any_of(sized_.segment.uses[use].operands, [&](const auto& operand) {
+      return source_in(run, operand.tensor).has_value();
+    });
+  }
+
+  /// Whether the first and the last sample read only their own part of what the run writes. This
+  /// only decides where to try a chain: `demand` is what makes each task right.
+  bool keeps_samples_apart(int use, const Tiles& run, int64_t samples) const {
+    for (const int64_t sample : {int64_t{0}, samples - 1}) {
+      for (const Touch& touch :
+           sized_.touches(sized_.rows_of(use, part_of({0, sized_.rows(use)}, sample, samples)))) {
+        if (!source_in(run, touch.tensor)) continue;
+        if (!part_of({0, sized_.bytes(touch.tensor)}, sample, samples).contains(touch.span))
+          return false;
+      }
+    }
+    return true;
+  }
+
+  /// The rows of each kernel that one task must compute: its part of `shares` equal shares of the
+  /// chain's results, and whatever those read. Fails if that takes in another task's results.
+  std::optional<Tiles> demand(std::span<const Tile> chain, int64_t shares, Interval part) const {
+    const std::vector<int> uses = uses_of(chain);
+    Tiles tiles(chain.begin(), chain.end());
+    for (Tile& tile : tiles) tile.rows = {};
+    for (size_t i = chain.size(); i-- > 0;) {
+      const int use = chain[i].use;
+      if (std::ranges::any_of(sized_.outputs(use),
+                              [&](int tensor) { return outlives(sized_, tensor, uses); })) {
+        const Interval all = chain[i].rows;
+        const Interval own{part_of(all, part.begin, shares).begin,
+                           part_of(all, part.end, shares).begin};
+        if (!own.contains(tiles[i].rows)) return std::nullopt;
+        tiles[i].rows = own;
+      }
+      for (const Touch& touch : sized_.touches(tiles[i])) {
+        const auto source = source_in(chain, touch.tensor);
+        if (!source || touch.written) continue;
+        // Estimates of what is read can overshoot what the enclosing task needs.
+        const Interval rows =
+            sized_.rows_holding(touch.tensor, touch.span).within(chain[*source].rows);
+        tiles[*source].rows = tiles[*source].rows.joined(rows);
+      }
+    }
+    return tiles;
+  }
+
+  std::optional<Tiles> task_of(std::span<const Tile> chain, int64_t shares, int64_t task,
+                               int64_t tasks) const {
+    return demand(chain, shares, part_of({0, shares}, task, tasks));
+  }
+
+  /// A task of the larger size, away from the borders.
+  std::optional<Tiles> typical_task(std::span<const Tile> chain, int64_t shares,
+                                    int64_t tasks) const {
+    const int64_t size = (shares + tasks - 1) / tasks;
+    const int64_t begin = tasks > 2 ? size : 0;
+    return demand(chain, shares, {begin, std::min(begin + size, shares)});
+  }
+
+  double row_chain_time(const Tiles& task, int64_t tasks_a_worker, int workers) const {
+    const std::vector<int> uses = uses_of(task);
+    int64_t weights = 0;
+    for (const int use : uses) {
+      for (const auto& operand : sized_.segment.uses[use].operands) {
+        if (operand.tensor >= 0 && sized_.home(operand.tensor) == SegmentTensor::Home::Constant)
+          weights += sized_.bytes(operand.tensor);
+      }
+    }
+    const double reused = weights <= costs_.target().private_bytes / 2
+                              ? 1 - 1 / static_cast<double>(tasks_a_worker)
+                              : 0;
+    double ns = 0;
+    for (const Tile& tile : task) {
+      ns += costs_.time(tile, [&](const Touch& touch) {
+        if (sized_.home(touch.tensor) == SegmentTensor::Home::Constant)
+          return costs_.stays_cached(touch) ? 1 : reused;
+        if (!outlives(sized_, touch.tensor, uses) && source_in(task, touch.tensor)) return 1.0;
+        const bool small = touch.bytes * tasks_a_worker <= costs_.target().private_bytes / 2;
+        return small && sized_.home(touch.tensor) == SegmentTensor::Home::Arena ? 1.0 : 0.0;
+      });
+      for (const Touch& touch : sized_.touches(tile)) {
+        const bool passes =
+            touch.written ? outlives(sized_, touch.tensor, uses) : !source_in(task, touch.tensor);
+        if (passes) ns += costs_.crossing_time(touch, false, workers);
+      }
+    }
+    return ns;
+  }
+
+  /// Whether each kernel feeds a later one, and what passes between them is large enough to matter:
+  /// to spill from a cache or, among several workers, to be slow in crossing.
+  bool is_row_chain(std::span<const Tile> chain, int workers) const {
+    constexpr int64_t kSlowToCrossBytes = 4096;
+    const std::vector<int> uses = uses_of(chain);
+    int64_t largest = 0;
+    for (const Tile& tile : chain.first(chain.size() - 1)) {
+      bool feeds_chain = false;
+      for (const int tensor : sized_.outputs(tile.use)) {
+        // Inside a task of a batch chain, a tensor's rows last only until they are first read.
+        if (outlives(sized_, tensor, uses) && workers == 1) return false;
+        const auto& readers = sized_.readers(tensor);
+        feeds_chain |= !readers.empty() && readers[0] <= uses.back();
+        if (outlives(sized_, tensor, uses)) continue;
+        largest =
+            std::max(largest, sized_.bytes(tensor) / sized_.rows(tile.use) * tile.rows.size());
+      }
+      if (!feeds_chain) return false;
+    }
+    return largest >= std::min<int64_t>(costs_.target().private_bytes / 8,
+                                        workers > 1 ? kSlowToCrossBytes : INT64_MAX);
+  }
+
+  std::optional<Stretch> best_row_chain(const Tiles& run, size_t begin, size_t end,
+                                        int workers) const {
+    const auto chain = std::span(run).subspan(begin, end - begin);
+    if (!is_row_chain(chain, workers)) return std::nullopt;
+    // Shares end where the rows of all the kernels do. The first may well have a border.
+    int64_t shares = 0;
+    for (const Tile& tile : chain.subspan(1)) shares = std::gcd(shares, tile.rows.size());
+    if (shares < 2) return std::nullopt;
+    std::optional<Stretch> best;
+    for (const int64_t tasks : task_counts(shares, workers)) {
+      const std::optional<Tiles> task =
+          tasks > 1 ? typical_task(chain, shares, tasks) : std::nullopt;
+      if (!task) continue;
+      const Stretch tried{begin, end, shares, tasks,
+                          row_chain_time(*task, (tasks + workers - 1) / workers, workers)};
+      if (!best || time_of(tried, workers) < time_of(*best, workers)) best = tried;
+      if (time_of(tried, workers) > 1.5 * time_of(*best, workers)) break;
+    }
+    return best;
+  }
+
+  double time_of(const Stretch& chain, int workers) const {
+    return chain.task_ns * rounds_of(chain.tasks, workers) +
+           (workers > 1 ? 2 * costs_.target().handoff_ns : 0);
+  }
+
+  /// The cheapest way to cut a run into single kernels and row chains, by dynamic programming.
+  Stretches cut_into_stretches(const Tiles& run, int workers) const {
+    std::vector<double> best_ns(run.size() + 1, 0);
+    std::vector<Stretch> last(run.size() + 1);
+    for (size_t end = 1; end <= run.size(); ++end) {
+      last[end] = {end - 1, end};
+      best_ns[end] = best_ns[end - 1] + costs_.time_shared(run[end - 1], workers);
+      for (size_t length = 2; length <= std::min(end, kLongestRowChain); ++length) {
+        const std::optional<Stretch> chain = best_row_chain(run, end - length, end, workers);
+        if (!chain || best_ns[end - length] + time_of(*chain, workers) >= best_ns[end]) continue;
+        best_ns[end] = best_ns[end - length] + time_of(*chain, workers);
+        last[end] = *chain;
+      }
+    }
+    Stretches stretches{{}, best_ns.back()};
+    for (size_t end = run.size(); end > 0; end = last[end].begin)
+      stretches.list.push_back(last[end]);
+    std::ranges::reverse(stretches.list);
+    return stretches;
+  }
+
+  /// The tasks of a stretch, or none if some demand fails. It cannot where only the last kernel has
+  /// results.
+  std::vector<Tiles> tasks_of(const Tiles& run, const Stretch& stretch) const {
+    const auto chain = std::span(run).subspan(stretch.begin, stretch.end - stretch.begin);
+    if (chain.size() == 1) return {{chain[0]}};
+    std::vector<Tiles> tasks;
+    for (int64_t task = 0; task < stretch.tasks; ++task) {
+      std::optional<Tiles> tiles = task_of(chain, stretch.shares, task, stretch.tasks);
+      if (!tiles) return {};
+      tasks.push_back(std::move(*tiles));
+    }
+    return tasks;
+  }
+
+  /// Bounds the scratch memory, so that it does not grow with the batch.
+  bool is_too_large(const Tiles& task) const {
+    return std::ranges::any_of(task, [&](const Tile& tile) {
+      const int64_t row_bytes = sized_.bytes(sized_.outputs(tile.use)[0]) / sized_.rows(tile.use);
+      return row_bytes * tile.rows.size() > 4 * costs_.target().private_bytes;
+    });
+  }
+
+  /// A chain of the whole run, if that takes less than `rival_ns`.
+  std::optional<Unit> batch_chain(const Tiles& run, int64_t samples, int workers,
+                                  double rival_ns) const {
+    constexpr double kNearlyEqual = 1.01;
+    int64_t best_tasks = 0;
+    Stretches best;
+    int worse_in_a_row = 0;
+    for (const int64_t tasks : task_counts(samples, workers)) {
+      const std::optional<Tiles> task =
+          tasks > 1 ? typical_task(run, samples, tasks) : std::nullopt;
+      if (!task || (tasks < samples && is_too_large(*task))) continue;
+      Stretches inside = cut_into_stretches(*task, 1);
+      const double ns = inside.ns * rounds_of(tasks, workers);
+      // Of near equals, take the smaller tasks: they need less memory.
+      if (ns >= rival_ns * (best_tasks > 0 ? kNearlyEqual : 1)) {
+        if (++worse_in_a_row == 4) break;
+        continue;
+      }
+      std::tie(rival_ns, best_tasks, best, worse_in_a_row) =
+          std::tuple(std::min(ns, rival_ns), tasks, std::move(inside), 0);
+    }
+    if (best_tasks == 0) return std::nullopt;
+
+    Unit unit{uses_of(run), {}, best.ns};
+    std::vector<Stretches> by_size(2);
+    for (int64_t index = 0; index < best_tasks; ++index) {
+      const std::optional<Tiles> task = task_of(run, samples, index, best_tasks);
+      if (!task) return std::nullopt;
+      Stretches& inside =
+          by_size[part_of({0, samples}, index, best_tasks).size() - samples / best_tasks];
+      if (inside.list.empty()) inside = cut_into_stretches(*task, 1);
+      Tiles& tiles = unit.tasks.emplace_back();
+      for (const Stretch& stretch : inside.list) {
+        for (const Tiles& nested : tasks_of(*task, stretch))
+          tiles.insert(tiles.end(), nested.begin(), nested.end());
+      }
+    }
+    return unit;
+  }
+
+  void add_run(const Tiles& run, int64_t samples, int workers) {
+    const Stretches stretches = cut_into_stretches(run, workers);
+    if (samples > 1 && run.size() > 1) {
+      // A run too large to be one task is always chained, or its arena would grow with the batch.
+      const bool must_chain = samples >= 8 * int64_t{workers} && is_too_large(run);
+      if (auto unit =
+              batch_chain(run, samples, workers, must_chain ? 1.25 * stretches.ns : stretches.ns)) {
+        units_.push_back(std::move(*unit));
+        return;
+      }
+    }
+    for (const Stretch& stretch : stretches.list) {
+      Unit unit{uses_of(std::span(run).subspan(stretch.begin, stretch.end - stretch.begin)),
+                {},
+                stretch.task_ns};
+      if (unit.uses.size() > 1) unit.tasks = tasks_of(run, stretch);
+      if (!unit.tasks.empty()) {
+        units_.push_back(std::move(unit));
+        continue;
+      }
+      for (const int use : unit.uses) units_.push_back({{use}});
+    }
+  }
+
+  const SizedSegment& sized_;
+  const CostModel& costs_;
+  std::vector<Unit> units_;
+};
+
+}  // namespace
+
+bool outlives(const SizedSegment& sized, int tensor, const std::vector<int>& uses) {
+  return sized.home(tensor) != SegmentTensor::Home::Arena ||
+         std::ranges::any_of(sized.readers(tensor),
+                             [&](int reader) { return !std::ranges::binary_search(uses, reader); });
+}
+
+std::vector<Unit> form_chains(const SizedSegment& sized, const CostModel& costs, int workers) {
+  return ChainFinder(sized, costs).find(workers);
+}
+
+}  // namespace tw

@@ -1,0 +1,166 @@
+#include "backends/cpu/run/launch.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace tw {
+
+namespace {
+
+void prefetch(uintptr_t address, int bytes) {
+  constexpr uintptr_t kLine = 64;
+  for (uintptr_t line = address & ~(kLine - 1); line < address + bytes; line += kLine) {
+    __builtin_prefetch(std::bit_cast<const void*>(line));
+  }
+}
+
+}  // namespace
+
+UserError KernelFailure::as_error(const Plan& plan, const Segment& segment,
+                                  std::span<const KernelInfo> kernels) const {
+  const Expr failed = kernels[segment.uses[plan.calls[call].use].kernel].checks[check];
+  return check_failure(failed.op(), failed.name(), fault.value, fault.lowest, fault.extent,
+                       fault.position);
+}
+
+/// One thread's part in one request.
+class Launch::Worker {
+ public:
+  Worker(Launch& launch, int number)
+      : launch_(launch),
+        plan_(*launch.plan_),
+        number_(number),
+        request_(launch.request_.load(std::memory_order_acquire)) {}
+
+  void run() {
+    for (const int task : plan_.queues[number_]) {
+      wait_until([&] { return is_ready(task) || is_claimed(task); });
+      try_to_run(task);
+    }
+    for (const int task : plan_.last_tasks) wait_until([&] { return is_done(task); });
+  }
+
+ private:
+  bool is_claimed(int task) const {
+    return launch_.states_[task].claimed.load(std::memory_order_relaxed) >= request_;
+  }
+  bool is_done(int task) const {
+    return launch_.states_[task].done.load(std::memory_order_acquire) >= request_;
+  }
+  bool is_ready(int task) const {
+    return std::ranges::all_of(plan_.waits_of(plan_.tasks[task]),
+                               [&](int earlier) { return is_done(earlier); });
+  }
+
+  bool try_to_run(int task) {
+    TaskState& state = launch_.states_[task];
+    uint64_t before = state.claimed.load(std::memory_order_relaxed);
+    if (before >= request_ || !state.claimed.compare_exchange_strong(before, request_))
+      return false;
+    for (const Fetch& fetch : plan_.fetches_of(plan_.tasks[task]))
+      prefetch(launch_.bases_[fetch.place.base] + fetch.place.offset, fetch.bytes);
+    launch_.execute(plan_.calls_of(plan_.tasks[task]), number_);
+    state.done.store(request_, std::memory_order_release);
+    return true;
+  }
+
+  /// Looking at other workers' tasks slows them down, so it starts only after a long wait. It then
+  /// goes on for as long as it finds work, which is when their owner is absent.
+  template <typename Condition>
+  void wait_until(const Condition& holds) {
+    for (Backoff backoff; !holds();) {
+      if (stealing_ || backoff.is_long()) stealing_ = steal();
+      stealing_ ? backoff.reset() : backoff.wait();
+    }
+  }
+
+  bool steal() {
+    const int count = static_cast<int>(plan_.tasks.size());
+    while (first_unclaimed_ < count && is_claimed(first_unclaimed_)) ++first_unclaimed_;
+    int looks_left = 16 * plan_.workers();
+    for (int task = first_unclaimed_; task < count && looks_left > 0; ++task) {
+      if (is_claimed(task)) continue;
+      if (is_ready(task) && try_to_run(task)) return true;
+      --looks_left;
+    }
+    return false;
+  }
+
+  Launch& launch_;
+  const Plan& plan_;
+  int number_;
+  uint64_t request_;
+  int first_unclaimed_ = 0;
+  bool stealing_ = false;
+};
+
+Launch::~Launch() { worker_pool::wait_until_left(*this); }
+
+void Launch::set_plan(std::shared_ptr<const Plan> plan) {
+  worker_pool::wait_until_left(*this);
+  if (plan != nullptr && plan->workers() > 1 && plan->tasks.size() > states_.size())
+    states_ = std::vector<TaskState>(std::bit_ceil(plan->tasks.size()));
+  plan_ = std::move(plan);
+}
+
+int64_t Launch::worker_bytes() const {
+  constexpr int64_t kLine = 64;
+  const int64_t arguments = plan_->most_places * static_cast<int64_t>(sizeof(void*));
+  return plan_->scratch_bytes + (arguments + kLine - 1) / kLine * kLine;
+}
+
+int64_t Launch::memory_bytes() const {
+  return plan_->arena_bytes + plan_->workers() * worker_bytes();
+}
+
+std::optional<KernelFailure> Launch::run(std::span<uintptr_t> bases, std::byte* memory,
+                                         Trace::Call* timings) {
+  bases[Place::kAbsolute] = 0;
+  bases[Place::kArena] = reinterpret_cast<uintptr_t>(memory);
+  bases_ = bases.data();
+  memory_ = memory;
+  timings_ = timings;
+  failed_.store(false, std::memory_order_relaxed);
+  if (plan_->workers() == 1) {
+    execute(plan_->calls, 0);
+  } else {
+    request_.fetch_add(1, std::memory_order_release);
+    const bool helped = worker_pool::offer(*this, plan_->workers());
+    Worker(*this, 0).run();
+    if (helped) worker_pool::withdraw();
+  }
+  if (failed_.load(std::memory_order_relaxed)) return failure_;
+  return std::nullopt;
+}
+
+void Launch::help(int worker) {
+  if (worker < plan_->workers()) Worker(*this, worker).run();
+}
+
+void Launch::execute(std::span<const Call> calls, int worker) {
+  std::byte* const scratch = memory_ + plan_->arena_bytes + worker * worker_bytes();
+  auto* const arguments = reinterpret_cast<uintptr_t*>(scratch + plan_->scratch_bytes);
+  for (const Call& call : calls) {
+    if (failed_.load(std::memory_order_relaxed)) return;
+    for (int i = 0; i < call.place_count; ++i) {
+      const Place& place = plan_->places[call.first_place + i];
+      // An address may lie outside its allocation until the kernel adds its subscripts.
+      const uintptr_t base =
+          place.base == Place::kScratch ? reinterpret_cast<uintptr_t>(scratch) : bases_[place.base];
+      arguments[i] = base + static_cast<uintptr_t>(place.offset);
+    }
+    const auto number = static_cast<int>(&call - plan_->calls.data());
+    const int64_t start_ns = timings_ != nullptr ? Trace::now_ns() : 0;
+    Fault fault;
+    const int check = call.function(reinterpret_cast<void* const*>(arguments),
+                                    plan_->scalars.data() + call.first_scalar, &fault);
+    if (timings_ != nullptr) {
+      timings_[number].end_ns = Trace::now_ns();
+      timings_[number].start_ns = start_ns;
+      timings_[number].worker = worker;
+    }
+    if (check != 0 && !failed_.exchange(true)) failure_ = {number, check - 1, fault};
+  }
+}
+
+}  // namespace tw

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "backends/cpu/plan/plan.h"
+#include "backends/cpu/run/worker_pool.h"
+
+namespace tw {
+
+/// A check that failed in a kernel.
+struct KernelFailure {
+  int call = 0;
+  int check = 0;  ///< Its position in KernelInfo::checks.
+  Fault fault;
+
+  [[nodiscard]] UserError as_error(const Plan& plan, const Segment& segment,
+                                   std::span<const KernelInfo> kernels) const;
+};
+
+/// Runs a plan, again and again. One thread at a time may call it.
+///
+/// Each worker goes down its own queue, and waits only for the tasks that the next one needs. A
+/// task is claimed atomically, so a worker that has waited long takes any task that is ready, and
+/// the caller alone can finish a request.
+class Launch final : private Job {
+ public:
+  Launch() = default;
+  Launch(const Launch&) = delete;
+  Launch& operator=(const Launch&) = delete;
+  ~Launch();
+
+  /// Waits until no worker reads the plan that it had. `plan` may be null.
+  void set_plan(std::shared_ptr<const Plan> plan);
+  [[nodiscard]] const Plan* plan() const { return plan_.get(); }
+
+  /// The memory that `run` needs: the arena, and each worker's scratch and arguments.
+  [[nodiscard]] int64_t memory_bytes() const;
+
+  /// Runs every task, allocating nothing. `bases` has an address for each Place::base; those of the
+  /// arena and of absolute addresses are filled in here. After a failed check the remaining tasks
+  /// are skipped.
+  /// `timings`, if not null, has an entry for each call, which gets its worker and its times.
+  std::optional<KernelFailure> run(std::span<uintptr_t> bases, std::byte* memory,
+                                   Trace::Call* timings = nullptr);
+
+ private:
+  /// The numbers of the last requests in which the task was claimed and done. So nothing needs
+  /// resetting, and to a worker left over from an earlier request all seems done. They have a cache
+  /// line each, so that those who watch one do not slow the claim of the other.
+  struct TaskState {
+    alignas(64) std::atomic<uint64_t> claimed = 0;
+    alignas(64) std::atomic<uint64_t> done = 0;
+  };
+  class Worker;
+
+  void help(int worker) override;
+  void execute(std::span<const Call> calls, int worker);
+  [[nodiscard]] int64_t worker_bytes() const;
+
+  std::shared_ptr<const Plan> plan_;
+  std::vector<TaskState> states_;
+  std::atomic<uint64_t> request_ = 0;
+  const uintptr_t* bases_ = nullptr;
+  std::byte* memory_ = nullptr;
+  Trace::Call* timings_ = nullptr;
+  std::atomic<bool> failed_ = false;
+  KernelFailure failure_;
+};
+
+}  // namespace tw

@@ -1,0 +1,157 @@
+#include "backends/cpu/run/program_bytes.h"
+
+#include <cstring>
+
+#include "backends/cpu/run/cpu_code.h"
+#include "base/error.h"
+#include "base/parallel.h"
+#include "expr/intern.h"
+#include "graph/graph.h"
+#include "saved/encoder.h"
+
+namespace tw {
+
+// Addresses belong to one process. The decoder finds them again by number and by name.
+static void write_in_place_of(KernelFunction /*function*/, Encoder& /*encode*/) {}
+static void write_in_place_of(LibraryFunction /*function*/, Encoder& /*encode*/) {}
+static void write_in_place_of(const LoadedCode& code, Encoder& encode) { encode(code.code()); }
+
+static void write_in_place_of(const std::shared_ptr<ProgramCode>& /*code*/, Encoder& /*encode*/) {}
+
+// A program only names its nodes. The rest of an origin is for the compiler.
+static void write_in_place_of(const Origin& node, Encoder& encode) { encode(node.name, node.op); }
+
+namespace {
+
+/// The inverse of Encoder, case by case.
+class Decoder {
+ public:
+  Decoder(std::string_view bytes, const Blobs& blobs) : rest_(bytes), blobs_(blobs) {}
+
+  template <typename... Values>
+  void operator()(Values&... values) {
+    (read(values), ...);
+  }
+
+ private:
+  template <typename T>
+  T next() {
+    T value{};
+    read(value);
+    return value;
+  }
+
+  std::string_view take(size_t count) {
+    TW_ASSERT(count <= rest_.size(), "a saved program ends early");
+    return std::exchange(rest_, rest_.substr(count)).substr(0, count);
+  }
+
+  /// The item whose number comes next, which `make` reads if it is new.
+  template <typename Item, typename Make>
+  Item recall(std::vector<Item>& known, const Make& make) {
+    const auto number = next<uint32_t>();
+    if (number == known.size()) {
+      known.emplace_back();
+      Item item = make();
+      known[number] = std::move(item);
+    }
+    return known.at(number);
+  }
+
+  void read(std::string& text) { text = take(next<size_t>()); }
+  void read(KernelFunction& /*function*/) {}
+  void read(LibraryFunction& /*function*/) {}
+  void read(std::shared_ptr<ProgramCode>& /*code*/) {}
+  void read(Origin& node) { (*this)(node.name, node.op); }
+
+  void read(LibraryStep& step) {
+    visit_fields(step, *this);
+    step.function = find_library_function(step.call.function);
+    TW_ASSERT(step.function != nullptr, "no library function ", step.call.function);
+  }
+
+  void read(Tensor& tensor) {
+    const auto dtype = next<DType>();
+    auto dims = next<Dims>();
+    const auto number = next<int64_t>();
+    if (number >= 0) tensor = blobs_.tensor(number, dtype, std::move(dims));
+  }
+
+  void read(Expr& expr) {
+    if (!next<bool>()) return;
+    expr = recall(expressions_, [&] {
+      ExprNode node{};
+      (*this)(node.op, node.dtype, node.immediate, node.name, node.args);
+      return intern(node.op, node.dtype, node.args, node.immediate, node.name);
+    });
+  }
+
+  template <size_t kIndex = 0, typename Variant>
+  void read_alternative(Variant& variant, size_t index) {
+    if constexpr (kIndex < std::variant_size_v<Variant>) {
+      if (index == kIndex) return read(variant.template emplace<kIndex>());
+      read_alternative<kIndex + 1>(variant, index);
+    }
+  }
+
+  template <typename T>
+  std::shared_ptr<void> read_shared() {
+    if constexpr (std::is_same_v<T, LoadedCode>) {
+      return std::make_shared<LoadedCode>(next<MachineCode>());
+    } else {
+      return std::make_shared<T>(next<T>());
+    }
+  }
+
+  template <typename T>
+  void read(T& value) {
+    if constexpr (std::is_arithmetic_v<T> || std::is_enum_v<T>) {
+      std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    } else if constexpr (kIsInstance<T, std::optional>) {
+      if (next<bool>()) value = next<typename T::value_type>();
+    } else if constexpr (kIsInstance<T, std::shared_ptr>) {
+      using Object = std::remove_const_t<typename T::element_type>;
+      if (!next<bool>()) return;
+      value =
+          std::static_pointer_cast<Object>(recall(objects_, [&] { return read_shared<Object>(); }));
+    } else if constexpr (kIsInstance<T, std::variant>) {
+      read_alternative(value, next<size_t>());
+    } else if constexpr (kIsInstance<T, std::pair>) {
+      (*this)(value.first, value.second);
+    } else if constexpr (kIsInstance<T, std::vector>) {
+      value.clear();
+      for (auto count = next<size_t>(); count > 0; --count)
+        value.push_back(next<typename T::value_type>());
+    } else {
+      visit_fields(value, *this);
+    }
+  }
+
+  std::string_view rest_;
+  const Blobs& blobs_;
+  std::vector<Expr> expressions_;
+  std::vector<std::shared_ptr<void>> objects_;
+};
+
+}  // namespace
+
+SavedCode CpuCode::encode(const Program& program, Blobs& blobs) const {
+  Encoder encode(blobs);
+  encode(program, machine_code_, sources_);
+  return {sources_.options.target.name, std::move(encode.bytes)};
+}
+
+Program decode_program(std::string_view bytes, const Blobs& blobs, int threads) {
+  Program program;
+  std::shared_ptr<LoadedCode> machine_code;
+  PlanSources sources;
+  Decoder(bytes, blobs)(program, machine_code, sources);
+  for (size_t i = 0; i < program.kernels.size(); ++i)
+    program.kernels[i].function = machine_code->kernel(i);
+  sources.options.workers = threads > 0 ? threads : available_cores();
+  sources.options.refinement = Refinement::WhenRepeated;
+  program.code = std::make_shared<CpuCode>(std::move(machine_code), std::move(sources));
+  return program;
+}
+
+}  // namespace tw

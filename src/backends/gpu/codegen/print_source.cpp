@@ -1,0 +1,144 @@
+#include "backends/gpu/codegen/print_source.h"
+
+#include <algorithm>
+
+#include "backends/gpu/codegen/dialects.h"
+#include "backends/source/scalar_text.h"
+#include "base/text.h"
+
+namespace tw::gpu {
+namespace {
+
+constexpr const char* kSharedFunctions = R"(
+// The first check to fail fills in the record.
+FUNCTION void report(GLOBAL char* record, int check, i64 value, i64 lowest, i64 extent, i64 position) {
+  if (ATOMIC_CAS((GLOBAL int*)record, 0, check) != 0) return;
+  GLOBAL i64* fields = (GLOBAL i64*)record;
+  fields[1] = value;
+  fields[2] = lowest;
+  fields[3] = extent;
+  fields[4] = position;
+}
+
+#ifndef PAUSE
+#define PAUSE {}
+#endif
+#ifndef END_ROUTINE
+#define END_ROUTINE break
+#endif
+#define COUNTER(offset) ((GLOBAL int*)(memory + (offset)))
+
+#ifndef HAS_HAND_OFF
+// An acquire and a release. The barriers around them extend each to the whole block.
+FUNCTION void wait_until(GLOBAL int* counter, int value) {
+  while (PEEK(counter) < value) PAUSE;
+  FENCE;
+}
+FUNCTION void count_one(GLOBAL int* counter) {
+  FENCE;
+  ATOMIC_ADD(counter, 1);
+}
+#endif
+
+#define ADD_ROW(i, j, a, b)                                                                 \
+  sums[i][j] = FMA(a, b.x, sums[i][j]); sums[i][j + 1] = FMA(a, b.y, sums[i][j + 1]);         \
+  sums[i][j + 2] = FMA(a, b.z, sums[i][j + 2]); sums[i][j + 3] = FMA(a, b.w, sums[i][j + 3])
+#define ADD_OUTER_PRODUCT(i, j, a, b) \
+  ADD_ROW(i, j, a.x, b); ADD_ROW(i + 1, j, a.y, b); \
+  ADD_ROW(i + 2, j, a.z, b); ADD_ROW(i + 3, j, a.w, b)
+
+// The fields of a task in the table.
+enum { kRoutine, kCounter, kBlocks, kBlocksInTurn, kArguments, kWaits, kFields };
+
+#define PARAMETERS(ARGUMENTS_SPACE)                                                   \
+  GLOBAL const char* RESTRICT constants, GLOBAL char* memory, ARGUMENTS_SPACE const i64* args, \
+      SHARED char* shared, const int block, const int thread
+#define ARGUMENTS(task) \
+  constants, memory, task + kFields, (SHARED char*)shared, block, (int)THREAD_ID
+)";
+
+// An acquire empties the first-level cache, so all that a turn needs of the table is copied to
+// shared memory before it waits.
+constexpr const char* kEntryStart =
+    R"((GLOBAL const char* RESTRICT constants, GLOBAL char* memory,
+    GLOBAL const i64* RESTRICT table, const i64 launch) {
+  SHARED_ARRAY float4 shared[SHARED_VECTORS];
+  SHARED_ARRAY i64 copy[kFields + COPIED_ARGUMENTS];
+  SHARED_ARRAY int turn, task_number, task_place, turn_in_task;
+  const int thread = (int)THREAD_ID, tasks = (int)table[launch];
+  const bool persistent = table[launch + 1] >= 0;
+  GLOBAL const i64* starts = table + launch + 2;
+  const int turns = (int)starts[2 * tasks];
+  int earliest = 0;
+  if (thread == 0) turn = persistent ? ATOMIC_ADD(COUNTER(table[launch + 1]), 1) : (int)BLOCK_ID;
+  for (;;) {
+    BARRIER;
+    if (turn >= turns) break;
+    for (int i = earliest + thread; i < tasks; i += THREADS) {
+      const int start = (int)starts[2 * i], end = (int)starts[2 * i + 2];
+      const int place = (int)starts[2 * i + 1];
+      if (start > turn) break;
+      if (turn >= end) continue;
+      task_number = i;
+      task_place = place;
+      turn_in_task = turn - start;
+      break;
+    }
+    BARRIER;
+    earliest = task_number;
+    GLOBAL const i64* task = table + task_place;
+    const int fields = kFields + (int)task[kArguments], waits = (int)task[kWaits];
+    for (int i = thread; i < fields && i < kFields + COPIED_ARGUMENTS; i += THREADS)
+      copy[i] = task[i];
+    for (int i = THREADS - 1 - thread; i < waits; i += THREADS)
+      wait_until(COUNTER(task[fields + 2 * i]), (int)task[fields + 2 * i + 1]);
+    BARRIER;
+    const int run = (int)copy[kBlocksInTurn], blocks = (int)copy[kBlocks];
+    const int first = turn_in_task * run, end = blocks - first < run ? blocks : first + run;
+    ROLLED for (int block = first; block < end; ++block) {
+      switch ((int)copy[kRoutine]) {
+)";
+
+constexpr const char* kEntryEnd = R"(      }
+      BARRIER;
+    }
+    if (!persistent) break;
+    // These are in different warps, so neither waits for the other.
+    if (thread == 0) turn = ATOMIC_ADD(COUNTER(table[launch + 1]), 1);
+    if (thread == THREADS - 1) count_one(COUNTER(copy[kCounter]));
+  }
+}
+)";
+
+/// A routine with more arguments reads them from the table.
+int most_copied_arguments(const GpuTarget& target) {
+  return static_cast<int>(target.shared_bytes / 128);
+}
+
+}  // namespace
+
+int64_t entrys_shared_bytes(const GpuTarget& target) {
+  return 128 + int64_t{8} * most_copied_arguments(target);
+}
+
+std::string print_source(const GpuTarget& target, int entry,
+                         const std::vector<RoutineSource>& routines, int64_t shared_bytes) {
+  std::string functions;
+  std::string cases;
+  int copied = 0;
+  for (const auto& [number, comment, body, arguments] : routines) {
+    const bool is_copied = arguments <= most_copied_arguments(target);
+    if (is_copied) copied = std::max(copied, arguments);
+    functions += cat("\n// ", comment, "\nROUTINE void routine_", number, "(PARAMETERS(",
+                     is_copied ? "SHARED" : "GLOBAL", ")) {\n", body, "}\n");
+    cases += cat("        case ", number, ": routine_", number, "(ARGUMENTS(",
+                 is_copied ? "copy" : "task", ")); END_ROUTINE;\n");
+  }
+  return cat("// Generated by Tilewright for ", target.name, ".\n#define THREADS ",
+             target.block_threads, "\n#define RESIDENT ", entry == 0 ? 2 : 1,
+             "\n#define SHARED_VECTORS ", shared_bytes / 16 + 1, "\n#define COPIED_ARGUMENTS ",
+             copied, dialect_text(target), scalar_functions(), kSharedFunctions, functions,
+             "\nENTRY void ", kGpuEntries[entry], kEntryStart, cases, kEntryEnd);
+}
+
+}  // namespace tw::gpu

@@ -1,0 +1,128 @@
+#include "backends/gpu/codegen/routine_writer.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "backends/source/scalar_text.h"
+#include "base/error.h"
+#include "expr/index.h"
+#include "expr/traverse.h"
+
+namespace tw::gpu {
+namespace {
+
+constexpr std::array kLanes = {".x", ".y", ".z", ".w"};
+
+/// The float `distance` elements after `read`.
+Expr neighbour_of(Expr read, int distance) {
+  return load(read.id(), read.dtype(), Indices{read.arg(0) + distance});
+}
+
+}  // namespace
+
+RoutineWriter::RoutineWriter(const KernelContext& context)
+    : ScalarWriter(
+          {context.kernel.buffers, context.places, context.checks,
+           cat("memory + args[", context.argument_count() - 1, ']'),
+           context.target.dialect == GpuDialect::OpenCl ? MathNames::Overloaded : MathNames::C,
+           context.target.has_float64}) {
+  // More addresses than this would fill the registers, so each is fetched where it is used.
+  constexpr size_t kMostPointersKept = 12;
+  for (size_t i = 0; i < context.sizes.size(); ++i) {
+    static_cast<void>(is_narrow(context.sizes[i]));
+    remember(context.sizes[i], define("int", cat("(int)args[", context.first_size + i, ']')));
+  }
+  if (context_.places.size() > kMostPointersKept) return;
+  for (int buffer = 0; buffer < std::ssize(context_.places); ++buffer) {
+    if (!context_.places[buffer].address.empty()) pointer(buffer);
+  }
+}
+
+bool RoutineWriter::starts_vector(int buffer, Expr offset) const {
+  return buffer >= 0 && context_.places[buffer].aligned &&
+         context_.buffers[buffer].dtype == DType::F32 && offset % kVector == 0;
+}
+
+std::string RoutineWriter::vector_at(int buffer, Expr offset) {
+  const std::string position = value(offset);
+  return cat("*(", context_.places[buffer].shared ? "SHARED" : "GLOBAL", " float4*)(",
+             pointer(buffer), " + ", position, ')');
+}
+
+void RoutineWriter::load_vectors(std::span<const Expr> exprs) {
+  std::vector<Expr> reads;
+  std::unordered_set<Expr> wanted;
+  for (const Expr root : exprs) {
+    visit(root, [&](Expr expr) {
+      if (known_.contains(expr) || expr.op() == Op::Guard) return false;
+      if (expr.op() == Op::Load && wanted.insert(expr).second) reads.push_back(expr);
+      return expr.has_load() && expr.op() != Op::Load;
+    });
+  }
+  for (const Expr read : reads) {
+    bool whole = starts_vector(read.id(), read.arg(0));
+    for (int lane = 1; lane < kVector; ++lane)
+      whole = whole && wanted.contains(neighbour_of(read, lane));
+    if (!whole) continue;
+    const std::string vector =
+        define("float4", cat(read.has_check() ? "failed ? FLOAT4(0.0f, 0.0f, 0.0f, 0.0f) : " : "",
+                             vector_at(read.id(), read.arg(0))));
+    for (int lane = 0; lane < kVector; ++lane)
+      remember(neighbour_of(read, lane), vector + kLanes[lane]);
+  }
+}
+
+void RoutineWriter::store(std::span<const std::vector<Store>> points) {
+  std::vector<Expr> values;
+  for (const std::vector<Store>& point : points) {
+    for (const Store& one : point) values.push_back(one.value);
+  }
+  load_vectors(values);
+  // Every load comes before the first store, which the compiler could not move it past.
+  for (const Expr expr : values) static_cast<void>(value(expr));
+  for (size_t i = 0; i < points[0].size(); ++i) {
+    const Store& first = points[0][i];
+    bool whole = points.size() == kVector && starts_vector(first.buffer, first.offset);
+    for (int lane = 1; lane < kVector; ++lane)
+      whole = whole && points[lane][i].offset == first.offset + lane;
+    if (whole) {
+      line(vector_at(first.buffer, first.offset), " = FLOAT4(", value(first.value), ", ",
+           value(points[1][i].value), ", ", value(points[2][i].value), ", ",
+           value(points[3][i].value), ");");
+      continue;
+    }
+    for (const std::vector<Store>& point : points) {
+      const std::string offset = value(point[i].offset);
+      line(pointer(first.buffer), '[', offset, "] = ", value(point[i].value), ';');
+    }
+  }
+}
+
+LoweredRoutine RoutineWriter::finish(Expr blocks) {
+  narrow_.push_back(blocks);
+  return {{.blocks = blocks, .narrow = std::move(narrow_)},
+          cat(may_fail() ? "  bool failed = false;\n" : "", text())};
+}
+
+bool is_consecutive(Expr read, const Stage& stage, int axis) {
+  if (axis < 0 || read.args().empty() || !read.uses_var(axis)) return false;
+  const auto offset_at = [&](int lane) {
+    Indices point(axis + 1);
+    point[axis] = var(axis, ceil_div(stage.extents[axis], kVector)) * kVector + lane;
+    return substitute(read.arg(0), point);
+  };
+  return offset_at(1) - offset_at(0) == 1;
+}
+
+std::vector<Store> stores_at(const Stage& stage, const Indices& point, Expr reduced) {
+  std::vector<Store> stores;
+  for (const Store& store : stage.stores) {
+    const Expr value = replace_loads(substitute(store.value, point), [&](Expr read) {
+      return read.id() == kAccumulator ? reduced : read;
+    });
+    stores.push_back({store.buffer, substitute(store.offset, point), value});
+  }
+  return stores;
+}
+
+}  // namespace tw::gpu

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "backends/gpu/gpu_code.h"
+#include "backends/source/scalar_writer.h"
+#include "base/text.h"
+#include "kernel/tile_ir.h"
+
+namespace tw::gpu {
+
+/// Floats that one instruction loads or stores.
+inline constexpr int kVector = 4;
+
+/// What the lowerings know of the kernel that they work on.
+struct KernelContext {
+  const GpuTarget& target;
+  Kernel kernel;
+  std::vector<Placement> places;  ///< One a buffer. Those that the kernel owns have no address.
+  std::vector<Expr> sizes;        ///< The symbols among its arguments.
+  int first_size = 0;             ///< Where those start.
+  std::vector<Expr>* checks = nullptr;  ///< The program's, which routines add to.
+
+  /// After the sizes come the workspace and the fault record.
+  [[nodiscard]] int argument_count() const {
+    return first_size + static_cast<int>(sizes.size()) + 2;
+  }
+  /// In C: the start of the variant's workspace.
+  [[nodiscard]] std::string workspace() const {
+    return cat("memory + args[", first_size + std::ssize(sizes), ']');
+  }
+};
+
+/// A routine's body, and what the planner and the entry point must know of it.
+struct LoweredRoutine {
+  GpuRoutine routine;
+  std::string body;
+  int64_t shared_bytes = 0;
+  Expr workspace_bytes = 0;
+};
+
+/// The printer of one routine's body. In scope from the start are `block`, the number of the
+/// virtual block, `thread`, and `shared`, the block's shared memory.
+class RoutineWriter : public ScalarWriter {
+ public:
+  explicit RoutineWriter(const KernelContext& context);
+
+  /// Gives a buffer that the kernel owns its place.
+  void place(int buffer, Placement place) { context_.places[buffer] = std::move(place); }
+
+  /// Reads as one vector every four neighbouring floats that `exprs` are sure to read.
+  void load_vectors(std::span<const Expr> exprs);
+  /// Does the stores of one point, or of kVector points, with vectors where it can.
+  void store(std::span<const std::vector<Store>> points);
+
+  [[nodiscard]] LoweredRoutine finish(Expr blocks);
+
+ private:
+  std::string vector_at(int buffer, Expr offset);
+  bool starts_vector(int buffer, Expr offset) const;
+};
+
+/// Whether `read` moves by one element when `axis` of `stage` does, at least within a vector.
+[[nodiscard]] bool is_consecutive(Expr read, const Stage& stage, int axis);
+
+/// The stores of `stage` at one point, given the result of its reduction if it has one.
+[[nodiscard]] std::vector<Store> stores_at(const Stage& stage, const Indices& point, Expr reduced);
+
+}  // namespace tw::gpu

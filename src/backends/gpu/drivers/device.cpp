@@ -1,0 +1,109 @@
+#include "backends/gpu/drivers/device.h"
+
+#include <algorithm>
+#include <charconv>
+#include <map>
+#include <mutex>
+
+#include "backends/gpu/drivers/cuda_api.h"
+#include "backends/gpu/drivers/driver.h"
+#include "base/error.h"
+
+namespace tw {
+namespace {
+
+struct Api {
+  std::string_view name;
+  std::unique_ptr<Driver> (*open)();
+};
+
+constexpr Api kApis[] = {{"cuda", cuda_driver}, {"musa", musa_driver}, {"opencl", opencl_driver}};
+
+const Api* api_of(std::string_view device) {
+  const auto* api = std::ranges::find(kApis, device.substr(0, device.find(':')), &Api::name);
+  return api == std::end(kApis) ? nullptr : api;
+}
+
+size_t index_in(std::string_view device) {
+  const size_t colon = device.find(':');
+  if (colon == std::string_view::npos) return 0;
+  size_t index = 0;
+  const char* const end = device.data() + device.size();
+  const auto parsed = std::from_chars(device.data() + colon + 1, end, index);
+  if (parsed.ec != std::errc() || parsed.ptr != end) {
+    throw UserError(cat("there is no device ", quote(device)),
+                    cat("give a device's number, as in ", device.substr(0, colon),
+                        ":0; `tilewright devices` lists them"));
+  }
+  return index;
+}
+
+DeviceInfo find_device(Driver& driver, std::string_view name) {
+  const std::vector<DeviceInfo> devices = driver.list();
+  const size_t index = index_in(name);
+  if (index < devices.size()) return devices[index];
+  throw UserError(cat("there is no device ", quote(name), ": the last is ", devices.back().id()),
+                  "choose one that `tilewright devices` lists");
+}
+
+}  // namespace
+
+std::string DeviceInfo::id() const { return cat(api, ':', index); }
+
+std::string DeviceInfo::target() const { return cat(api, ':', architecture); }
+
+bool names_gpu(std::string_view name) { return api_of(name) != nullptr; }
+
+std::shared_ptr<Device> open_device(std::string_view name) {
+  static std::mutex mutex;
+  static std::map<std::pair<const Api*, size_t>, std::weak_ptr<Device>> opened;
+
+  const Api* const api = api_of(name);
+  TW_ASSERT(api != nullptr, name);
+  const size_t index = index_in(name);
+  const std::scoped_lock lock(mutex);
+  if (const auto found = opened.find({api, index}); found != opened.end()) {
+    if (std::shared_ptr<Device> device = found->second.lock()) return device;
+  }
+  const std::unique_ptr<Driver> driver = api->open();
+  std::shared_ptr<Device> device = driver->open(find_device(*driver, name));
+  opened[{api, index}] = device;
+  return device;
+}
+
+void require_target(const DeviceInfo& device, std::string_view target) {
+  if (device.target() == target) return;
+  throw UserError(cat("the program is for ", target, ", but ", device.id(), ", ",
+                      quote(device.name), ", is ", device.target()),
+                  cat("run the same command with --device ", device.id(), " --target ",
+                      device.target(), ", or leave --target out"));
+}
+
+void check_cuda_installed() {
+  static_cast<void>(cu::open_driver_library("cuda"));
+  check_compiler("cuda");
+}
+
+void check_usable(std::string_view name) {
+  const Api* const api = api_of(name);
+  TW_ASSERT(api != nullptr, name);
+  static_cast<void>(compile_for_gpu(find_device(*api->open(), name).target(), ""));
+}
+
+std::vector<ApiStatus> survey_devices() {
+  std::vector<ApiStatus> statuses;
+  for (const Api& api : kApis) {
+    ApiStatus& status = statuses.emplace_back(ApiStatus{.api = std::string(api.name)});
+    try {
+      const std::unique_ptr<Driver> driver = api.open();
+      status.devices = driver->list();
+      check_compiler(api.name);
+    } catch (const UserError& error) {
+      status.problem = error.cause();
+      status.fix = error.fix();
+    }
+  }
+  return statuses;
+}
+
+}  // namespace tw

@@ -1,0 +1,356 @@
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "backends/gpu/drivers/driver.h"
+#include "backends/gpu/drivers/fork.h"
+#include "backends/gpu/drivers/opencl_api.h"
+#include "base/error.h"
+
+namespace tw::cl {
+namespace {
+
+template <typename Handle>
+struct Release {
+  void operator()(Handle handle) const {
+    if (!driver_is_inherited("opencl")) function(handle);
+  }
+
+  Status (*function)(Handle);
+};
+
+template <typename Handle>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Release<Handle>>;
+
+template <typename T>
+T number_of(const Api& api, DeviceId device, uint32_t property) {
+  T value{};
+  check(api.GetDeviceInfo(device, property, sizeof value, &value, nullptr), "clGetDeviceInfo",
+        "opencl");
+  return value;
+}
+
+/// `query` takes a capacity, a place for the text, and a place for its length.
+std::string read_text(const char* call, FunctionRef<Status(size_t, void*, size_t*)> query) {
+  size_t length = 0;
+  check(query(0, nullptr, &length), call, "opencl");
+  std::string text(length, '\0');
+  check(query(length, text.data(), nullptr), call, "opencl");
+  return text.substr(0, text.find('\0'));
+}
+
+std::string text_of(const Api& api, DeviceId device, uint32_t property) {
+  return read_text("clGetDeviceInfo", [&](size_t capacity, void* text, size_t* length) {
+    return api.GetDeviceInfo(device, property, capacity, text, length);
+  });
+}
+
+/// An open device, shared by all that was made on it.
+struct Session {
+  Session(const Api& opened, DeviceId id, DeviceInfo description)
+      : api(opened), device(id), info(std::move(description)) {
+    context = create("clCreateContext", api.CreateContext, api.ReleaseContext, nullptr, 1U, &device,
+                     nullptr, nullptr);
+  }
+
+  void expect(Status status, const char* call) const {
+    if (status != kSuccess) check(status, call, info.id());
+  }
+
+  /// Calls one of the functions whose last parameter is a place for their status.
+  template <typename Function, typename Handle, typename... Arguments>
+  Owned<Handle> create(const char* call, Function function, Status (*release)(Handle),
+                       Arguments... arguments) const {
+    refuse_inherited_driver("opencl");
+    Status status = kSuccess;
+    Owned<Handle> handle(function(arguments..., &status), {release});
+    expect(status, call);
+    return handle;
+  }
+
+  Owned<Memory> create_buffer(uint64_t flags, int64_t bytes) const {
+    return create("clCreateBuffer", api.CreateBuffer, api.ReleaseMemObject, context.get(), flags,
+                  static_cast<size_t>(std::max<int64_t>(bytes, 1)), nullptr);
+  }
+
+  Owned<Queue> create_queue() const {
+    return create("clCreateCommandQueue", api.CreateCommandQueue, api.ReleaseCommandQueue,
+                  context.get(), device, static_cast<uint64_t>(kQueueProfiling));
+  }
+
+  Api api;
+  DeviceId device;
+  DeviceInfo info;
+  Owned<Context> context;
+  /// A kernel's arguments are its state, from being set until it is enqueued.
+  std::mutex launch_mutex;
+};
+
+struct ClBuffer final : DeviceBuffer {
+  ClBuffer(std::shared_ptr<Session> owner, int64_t bytes)
+      : session(std::move(owner)), memory(session->create_buffer(kReadWrite, bytes)) {}
+
+  std::shared_ptr<Session> session;
+  Owned<Memory> memory;
+};
+
+Memory memory_of(const DeviceBuffer& buffer) {
+  return static_cast<const ClBuffer&>(buffer).memory.get();
+}
+
+/// OpenCL's only way to pinned memory is to map a buffer that it has allocated on the host.
+class MappedBuffer {
+ public:
+  MappedBuffer(std::shared_ptr<Session> session, int64_t bytes)
+      : session_(std::move(session)),
+        queue_(session_->create_queue()),
+        memory_(session_->create_buffer(kReadWrite | kAllocateOnHost, bytes)) {
+    Status status = kSuccess;
+    data_ =
+        session_->api.EnqueueMapBuffer(queue_.get(), memory_.get(), 1, kMapReadWrite, 0,
+                                       std::max<int64_t>(bytes, 1), 0, nullptr, nullptr, &status);
+    session_->expect(status, "clEnqueueMapBuffer");
+  }
+  ~MappedBuffer() {
+    if (driver_is_inherited("opencl")) return;
+    session_->api.EnqueueUnmapMemObject(queue_.get(), memory_.get(), data_, 0, nullptr, nullptr);
+    session_->api.Finish(queue_.get());
+  }
+
+  [[nodiscard]] std::byte* data() const { return static_cast<std::byte*>(data_); }
+
+ private:
+  std::shared_ptr<Session> session_;
+  Owned<Queue> queue_;
+  Owned<Memory> memory_;
+  void* data_ = nullptr;
+};
+
+struct ClKernel final : DeviceKernel {
+  ClKernel(Owned<Kernel> kernel, int units) : handle(std::move(kernel)), compute_units(units) {}
+  [[nodiscard]] int resident_blocks(int /*threads*/) const override { return compute_units; }
+
+  Owned<Kernel> handle;
+  int compute_units;
+};
+
+class ClModule final : public DeviceModule {
+ public:
+  ClModule(std::shared_ptr<Session> session, const std::string& source)
+      : session_(std::move(session)) {
+    const Api& api = session_->api;
+    const char* text = source.c_str();
+    program_ = session_->create("clCreateProgramWithSource", api.CreateProgramWithSource,
+                                api.ReleaseProgram, session_->context.get(), 1U, &text, nullptr);
+    std::string options = "-w";
+    if ((number_of<uint64_t>(api, session_->device, kSingleConfig) & kRoundedDivision) != 0) {
+      options += " -cl-fp32-correctly-rounded-divide-sqrt";
+    }
+    const Status status =
+        api.BuildProgram(program_.get(), 1, &session_->device, options.c_str(), nullptr, nullptr);
+    if (status == kBuildFailure) {
+      throw InternalError(cat(session_->info.id(), " rejects the kernels:\n", build_log()));
+    }
+    session_->expect(status, "clBuildProgram");
+  }
+
+  const DeviceKernel& kernel(const std::string& name) override {
+    const std::scoped_lock lock(mutex_);
+    if (const auto found = kernels_.find(name); found != kernels_.end()) return found->second;
+    const Api& api = session_->api;
+    Owned<Kernel> kernel = session_->create("clCreateKernel", api.CreateKernel, api.ReleaseKernel,
+                                            program_.get(), name.c_str());
+    return kernels_.try_emplace(name, std::move(kernel), session_->info.compute_units)
+        .first->second;
+  }
+
+ private:
+  [[nodiscard]] std::string build_log() const {
+    return read_text("clGetProgramBuildInfo", [&](size_t capacity, void* text, size_t* length) {
+      return session_->api.GetProgramBuildInfo(program_.get(), session_->device, kBuildLog,
+                                               capacity, text, length);
+    });
+  }
+
+  std::shared_ptr<Session> session_;
+  Owned<Program> program_;
+  std::mutex mutex_;
+  std::map<std::string, ClKernel> kernels_;
+};
+
+class ClQueue final : public DeviceQueue {
+ public:
+  explicit ClQueue(std::shared_ptr<Session> session)
+      : session_(std::move(session)), api_(session_->api), queue_(session_->create_queue()) {}
+  ~ClQueue() override {
+    if (!driver_is_inherited("opencl")) api_.Finish(queue_.get());
+  }
+
+  void upload(const DeviceBuffer& to, int64_t offset, std::span<const std::byte> from) override {
+    refuse_inherited_driver("opencl");
+    if (from.empty()) return;
+    session_->expect(api_.EnqueueWriteBuffer(queue_.get(), memory_of(to), 0, offset, from.size(),
+                                             from.data(), 0, nullptr, nullptr),
+                     "clEnqueueWriteBuffer");
+  }
+
+  void download(std::span<std::byte> to, const DeviceBuffer& from, int64_t offset) override {
+    refuse_inherited_driver("opencl");
+    if (to.empty()) return;
+    session_->expect(api_.EnqueueReadBuffer(queue_.get(), memory_of(from), 0, offset, to.size(),
+                                            to.data(), 0, nullptr, nullptr),
+                     "clEnqueueReadBuffer");
+    // A download ends a batch of commands, which must start while the host prepares the next.
+    session_->expect(api_.Flush(queue_.get()), "clFlush");
+  }
+
+  void launch(const KernelLaunch& launch) override { enqueue(launch); }
+
+  void finish() override {
+    refuse_inherited_driver("opencl");
+    session_->expect(api_.Finish(queue_.get()), "clFinish");
+  }
+
+  int64_t time(const KernelLaunch& launch) override {
+    finish();
+    const Owned<Event> event = enqueue(launch);
+    finish();
+    const auto moment = [&](uint32_t which) {
+      uint64_t ns = 0;
+      session_->expect(api_.GetEventProfilingInfo(event.get(), which, sizeof ns, &ns, nullptr),
+                       "clGetEventProfilingInfo");
+      return ns;
+    };
+    return static_cast<int64_t>(moment(kCommandEnd) - moment(kCommandStart));
+  }
+
+  std::unique_ptr<CommandGraph> record(FunctionRef<void()> /*add_commands*/) override {
+    return nullptr;
+  }
+  void replay(const CommandGraph& /*recording*/) override {
+    TW_UNREACHABLE("nothing was recorded");
+  }
+
+ private:
+  Owned<Event> enqueue(const KernelLaunch& launch) {
+    refuse_inherited_driver("opencl");
+    const Kernel kernel = static_cast<const ClKernel*>(launch.kernel)->handle.get();
+    const std::scoped_lock lock(session_->launch_mutex);
+    uint32_t position = 0;
+    const auto pass = [&](const auto& value) {
+      session_->expect(api_.SetKernelArg(kernel, position++, sizeof value, &value),
+                       "clSetKernelArg");
+    };
+    for (const DeviceBuffer* buffer : launch.buffers) pass(memory_of(*buffer));
+    pass(launch.scalar);
+
+    const size_t local = launch.threads;
+    const size_t global = launch.blocks * local;
+    Event event = nullptr;
+    session_->expect(api_.EnqueueNDRangeKernel(queue_.get(), kernel, 1, nullptr, &global, &local, 0,
+                                               nullptr, &event),
+                     "clEnqueueNDRangeKernel");
+    return {event, {api_.ReleaseEvent}};
+  }
+
+  std::shared_ptr<Session> session_;
+  const Api& api_;
+  Owned<Queue> queue_;
+};
+
+class ClDevice final : public Device {
+ public:
+  explicit ClDevice(std::shared_ptr<Session> session) : session_(std::move(session)) {}
+
+  [[nodiscard]] const DeviceInfo& info() const override { return session_->info; }
+
+  std::unique_ptr<DeviceModule> load(const std::string& code) override {
+    return std::make_unique<ClModule>(session_, code);
+  }
+
+  std::unique_ptr<DeviceBuffer> allocate(int64_t bytes) override {
+    return std::make_unique<ClBuffer>(session_, bytes);
+  }
+  std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) override {
+    const auto buffer = std::make_shared<MappedBuffer>(session_, bytes);
+    return {buffer, buffer->data()};
+  }
+  std::unique_ptr<DeviceQueue> make_queue() override { return std::make_unique<ClQueue>(session_); }
+
+ private:
+  std::shared_ptr<Session> session_;
+};
+
+class ClDriver final : public Driver {
+ public:
+  std::vector<DeviceInfo> list() override {
+    std::vector<DeviceInfo> infos;
+    for (const DeviceId device : devices()) {
+      infos.push_back(describe(device));
+      infos.back().index = static_cast<int>(infos.size()) - 1;
+    }
+    if (infos.empty()) {
+      throw UserError("the OpenCL loader finds no device",
+                      "install your device's OpenCL driver, or pocl-opencl-icd for the CPU");
+    }
+    return infos;
+  }
+
+  std::shared_ptr<Device> open(const DeviceInfo& info) override {
+    return std::make_shared<ClDevice>(
+        std::make_shared<Session>(api_, devices().at(info.index), info));
+  }
+
+ private:
+  [[nodiscard]] bool is_cpu(DeviceId device) const {
+    return (number_of<uint64_t>(api_, device, kDeviceType) & kTypeCpu) != 0;
+  }
+
+  /// Of all platforms, with CPUs last. A platform whose driver fails has none.
+  [[nodiscard]] std::vector<DeviceId> devices() const {
+    uint32_t count = 0;
+    if (api_.GetPlatformIDs(0, nullptr, &count) != kSuccess || count == 0) return {};
+    std::vector<Platform> platforms(count);
+    check(api_.GetPlatformIDs(count, platforms.data(), nullptr), "clGetPlatformIDs", "opencl");
+    std::vector<DeviceId> found;
+    for (const Platform platform : platforms) {
+      if (api_.GetDeviceIDs(platform, kTypeAll, 0, nullptr, &count) != kSuccess) continue;
+      found.resize(found.size() + count);
+      if (count == 0) continue;
+      check(api_.GetDeviceIDs(platform, kTypeAll, count, &found[found.size() - count], nullptr),
+            "clGetDeviceIDs", "opencl");
+    }
+    std::ranges::stable_partition(found, [&](DeviceId device) { return !is_cpu(device); });
+    return found;
+  }
+
+  [[nodiscard]] DeviceInfo describe(DeviceId device) const {
+    constexpr int kUsualWarp = 32;  // OpenCL 1.2 has no warps, and kernels rely on none.
+    return {
+        .api = "opencl",
+        .name = text_of(api_, device, kDeviceName),
+        .architecture = "cl_1_2",
+        .compute_units = static_cast<int>(number_of<uint32_t>(api_, device, kComputeUnits)),
+        .warp_size = kUsualWarp,
+        .max_block_threads = static_cast<int>(number_of<size_t>(api_, device, kMaxWorkGroupSize)),
+        .shared_bytes = number_of<int64_t>(api_, device, kLocalMemorySize),
+        .memory_bytes = number_of<int64_t>(api_, device, kGlobalMemorySize),
+        .has_doubles =
+            text_of(api_, device, kDeviceExtensions).find("cl_khr_fp64") != std::string::npos,
+        // OpenCL promises no progress to a work-group that waits. On a CPU each compute unit is a
+        // thread of the operating system, which does.
+        .blocks_may_wait = is_cpu(device),
+    };
+  }
+
+  Api api_;
+};
+
+}  // namespace
+}  // namespace tw::cl
+
+namespace tw {
+
+std::unique_ptr<Driver> opencl_driver() { return std::make_unique<cl::ClDriver>(); }
+
+}  // namespace tw

@@ -1,0 +1,95 @@
+// A standalone project: the kernels, a host program, and the plan for one set of sizes.
+
+#include <algorithm>
+
+#include "backends/gpu/gpu_host_program.h"
+#include "backends/gpu/gpu_runtime.h"
+#include "backends/source/whole_request.h"
+
+namespace tw {
+namespace {
+
+GpuPlan plan_of(const GpuRuntime& gpu, const Program& program, const WholeRequest& whole,
+                BlockFusion fusion) {
+  const GpuRangePlan range(std::get<SegmentStep>(whole.step->action).segment, program.kernels);
+  return bind_gpu_plan(range, whole.step->outputs, whole.sizes,
+                       {gpu.code(), gpu.constants(), fusion});
+}
+
+/// The line of ptxas's report that holds `word`, from its first number on.
+std::string report_line(const std::string& log, std::string_view word) {
+  const size_t found = log.find(word);
+  if (found == std::string::npos) return "";
+  const size_t start = log.find_first_of("0123456789", log.rfind('\n', found) + 1);
+  return log.substr(start, log.find('\n', found) - start);
+}
+
+std::string plan_header(const GpuRuntime& gpu, const ProjectPorts& ports, const GpuPlan& plan) {
+  std::string text = "// The plan, for one set of sizes.\n\nconst std::vector<Port> kInputs = {\n";
+  const auto add = [&](const std::vector<ProjectPort>& listed, const std::vector<GpuSlot>& placed) {
+    for (const auto& [slot, description] : listed) {
+      const auto found = std::ranges::find(placed, slot, &GpuSlot::slot);
+      const GpuSlot place = found != placed.end() ? *found : GpuSlot{.offset = -1};
+      text += cat("    {", c_string(description), ", ", place.offset, ", ", place.bytes, "},\n");
+    }
+  };
+  add(ports.inputs, plan.inputs);
+  text += "};\nconst std::vector<Port> kOutputs = {\n";
+  add(ports.outputs, plan.outputs);
+  text += "};\nconst std::vector<Launch> kLaunches = {\n";
+  for (const GpuLaunch& launch : plan.launches) {
+    text += cat("    {\"", kGpuEntries[launch.entry], "\", ", launch.turns, ", ", launch.header,
+                ", ", launch.persistent ? "true" : "false", "},\n");
+  }
+  text += "};\nconst std::vector<const char*> kChecks = {\n";
+  for (const Expr check : gpu.code().checks) text += cat("    ", c_string(check.name()), ",\n");
+  return cat(text, "};\nconstexpr int kThreads = ", gpu.code().target.block_threads,
+             ";\nconstexpr size_t kFaultAt = ", plan.fault_at,
+             ";\nconstexpr size_t kUploadEnd = ", plan.upload_end,
+             ";\nconstexpr size_t kDownloadEnd = ", plan.download_end,
+             ";\nconstexpr size_t kMemoryBytes = ", plan.memory_bytes, ";\n");
+}
+
+/// Compiles the kernels, and reports their registers and launches.
+std::string build_gpu_code(const GpuRuntime& gpu, const Program& program,
+                           const ExportRequest& request) {
+  const GpuCode& code = gpu.code();
+  std::string text;
+  for (size_t entry = 0; entry < kGpuEntries.size(); ++entry) {
+    if (code.sources[entry].empty()) continue;
+    const std::string log = compile_for_gpu(code.target.name, code.sources[entry]).log;
+    if (const std::string spills = report_line(log, "spill"); !spills.empty())
+      text += cat(kGpuEntries[entry], ": ", report_line(log, "registers"), "; ", spills, '\n');
+  }
+  const WholeRequest whole = whole_request(program, request);
+  if (!whole.obstacle.empty()) return text;
+  return cat(text, "Launches on ", code.target.name,
+             request.sizes_are_given ? "" : ", with every open size 1", ": ",
+             plan_of(gpu, program, whole, gpu.options().fusion).launches.size(), '\n');
+}
+
+void write_gpu_project(const GpuRuntime& gpu, const Program& program,
+                       const ExportRequest& request) {
+  const GpuCode& code = gpu.code();
+  // The OpenCL host program takes any device, and few of those let blocks wait.
+  const bool any_device = code.target.dialect == GpuDialect::OpenCl;
+  const WholeRequest whole = whole_request(program, request);
+  whole.require_no_obstacle();
+  const GpuPlan plan =
+      plan_of(gpu, program, whole, any_device ? BlockFusion::Waves : gpu.options().fusion);
+  std::vector<ProjectFile> files = gpu_project_files(code);
+  files.push_back({"plan.h", plan_header(gpu, project_ports(program, request), plan)});
+  add_data_files(files, plan.table, gpu.constants());
+  write_project(files, request.directory);
+}
+
+}  // namespace
+
+ExportReport GpuRuntime::export_project(const Program& program,
+                                        const ExportRequest& request) const {
+  if (request.directory.empty()) return {.text = build_gpu_code(*this, program, request)};
+  write_gpu_project(*this, program, request);
+  return {};
+}
+
+}  // namespace tw

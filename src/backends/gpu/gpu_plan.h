@@ -1,0 +1,110 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "backends/gpu/gpu_code.h"
+#include "backends/source/device_constants.h"
+#include "expr/sizes.h"
+#include "plan/ranges/range_plan.h"
+
+namespace tw {
+
+/// How the kernels of a segment are gathered into launches.
+enum class BlockFusion : uint8_t {
+  Persistent,  ///< Dependent kernels share a launch. Requires `blocks_may_wait`.
+  Waves,       ///< Kernels that do not depend on each other share a launch.
+  None,        ///< No launch serves two kernels, so each can be timed.
+};
+
+struct GpuLaunch {
+  int entry = 0;
+  /// A turn is a run of one task's virtual blocks, which one block computes. Never 0.
+  int64_t turns = 0;
+  int64_t header = 0;  ///< Its place in the table, and the kernel's last argument.
+  /// Its blocks wait for each other. A block takes the next turn until none is left, so
+  /// any grid will do; and as it waits only for earlier ones, which running blocks have taken,
+  /// there can be no deadlock. Otherwise the grid must be exactly `turns`.
+  bool persistent = false;
+  int first_use = 0;  ///< The segment's use that it starts with.
+};
+
+/// Where the tensor in one of the routine's slots lies in `memory`.
+struct GpuSlot {
+  int slot = 0;
+  int64_t offset = 0;
+  int64_t bytes = 0;
+};
+
+/// What the first check to fail leaves in memory.
+struct GpuFault {
+  int32_t check = 0;  ///< Counted from 1.
+  Fault fault;
+};
+
+/// A segment's rooms and waits for all sizes, with each kernel a unit.
+struct GpuRangePlan {
+  GpuRangePlan(const Segment& segment, std::span<const KernelInfo> kernels);
+
+  const Segment& segment;
+  Outline outline;
+  RangePlan plan;
+};
+
+/// A segment bound to sizes. A request has its own `memory`, laid out so that one copy goes up and
+/// one comes down:
+///
+///     | inputs | counters | fault | outputs | arena |
+///     0        zeros_at   fault_at          download_end
+///                                 upload_end        memory_bytes
+///
+/// To run it: put the inputs and the zeros in place, make the launches in order on one queue, fetch
+/// the fault record and the outputs, and call `throw_if_faulted`.
+///
+/// In `table`, counters are named by their offsets in `memory`, and -1 is none:
+///
+///     launch:  tasks, its counter, then for each task: the turns before it, where it is;
+///              then the number of turns
+///     task:    routine, its counter, its virtual blocks, how many make a turn, arguments, waits;
+///              then the arguments; then for each wait: a counter, the value to wait for
+struct GpuPlan {
+  std::vector<GpuLaunch> launches;
+  std::vector<int64_t> table;
+  std::vector<GpuSlot> inputs;
+  std::vector<GpuSlot> outputs;
+
+  int64_t zeros_at = 0;  ///< From here to `upload_end` must be zero before every run.
+  int64_t fault_at = 0;
+  int64_t upload_end = 0;
+  int64_t download_end = 0;
+  int64_t memory_bytes = 0;
+};
+
+/// Places that someone else has chosen, in a buffer that is both `constants` and `memory`.
+struct GpuPlaces {
+  int64_t workspace = 0;       ///< Where the counters, the fault record and the arena start.
+  std::vector<int64_t> slots;  ///< Every tensor outside the arena has one.
+};
+
+/// What a segment is planned against.
+struct GpuPlanContext {
+  const GpuCode& code;
+  const DeviceConstants& constants;
+  BlockFusion fusion = BlockFusion::Persistent;
+  const GpuPlaces* places = nullptr;
+};
+
+/// Fills in a range plan for one set of sizes, and picks each kernel's variant. `output_slots` are
+/// the slots that the segment writes.
+///
+/// Ensures: a task starts only after those whose results it reads, and those that used its part of
+///          the arena before it. Equal arguments give an identical plan.
+/// Throws UserError if a tensor is too large for the kernels' subscripts.
+[[nodiscard]] GpuPlan bind_gpu_plan(const GpuRangePlan& range, std::span<const int> output_slots,
+                                    const Sizes& sizes, const GpuPlanContext& context);
+
+/// `record` is a copy of the memory at `fault_at`. If a check failed, throws the error that the CPU
+/// gives for it.
+void throw_if_faulted(const GpuCode& code, const std::byte* record);
+
+}  // namespace tw

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "backends/scratchpad/chip.h"
+#include "compiler/options.h"
+#include "runtime/program.h"
+
+namespace tw {
+
+/// Winograd would move work from the matrix unit to the slower vector unit.
+inline constexpr Preferences kScratchpadPreferences{.schedules = ScheduleTarget::Scratchpad,
+                                                    .unrolls_loops = true,
+                                                    .uses_winograd = false,
+                                                    .takes_shortcuts = false};
+
+/// Optimises a graph and cuts it into fused groups. Source is
+/// printed for each set of sizes. Unless it `simulates`, the program refuses to run.
+[[nodiscard]] Program compile_for_scratchpad(const Graph& graph, const CompileOptions& options,
+                                             Chip chip, bool simulates);
+
+}  // namespace tw

@@ -1,0 +1,265 @@
+#include "backends/scratchpad/make_project.h"
+
+#include <map>
+
+#include "backends/scratchpad/fit_tiles.h"
+#include "backends/scratchpad/kit/files.h"
+#include "backends/source/scalar_text.h"
+#include "plan/first_fit.h"
+
+namespace tw::scratchpad {
+namespace {
+
+constexpr int64_t kTensorAlignment = 128;
+constexpr int64_t kFaultRecordBytes = 64;
+
+constexpr const char* kBitCasts = R"(
+#define BIT_CAST(name, To, From) \
+  FUNCTION To name(From from) {  \
+    union { From from; To to; } both = {from}; \
+    return both.to;              \
+  }
+BIT_CAST(float_of_bits, float, u32)
+BIT_CAST(bits_of_float, i32, float)
+BIT_CAST(double_of_bits, double, u64)
+BIT_CAST(bits_of_double, i64, double)
+)";
+
+/// The shipped files that a project of this chip needs, under the names that they have there.
+std::vector<ProjectFile> shipped_files(const Chip& chip) {
+  const std::map<std::string, std::string, std::less<>> renamed = {
+      {"device/tiles.h", "tiles.h"},
+      {cat("device/", chip.language, ".h"), "intrinsics.h"},
+      {"host/host.cpp", "host.cpp"},
+      {cat("host/", chip.language, ".h"), "vendor.h"},
+      {cat("host/", chip.language, ".cmake"), "CMakeLists.txt"}};
+  const std::string common = "simulator/";
+  const std::string own = cat(common, chip.language, '/');
+  std::vector<ProjectFile> files;
+  for (const auto& [path, contents] : kit_files()) {
+    std::string name;
+    if (const auto found = renamed.find(path); found != renamed.end()) name = found->second;
+    if (path.starts_with(own)) name = cat(common, path.substr(own.size()));
+    if (path.starts_with(common) && std::ranges::count(path, '/') == 1) name = path;
+    if (name.empty()) continue;
+    std::string& text = files.emplace_back(ProjectFile{name, std::string(contents)}).contents;
+    const std::string blank = "@ARCHITECTURE@";
+    if (const size_t at = text.find(blank); at != std::string::npos)
+      text.replace(at, blank.size(), chip.architecture);
+  }
+  files.push_back({"scalars.h", cat("#pragma once\n", scalar_functions(), kBitCasts)});
+  files.push_back({"chip.toml", chip.description});
+  std::string numbers = cat(chip.clusters, ", ", chip.cluster_cores, ", ", chip.local_bytes, ", ",
+                            chip.weight_bytes, ", ", chip.shared_bytes);
+  for (const int64_t rate :
+       {chip.main_bytes_per_us, chip.chip_bytes_per_us, chip.vector_floats_per_us,
+        chip.matrix_products_per_us, chip.host_bytes_per_us})
+    numbers += cat(", ", rate, "e-3");
+  files.push_back(
+      {"simulator/chip.cpp",
+       cat("#include \"machine.h\"\n\nconst sim::Chip sim::kChip = {", numbers, "};\n")});
+  return files;
+}
+
+class ProjectMaker {
+ public:
+  ProjectMaker(const ChipModel& model, const Routine& routine, const Step& step, Sizes sizes)
+      : model_(model),
+        dialect_(dialect_of(model.chip)),
+        routine_(routine),
+        segment_(std::get<SegmentStep>(step.action).segment),
+        sizes_(std::move(sizes)) {
+    constants_.add(segment_);
+  }
+
+  Project make(const ProjectPorts& ports, bool may_slice) {
+    if (may_slice) choose_slices();
+    for (const KernelUse& use : segment_.uses) lower(use);
+    place_tensors();
+    project_.files.push_back({cat("kernels.", dialect_.suffix), print_kernels()});
+    project_.files.push_back({"plan.h", print_plan(ports)});
+    for (ProjectFile& file : shipped_files(model_.chip)) project_.files.push_back(std::move(file));
+    add_data_files(project_.files, table_, constants_);
+    tabulate_memory();
+    return std::move(project_);
+  }
+
+ private:
+  struct Stay {
+    Interval steps;
+    int64_t bytes = 0;
+    int64_t offset = 0;
+  };
+  struct Lowered {
+    LoweredKernel kernel;
+    std::string node;  ///< Of its first use.
+  };
+
+  [[nodiscard]] bool is_sliced(int slot) const {
+    const Shape& shape = routine_.slots[slot].shape;
+    return project_.slices > 1 && !shape.empty() && shape[0] == model_.batch;
+  }
+
+  /// Equal slices, each with enough to copy to be worth a launch of every kernel.
+  void choose_slices() {
+    constexpr int64_t kMostSlices = 4;
+    constexpr int64_t kLeastSliceBytes = 1 << 20;
+    if (!model_.batch.defined()) return;
+    int64_t bytes = 0;
+    for (const SegmentTensor& tensor : segment_.tensors) {
+      if (tensor.home != SegmentTensor::Home::Slot) continue;
+      const Shape& shape = routine_.slots[tensor.slot].shape;
+      if (!shape.empty() && shape[0] == model_.batch) bytes += sizes_(tensor.bytes);
+    }
+    const int64_t batch = sizes_(model_.batch);
+    project_.slices = std::clamp<int64_t>(bytes / kLeastSliceBytes, 1, kMostSlices);
+    while (batch % project_.slices != 0) --project_.slices;
+    sizes_.set(model_.batch, batch / project_.slices);
+  }
+
+  void lower(const KernelUse& use) {
+    if (kernels_.contains(use.kernel)) return;
+    kernels_[use.kernel] = {fit_to_chip(model_.kernels[use.kernel], cat("kernel_", use.kernel),
+                                        sizes_, model_.chip, project_.checks),
+                            use.name};
+  }
+
+  int add_stay(Interval steps, int64_t bytes) {
+    stays_.push_back({steps, (bytes + kTensorAlignment - 1) / kTensorAlignment * kTensorAlignment});
+    return static_cast<int>(stays_.size()) - 1;
+  }
+
+  /// Gives every tensor and workspace its place in a queue's memory, and fills in the table.
+  void place_tensors() {
+    const Interval always{0, std::ssize(segment_.uses) + 1};
+    for (const SegmentTensor& tensor : segment_.tensors) {
+      const bool is_constant = tensor.home == SegmentTensor::Home::Constant;
+      add_stay(tensor.home == SegmentTensor::Home::Slot ? always : Interval{},
+               is_constant ? 0 : sizes_(tensor.bytes));
+    }
+    faults_ = add_stay(always, model_.chip.cores() * kFaultRecordBytes);
+    const int system = add_stay(always, 0);
+    std::vector<int> stay_of_entry;
+    for (int64_t step = 0; step < std::ssize(segment_.uses); ++step) {
+      const KernelUse& use = segment_.uses[step];
+      const std::vector<Buffer>& built = model_.kernels[use.kernel].buffers;
+      const LoweredKernel& kernel = kernels_.at(use.kernel).kernel;
+      first_entries_.push_back(table_.size());
+      auto operand = use.operands.begin();
+      for (size_t i = 0; i < kernel.buffers.size(); ++i) {
+        auto [stay, first] =
+            i < built.size() && built[i].is_parameter() ? *operand++ : KernelUse::Operand{};
+        const Buffer& buffer = kernel.buffers[i];
+        if (stay >= 0 && buffer.scope == Scope::Weights) {
+          first += constants_.offset_of(segment_.tensors[std::exchange(stay, -1)].constant);
+        } else if (stay >= 0) {
+          stays_[stay].steps = stays_[stay].steps.joined({step, step + 1});
+        } else if (buffer.size.defined()) {
+          stay = add_stay({step, step + 1}, sizes_(buffer.size) * byte_size(buffer.dtype));
+        }
+        table_.push_back(first);
+        stay_of_entry.push_back(stay);
+      }
+      table_.insert(table_.end(), {0, 0});
+      stay_of_entry.insert(stay_of_entry.end(), {faults_, system});
+      for (const LoweredLaunch& launch : kernel.launches) {
+        if (launch.footprint.weights > 0) stays_[system].bytes = dialect_.system_bytes;
+      }
+    }
+    project_.memory_bytes = first_fit(stays_, static_cast<int>(always.end));
+    for (size_t i = 0; i < table_.size(); ++i)
+      table_[i] += stay_of_entry[i] < 0 ? 0 : stays_[stay_of_entry[i]].offset;
+  }
+
+  std::string print_kernels() {
+    std::string text = cat("// Generated by Tilewright for ", model_.chip.name(),
+                           ", and for one set of sizes.\n\n#include \"tiles.h\"\n");
+    for (const auto& [number, lowered] : kernels_) {
+      for (const LoweredLaunch& launch : lowered.kernel.launches)
+        text += cat("\n// ", c_string(lowered.node), '\n', dialect_.print_kernel(launch));
+    }
+    text += cat("\nvoid enqueue_kernels(", dialect_.queue_type,
+                " queue, char* weights, char* memory, char* table) {\n");
+    for (int use = 0; use < std::ssize(segment_.uses); ++use) {
+      const std::string arguments =
+          cat("weights, memory, table + ", first_entries_[use] * sizeof(int64_t));
+      for (const LoweredLaunch& launch : kernels_.at(segment_.uses[use].kernel).kernel.launches) {
+        text += cat("  ", dialect_.print_launch(launch, model_.chip, arguments), '\n');
+        project_.launch_uses.push_back(use);
+      }
+    }
+    return text + "}\n";
+  }
+
+  [[nodiscard]] std::string print_ports(const std::vector<ProjectPort>& ports) const {
+    std::string text;
+    for (const auto& [slot, description] : ports) {
+      const auto tensor = std::ranges::find(segment_.tensors, slot, &SegmentTensor::slot);
+      const bool is_read = tensor != segment_.tensors.end();
+      text +=
+          cat("    {", c_string(description), ", ",
+              is_read ? stays_[tensor - segment_.tensors.begin()].offset : -1, ", ",
+              is_read ? sizes_(tensor->bytes) : 0, is_sliced(slot) ? ", true},\n" : ", false},\n");
+    }
+    return text;
+  }
+
+  [[nodiscard]] std::string print_plan(const ProjectPorts& ports) const {
+    std::string text =
+        cat("// The plan, for one set of sizes.\n\nconst std::vector<Port> kInputs = {\n",
+            print_ports(ports.inputs), "};\nconst std::vector<Port> kOutputs = {\n",
+            print_ports(ports.outputs), "};\nconst std::vector<const char*> kChecks = {\n");
+    for (const Expr check : project_.checks) text += cat("    ", c_string(check.name()), ",\n");
+    return cat(text, "};\nconstexpr int kSlices = ", project_.slices,
+               ";\nconstexpr int kTasks = ", model_.chip.cores(),
+               ";\nconstexpr size_t kFaultsAt = ", stays_[faults_].offset,
+               ";\nconstexpr size_t kMemoryBytes = ", project_.memory_bytes,
+               ";\nconstexpr size_t kWeightBytes = ", constants_.bytes(),
+               ";\nconstexpr size_t kTableBytes = ", table_.size() * sizeof(int64_t), ";\n");
+  }
+
+  void tabulate_memory() {
+    std::vector<std::string> heading = {"kernel", "tasks"};
+    for (const std::string& memory : dialect_.memory_names)
+      heading.push_back(cat(memory, " bytes"));
+    heading.emplace_back("scalar loops");
+    project_.memory_table.push_back(heading);
+    for (const auto& [number, lowered] : kernels_) {
+      for (const LoweredLaunch& launch : lowered.kernel.launches) {
+        const Footprint& size = launch.footprint;
+        std::vector<std::string> row = {
+            launch.name,
+            cat(launch.tasks,
+                launch.union_clusters > 0 ? cat(" Union", launch.union_clusters) : ""),
+            cat(size.local_bytes()), cat(4 * size.weights), cat(8 * size.shared)};
+        row.resize(heading.size() - 1);
+        int loops = 0;
+        for (const LoweredPhase& phase : launch.phases) loops += phase.scalar_loops;
+        row.push_back(cat(loops));
+        project_.memory_table.push_back(row);
+      }
+    }
+  }
+
+  const ChipModel& model_;
+  const Dialect& dialect_;
+  const Routine& routine_;
+  const Segment& segment_;
+  Sizes sizes_;
+  DeviceConstants constants_;
+  std::map<int, Lowered> kernels_;
+  std::vector<Stay> stays_;  ///< The segment's tensors come first.
+  int faults_ = 0;
+  std::vector<int64_t> table_;
+  std::vector<size_t> first_entries_;  ///< In the table, for each use.
+  Project project_;
+};
+
+}  // namespace
+
+Project make_project(const ChipModel& model, const Routine& routine, const Step& step, Sizes sizes,
+                     const ProjectPorts& ports, bool may_slice) {
+  return ProjectMaker(model, routine, step, std::move(sizes)).make(ports, may_slice);
+}
+
+}  // namespace tw::scratchpad

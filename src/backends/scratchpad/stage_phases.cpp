@@ -1,0 +1,219 @@
+#include "backends/scratchpad/stage_phases.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "expr/index.h"
+#include "expr/traverse.h"
+#include "kernel/axes.h"
+#include "kernel/contraction.h"
+#include "kernel/directed.h"
+
+namespace tw::scratchpad {
+namespace {
+
+using Form = Phase::Form;
+using Axes = std::vector<int>;
+
+/// Which of a stage's axes make up each of a phase's.
+struct AxisRoles {
+  Axes outers, rows, lanes, folds, terms;
+};
+
+Axes axes_from(int begin, int end) {
+  Axes axes(std::max(end - std::max(begin, 0), 0));
+  std::iota(axes.begin(), axes.end(), std::max(begin, 0));
+  return axes;
+}
+
+int64_t extent_of(const Stage& stage, int axis) { return stage.extents[axis].as_int().value(); }
+
+Phase gather_axes(const Stage& stage, Form form, const AxisRoles& roles, int number = 0) {
+  Phase phase{form};
+  Indices point(stage.axes());
+  const auto gather = [&](const Axes& axes, int64_t& count, Expr (Phase::*variable)() const) {
+    Shape extents;
+    for (const int axis : axes) extents.push_back(stage.extents[axis]);
+    count = product(extents).as_int().value();
+    const Indices digits = delinearize((phase.*variable)(), extents);
+    for (size_t i = 0; i < axes.size(); ++i) point[axes[i]] = digits[i];
+  };
+  gather(roles.outers, phase.outers, &Phase::outer);
+  gather(roles.rows, phase.rows, &Phase::row);
+  gather(roles.lanes, phase.lanes, &Phase::lane);
+  gather(roles.folds, phase.folds, &Phase::fold);
+  gather(roles.terms, phase.terms, &Phase::term);
+
+  Expr result;
+  if (stage.kind != StageKind::Map) {
+    const Indices at =
+        form == Form::Rows ? Indices{phase.row()} : Indices{phase.row(), phase.lane()};
+    result = load(kAccumulator - number, stage.term.dtype(), at);
+    phase.reductions.push_back({stage.reducer, substitute(stage.term, point), result});
+  }
+  for (const Store& store : stage.stores) {
+    const Expr value = replace_loads(substitute(store.value, point), [&](Expr read) {
+      return read.id() == kAccumulator ? result : read;
+    });
+    phase.stores.push_back({store.buffer, substitute(store.offset, point), value});
+  }
+  return phase;
+}
+
+bool is_product(const Stage& stage) {
+  if (!Contraction::describes(stage) || stage.output_axes == 0) return false;
+  const Contraction gemm(stage);
+  return gemm.accumulator == DType::F32 && gemm.last_axis(Contraction::kK) >= 0 &&
+         gemm.role_of(stage.output_axes - 1) == Contraction::kN;
+}
+
+Form form_of(const Stage& stage) {
+  constexpr int64_t kLongEnough = 16;
+  if (stage.kind == StageKind::Map) return Form::Map;
+  if (is_product(stage)) return Form::Product;
+  if (stage.term.dtype() != DType::F32 || stage.axes() == stage.output_axes) return Form::Serial;
+  const auto suits_vectors = [&](int axis) {
+    return axis >= 0 && stage.term.uses_var(axis) && is_contiguous({&stage.term, 1}, axis);
+  };
+  const int lanes = stage.output_axes - 1;
+  const bool along_terms = suits_vectors(stage.axes() - 1);
+  if (suits_vectors(lanes) && (!along_terms || extent_of(stage, lanes) >= kLongEnough))
+    return Form::Fold;
+  return along_terms ? Form::Rows : Form::Serial;
+}
+
+/// The first `outer_axes` are outers in any case.
+Phase phase_in_form(const Stage& stage, Form form, int outer_axes) {
+  const int outputs = stage.output_axes;
+  const int row_end = form == Form::Rows ? outputs : outputs - 1;
+  const int fold_end = stage.axes() - (form == Form::Rows || form == Form::Product ? 1 : 0);
+  AxisRoles roles{.lanes = axes_from(row_end, outputs),
+                  .folds = axes_from(outputs, fold_end),
+                  .terms = axes_from(fold_end, stage.axes())};
+  for (int axis = 0; axis < row_end; ++axis) {
+    const bool changes_weights =
+        form == Form::Product && Contraction(stage).role_of(axis) != Contraction::kM;
+    (axis < outer_axes || changes_weights ? roles.outers : roles.rows).push_back(axis);
+  }
+  return gather_axes(stage, form, roles);
+}
+
+/// Whether guards do no more than choose among reads and constants, which a copy can do by rows.
+bool only_chooses(Expr value) {
+  return value.op() == Op::Guard ? only_chooses(value.arg(1)) && only_chooses(value.arg(2))
+                                 : value.op() == Op::Load || value.is_const();
+}
+
+/// A condition `axis < constant` that is better decided by cutting the stage there.
+Expr find_seam(const Stage& stage) {
+  Expr seam;
+  for (const Expr root : stage.exprs()) {
+    visit(root, [&](Expr guard) {
+      if (seam.defined() || !guard.has_guard()) return false;
+      if (guard.op() != Op::Guard) return true;
+      visit(guard.arg(0), [&](Expr test) {
+        if (test.op() == Op::Lt && test.arg(0).op() == Op::Var && test.arg(1).is_const()) {
+          const int axis = test.arg(0).id();
+          const int64_t cut = test.arg(1).as_int().value();
+          const bool helps = axis == stage.output_axes - 1 || !only_chooses(guard);
+          if (helps && axis < stage.output_axes && cut > 0 && cut < extent_of(stage, axis))
+            seam = test;
+        }
+        return !seam.defined() && test.dtype() == DType::Bool;
+      });
+      return true;
+    });
+  }
+  return seam;
+}
+
+Stage slice_of(Stage stage, int axis, int64_t begin, int64_t end) {
+  stage.extents[axis] = end - begin;
+  Indices point(axis + 1);
+  point[axis] = var(axis, end - begin) + begin;
+  stage.change_exprs([&](Expr expr) { return substitute(expr, point); });
+  return stage;
+}
+
+}  // namespace
+
+void tidy_axes(Stage& stage, int first) {
+  split_divided_axes(stage, first, stage.kind == StageKind::Contract);
+  for (int axis = stage.axes() - 2; axis >= first; --axis) {
+    if (axis + 1 != stage.output_axes && (stage.extents[axis] == 1 || stage.extents[axis + 1] == 1))
+      fuse_axes(stage, axis);
+  }
+  while (stage.axes() - 2 >= stage.output_axes &&
+         fuse_is_free(stage, stage.axes() - 2, stage.exprs()))
+    fuse_axes(stage, stage.axes() - 2);
+  while (stage.output_axes - 2 >= first &&
+         fuse_is_free(stage, stage.output_axes - 2, stage.exprs()))
+    fuse_axes(stage, stage.output_axes - 2);
+}
+
+std::vector<Stage> split_at_guards(const Stage& stage) {
+  constexpr size_t kMostPieces = 512;
+  std::vector<Stage> pieces;
+  for (std::vector<Stage> open = {stage}; !open.empty();) {
+    const Stage piece = std::move(open.back());
+    open.pop_back();
+    const Expr seam = pieces.size() + open.size() < kMostPieces ? find_seam(piece) : Expr();
+    if (!seam.defined()) {
+      pieces.push_back(piece);
+      continue;
+    }
+    const int axis = seam.arg(0).id();
+    const int64_t cut = seam.arg(1).as_int().value();
+    open.push_back(slice_of(piece, axis, cut, extent_of(piece, axis)));
+    open.push_back(slice_of(piece, axis, 0, cut));
+  }
+  return pieces;
+}
+
+Phase phase_of(const Stage& stage) { return phase_in_form(stage, form_of(stage), 0); }
+
+std::optional<Phase> as_row_phase(const Stage& stage, int row_axes, int number) {
+  const bool reduces = stage.kind != StageKind::Map;
+  if (stage.axes() > row_axes + 1 || find_seam(stage).defined()) return std::nullopt;
+  if (reduces && (stage.output_axes != row_axes || stage.term.dtype() != DType::F32))
+    return std::nullopt;
+  return gather_axes(stage, Form::Rows,
+                     {.rows = axes_from(0, row_axes), .terms = axes_from(row_axes, stage.axes())},
+                     number);
+}
+
+Phase directed_phase(Kernel kernel) {
+  using Kind = Directive::Kind;
+  const UserSchedule& said = kernel.directives->schedules[0];
+  for (const Directive& step : said.steps) {
+    if (step.kind == Kind::Split || step.kind == Kind::Fuse || step.kind == Kind::BindWorkers)
+      continue;
+    throw step.place.error("a scratchpad schedule can only split, fuse and bind",
+                           "leave this out: every tile is staged, and its last index vectorized");
+  }
+  const DirectedSchedule directed = follow_directives(kernel);
+  const Stage& stage = kernel.stages[0];
+  const int last = stage.output_axes - 1;
+  Phase::Wishes wishes{.place = said.place};
+  for (size_t i = 0; i < directed.loops.size(); ++i) {
+    const ScheduledLoop& loop = directed.schedule.loops()[i];
+    if (loop.step == 1) continue;
+    int64_t& length = loop.axis == last ? wishes.tile_lanes : wishes.tile_rows;
+    if (loop.axis > last || loop.axis < last - 1 || length > 0) {
+      throw directed.loops[i].made->place.error(
+          "a tile has only rows and lanes",
+          "split each of the result's last two indices at most once");
+    }
+    length = loop.step;
+  }
+  const int bound = std::min(kernel.grid_axes(), last - (wishes.tile_rows > 0 ? 1 : 0));
+  if (bound == kernel.grid_axes())
+    wishes.shares = product(std::span(stage.extents).first(bound)).as_int().value();
+  const Form form = form_of(stage) == Form::Rows ? Form::Fold : form_of(stage);
+  Phase phase = phase_in_form(stage, form, wishes.tile_rows > 0 ? last - 1 : bound);
+  phase.wishes = wishes;
+  return phase;
+}
+
+}  // namespace tw::scratchpad

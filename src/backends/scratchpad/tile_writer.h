@@ -1,0 +1,69 @@
+#pragma once
+
+#include <span>
+#include <unordered_map>
+
+#include "backends/scratchpad/tile_copies.h"
+
+namespace tw::scratchpad {
+
+/// `expr` in the operations that vector units have, as far as it varies along `lanes`.
+[[nodiscard]] Expr for_vector_unit(Expr expr, Expr lanes);
+
+/// Computes expressions on whole tiles, an instruction a node, and has their operands loaded.
+///
+/// What is the same along a row is scalar code, once a row. What no instruction can do, such as
+/// integer arithmetic, becomes a scalar loop around as little as possible.
+class TileWriter {
+ public:
+  /// Nothing will be asked for but `roots`, each once.
+  TileWriter(PipelineWriter& out, Frame frame, std::span<const Expr> roots);
+
+  /// Says where the result of a reduction is: a tile, or if it has no lanes, an element a row.
+  void know(Expr result, Place place);
+
+  /// A float32 root with all its rows. It stays until `release`.
+  [[nodiscard]] Place tile(Expr root);
+  void release(Expr root);
+
+  /// Computes a root and has it stored.
+  void store(const Store& store);
+  /// The same for a value and an offset that have no lanes.
+  void store_rows(const Store& store);
+
+  /// Scalar code for each point. `body` gets the point's position in a tile.
+  void for_each_point(FunctionRef<void(const std::string& index)> body);
+  void for_each_row(FunctionRef<void()> body);
+
+  /// In C: the floats of a whole tile.
+  [[nodiscard]] std::string size() const;
+
+ private:
+  enum class Method : uint8_t { Known, Fill, Copy, Transpose, Vector, Scalar };
+  struct Value {
+    Place place;
+    bool one_row = false;
+    bool is_borrowed = false;
+  };
+
+  [[nodiscard]] Method method_of(Expr expr) const;
+  [[nodiscard]] bool takes_scalar(Expr expr, int position) const;
+  [[nodiscard]] std::vector<Expr> operands_of(Expr expr) const;
+  void count_use(Expr expr);
+  const Value& evaluate(Expr expr, const Place* into = nullptr);
+  Value transposed(Expr read);
+  void write(Expr expr, std::span<const Value> operands, const Value& result);
+  void write_vector(Expr expr, std::span<const Value> operands, const Value& result);
+  void write_scalar(Expr expr, std::span<const Value> operands, const Value& result);
+  void repeat_rows(const Value& from, Place to);
+  [[nodiscard]] std::string row_of(const Value& value) const;
+
+  PipelineWriter& out_;
+  ScalarWriter& text_;
+  Frame frame_;
+  std::unordered_map<Expr, int> uses_;
+  std::unordered_map<Expr, Value> values_;
+  std::vector<std::pair<Expr, Place>> row_results_;
+};
+
+}  // namespace tw::scratchpad

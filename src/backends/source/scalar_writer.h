@@ -1,0 +1,104 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "backends/source/scalar_text.h"
+#include "base/text.h"
+#include "kernel/tile_ir.h"
+
+namespace tw {
+
+/// Where source finds one of a kernel's buffers.
+struct Placement {
+  std::string address;  ///< In C: a pointer to bytes.
+  bool shared = false;
+  bool aligned = false;  ///< To a vector.
+};
+
+struct ScalarContext {
+  std::vector<Buffer> buffers;
+  std::vector<Placement> places;        ///< One a buffer.
+  std::vector<Expr>* checks = nullptr;  ///< The program's, which a writer adds to.
+  std::string fault_record;             ///< In C: where a failed check is reported.
+  MathNames math_names = MathNames::C;
+  bool has_float64 = true;
+};
+
+/// Writes C for a device, a statement at a time.
+///
+/// A lowering writes its loops as text, and leaves all that is an Expr to `value`, which computes
+/// each subexpression once in a scope.
+class ScalarWriter {
+ public:
+  explicit ScalarWriter(ScalarContext context) : context_(std::move(context)) {}
+
+  template <typename... Parts>
+  void line(const Parts&... parts) {
+    text_.append(2 * scopes_.size(), ' ').append(cat(parts..., '\n'));
+  }
+  /// Starts a scope, as in `open("if (a < b)")`. One that stays empty is left out.
+  template <typename... Parts>
+  void open(const Parts&... parts) {
+    const size_t start = text_.size();
+    line(parts..., sizeof...(parts) > 0 ? " {" : "{");
+    scopes_.push_back({start});
+  }
+  void close();
+
+  /// A variable that stands for `text`, until the scope closes. Subscripts are simplified on the
+  /// strength of `extent`, so it may be used only where it is below that.
+  [[nodiscard]] Expr index(const std::string& text, Expr extent);
+  /// The same for any other value, such as an accumulator.
+  [[nodiscard]] Expr named(const std::string& text, DType dtype);
+  /// Has `text` stand for an expression that has no value yet, until the scope closes.
+  void remember(Expr expr, std::string text);
+
+  /// Writes what computes `expr`, and returns a name or a literal.
+  [[nodiscard]] std::string value(Expr expr);
+  /// The same for a size that a loop counts up to.
+  [[nodiscard]] std::string count(Expr size);
+  /// The same for the address of a buffer.
+  std::string pointer(int buffer);
+
+  [[nodiscard]] const std::string& text() const { return text_; }
+  /// Whether the text needs a variable `bool failed = false`.
+  [[nodiscard]] bool may_fail() const { return may_fail_; }
+
+ protected:
+  std::string define(const std::string& type, const std::string& text);
+  bool is_narrow(Expr index);
+
+  ScalarContext context_;
+  std::unordered_map<Expr, std::string> known_;
+  std::vector<Expr> narrow_;  ///< The sizes that are taken to fit in 32 bits.
+
+ private:
+  struct Braces {
+    size_t start = 0;
+    std::vector<Expr> known;
+    int variables = 0;
+  };
+
+  std::string compute(Expr expr);
+  std::string choose(Expr expr);
+  std::string check(Expr expr);
+  Expr magnitude(Expr index);
+  std::string type_of(Expr expr);
+
+  std::string text_;
+  std::vector<Braces> scopes_{1};
+  std::unordered_map<Expr, Expr> magnitudes_;
+  int variables_ = 0;
+  int names_ = 0;
+  bool may_fail_ = false;
+};
+
+/// `size` with every symbol set to `value`.
+[[nodiscard]] int64_t size_at(Expr size, int64_t value);
+
+/// One step of a reduction. No multiplication but this one is fused with an addition.
+[[nodiscard]] Expr combine(Reducer reducer, Expr sum, Expr term);
+
+}  // namespace tw

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "runtime/program.h"
+
+namespace tw {
+
+class Blobs;
+class TierDevice;
+
+/// Runs segments for one request at a time.
+class SegmentRunner {
+ public:
+  virtual ~SegmentRunner() = default;
+  /// Reads the step's inputs from `slots`, and fills its outputs, which have their shapes already.
+  virtual void run(const Routine& routine, const Step& step, const Sizes& sizes,
+                   std::span<Tensor> slots, RequestStats& stats) = 0;
+};
+
+/// A program as a .twm file holds it.
+struct SavedCode {
+  std::string target;
+  std::string bytes;
+};
+
+/// A standalone project is for one request's sizes.
+struct ExportRequest {
+  Sizes sizes;
+  bool sizes_are_given = false;  ///< Otherwise every open size is 1.
+  bool has_variables = false;
+  std::vector<std::string> input_names;
+  std::vector<std::string> output_names;
+  std::string directory;  ///< Empty: build what can be built here, and write nothing.
+};
+
+/// What the user is told of an export.
+struct ExportReport {
+  std::vector<std::vector<std::string>> table;
+  std::string text;
+};
+
+/// What a back end has made of a program's segments. It serves one loaded program, from any number
+/// of threads. A back end overrides those of the optional calls that its Abilities promise.
+class ProgramCode {
+ public:
+  virtual ~ProgramCode() = default;
+
+  /// Each request in flight has a runner, which later requests reuse. `program` outlives it.
+  [[nodiscard]] virtual std::shared_ptr<SegmentRunner> make_runner(const Program& program) = 0;
+
+  /// Whether it can run now, in this process, with no device to open and nothing more to build.
+  [[nodiscard]] virtual bool is_native() const { return false; }
+
+  [[nodiscard]] virtual std::unique_ptr<TierDevice> make_tiers(const Program& program);
+  [[nodiscard]] virtual SavedCode encode(const Program& program, Blobs& blobs) const;
+  [[nodiscard]] virtual ExportReport export_project(const Program& program,
+                                                    const ExportRequest& request) const;
+};
+
+/// Code that keeps nothing for each request, and so is its own runner. `run` must be thread-safe.
+class SharedRunner : public ProgramCode, public SegmentRunner {
+ public:
+  [[nodiscard]] std::shared_ptr<SegmentRunner> make_runner(const Program& /*program*/) final {
+    return {std::shared_ptr<void>(), this};
+  }
+};
+
+}  // namespace tw

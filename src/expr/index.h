@@ -26,6 +26,13 @@ struct Bounds {
 /// `s` if `index` is `s * variable` plus something that does not depend on that variable.
 [[nodiscard]] std::optional<Expr> stride_of(Expr index, int variable);
 
+/// Whether a stride is 0 or 1, as that of an axis which may be broadcast at run time.
+[[nodiscard]] inline bool is_zero_or_one(Expr stride) {
+  return stride == 0 || stride == 1 ||
+         (stride.op() == Op::Cast && stride.arg(0).dtype() == DType::Bool && stride.vars() == 0 &&
+          !stride.has_load());
+}
+
 [[nodiscard]] Expr product(std::span<const Expr> factors);
 
 /// From subscripts to the row-major position, and back.

@@ -1,5 +1,8 @@
 #include "expr/interval.h"
 
+#include <array>
+#include <cstdlib>
+
 #include "expr/polynomial.h"
 
 namespace tw {
@@ -46,6 +49,59 @@ Interval combine(Op op, Interval a, Interval b) {
   return a.begin <= -kHuge || a.end >= kHuge ? kAnything : from_to(first, last);
 }
 
+/// The terms of a sum, with the sizes in them multiplied out. `i*T*T - i*T` is then one term, and
+/// its interval is exact.
+class LinearForm {
+ public:
+  LinearForm(Expr sum, std::span<const Interval> box, const Sizes& sizes)
+      : box_(box), sizes_(sizes) {
+    add(sum, 1);
+  }
+
+  [[nodiscard]] Interval interval() const {
+    Interval total = rest_;
+    for (const auto& [factor, scale] : std::span(terms_).first(count_))
+      total = with(total, factor, scale);
+    return total;
+  }
+
+ private:
+  [[nodiscard]] Interval with(Interval total, Expr factor, int64_t scale) const {
+    const Interval values = factor.op() == Op::Mul
+                                ? combine(Op::Mul, interval_of(factor.arg(0), box_, sizes_),
+                                          interval_of(factor.arg(1), box_, sizes_))
+                                : interval_of(factor, box_, sizes_);
+    return combine(Op::Add, total, combine(Op::Mul, values, from_to(scale, scale)));
+  }
+
+  void add(Expr term, int64_t scale) {
+    if (term.op() == Op::Add) {
+      for (const Expr part : term.args()) add(part, scale);
+      return;
+    }
+    for (int side = 0; term.op() == Op::Mul && side < 2; ++side) {
+      if (is_size(term.arg(side)))
+        return add(term.arg(1 - side), saturating_product(scale, sizes_(term.arg(side))));
+    }
+    for (auto& [factor, known] : std::span(terms_).first(count_)) {
+      if (factor != term || std::abs(known) >= kHuge || std::abs(scale) >= kHuge) continue;
+      known += scale;
+      return;
+    }
+    if (is_size(term) || count_ == terms_.size()) {
+      rest_ = with(rest_, term, scale);
+    } else {
+      terms_[count_++] = {term, scale};
+    }
+  }
+
+  std::span<const Interval> box_;
+  const Sizes& sizes_;
+  std::array<std::pair<Expr, int64_t>, 12> terms_;
+  size_t count_ = 0;
+  Interval rest_{0, 1};
+};
+
 }  // namespace
 
 Interval interval_of(Expr index, std::span<const Interval> box, const Sizes& sizes) {
@@ -56,6 +112,8 @@ Interval interval_of(Expr index, std::span<const Interval> box, const Sizes& siz
     case Op::Var:
       return index.id() < std::ssize(box) ? box[index.id()] : Interval{0, sizes(index.arg(0))};
     case Op::Add:
+      if (index.has_symbol()) return LinearForm(index, box, sizes).interval();
+      [[fallthrough]];
     case Op::Mul:
     case Op::Div:
     case Op::Mod:

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -8,8 +9,9 @@
 
 namespace tw {
 
-/// Says which of a model's graphs to build. One graph has fixed ranks, and is fastest where it knows
-/// which sizes are equal, so some models need several. Each states what it assumes in Require nodes.
+/// Says which of a model's graphs to build. One graph has fixed ranks, and is fastest where it
+/// knows which sizes are equal, so some models need several. Each states what it assumes in Require
+/// nodes.
 struct Assumptions {
   /// Open sizes that meet are equal, and so are the leading sizes of the inputs. Otherwise any of
   /// them may be 1, and is then broadcast at run time.
@@ -31,6 +33,9 @@ struct AssumptionLog {
 
   /// The positions of the answers that are only guesses. Each of those is "no".
   std::vector<size_t> guesses;
+  /// How the error of a request starts that proves an answer wrong, and the position of that
+  /// answer.
+  std::vector<std::pair<std::string, size_t>> errors;
   bool relied_on_equal_sizes = false;
 };
 

@@ -81,34 +81,39 @@ struct Builder::State {
   // Only the outermost builder uses these.
   AssumptionLog own_log;
   AssumptionLog* log = &own_log;
-  std::unordered_map<Expr, bool> answers;
+  std::unordered_map<Expr, size_t> questions;
+  std::unordered_map<Expr, int> inner_axes;  ///< How many of the inputs' have had each symbol.
   Sizes request_sizes;
 
   [[nodiscard]] State* outer() const { return parent != nullptr ? parent->state_.get() : nullptr; }
 
   [[nodiscard]] State& root() { return outer() != nullptr ? outer()->root() : *this; }
 
-  /// Gives the next answer in the log, or finds one and adds it.
-  bool answer(Expr condition) {
-    const auto [entry, added] = answers.try_emplace(condition, false);
-    if (!added) return entry->second;
+  /// The position of a question's answer in the log. If it has none, one is found and added.
+  size_t answer(Expr condition) {
     std::vector<bool>& given = log->assumptions.answers;
-    const size_t position = answers.size() - 1;
+    const size_t position = questions.try_emplace(condition, questions.size()).first->second;
     if (position == given.size()) {
       const bool is_known = std::ranges::all_of(
           symbols_in(condition), [&](Expr symbol) { return request_sizes.has(symbol); });
       given.push_back(is_known && request_sizes(condition) != 0);
       if (!is_known) log->guesses.push_back(position);
     }
-    return entry->second = given[position];
+    return position;
   }
 
-  /// Unties the leading size of a model's input, if it should be, and learns the request's sizes.
+  /// Gives the sizes that a model's input shares with earlier ones symbols of their own, if they
+  /// may be broadcast, and learns the request's sizes.
   void note_input(const std::string& name, Shape& shape) {
-    if (!shape.empty() && shape[0].op() == Op::Symbol && is_defined(shape[0])) {
+    // The pasts of a decoder's layers share one, and would otherwise each need their own kernels.
+    constexpr int kMostUntiedInnerAxes = 4;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      Expr& size = shape[axis];
+      if (size.op() != Op::Symbol || !is_defined(size)) continue;
+      if (axis > 0 && ++inner_axes[size] > kMostUntiedInnerAxes) continue;
       log->relied_on_equal_sizes = true;
       if (!log->assumptions.equal_sizes)
-        shape[0] = symbol(cat('_', shape[0].name(), '_', graph.inputs().size()));
+        size = symbol(cat(size.name(), "__", graph.inputs().size(), '_', axis));
     }
     const Dims* const dims = log->dims_of ? log->dims_of(name) : nullptr;
     for (size_t axis = 0; dims != nullptr && axis < std::min(dims->size(), shape.size()); ++axis) {
@@ -222,6 +227,10 @@ void Builder::fail(const std::string& cause, const std::string& fix) const {
   throw UserError(cat(origin(), ": ", cause), fix);
 }
 
+void Builder::reject(const std::string& cause, const std::string& fix) const {
+  throw InvalidArguments(cat(origin(), ": ", cause), fix);
+}
+
 Value Builder::input(std::string name, TensorType type) {
   if (state_->outer() == nullptr) state_->note_input(name, type.shape);
   return add(Input{std::move(name)}, {}, {std::move(type)})[0];
@@ -275,10 +284,7 @@ Expr Builder::fresh_symbol() {
 
 void Builder::require(Expr condition, const std::string& cause) {
   if (condition == boolean(true)) return;
-  if (condition == boolean(false)) {
-    throw InvalidArguments(cat(origin(), ": ", cause),
-                           "check the model and the shapes of its inputs");
-  }
+  if (condition == boolean(false)) reject(cause, "check the model and the shapes of its inputs");
   for (const State* scope = state_.get(); scope != nullptr; scope = scope->outer()) {
     if (scope->required.contains(condition)) return;
   }
@@ -287,11 +293,13 @@ void Builder::require(Expr condition, const std::string& cause) {
 }
 
 Expr Builder::same_size(Expr a, Expr b, const std::string& cause) {
-  // `rows` tiled `n` times meet `n` others only if there is one of them. An empty request would do
-  // too, but is left to a graph for its own shapes, so that this one knows the 1.
+  // `rows` tiled `n` times meet `n` others only if there is one of them, or if the request is
+  // empty. That gets a graph of its own, so that the usual one knows the 1.
   for (const auto& [tiled, other] : {std::pair(a, b), std::pair(b, a)}) {
     const std::optional<Expr> rows = other.is_const() ? std::nullopt : exact_quotient(tiled, other);
     if (!rows || rows->op() != Op::Symbol) continue;
+    if (decide(eq(other, 0), cause + ", for the number of rows that it was compiled for"))
+      return other;
     require(eq(*rows, 1), cause);
     return other;
   }
@@ -329,7 +337,10 @@ bool Builder::decide(Expr condition, const std::string& cause) {
     if (scope->required.contains(condition)) return true;
     if (scope->required.contains(~condition)) return false;
   }
-  const bool holds = state_->root().answer(condition);
+  AssumptionLog& log = *state_->root().log;
+  const size_t position = state_->root().answer(condition);
+  const bool holds = log.assumptions.answers[position];
+  log.errors.emplace_back(cat(origin(), ": ", cause), position);
   require(holds ? condition : ~condition, cause);
   return holds;
 }

@@ -83,9 +83,12 @@ class Builder {
   [[nodiscard]] std::string origin() const;
   /// Throws a UserError that blames that node.
   [[noreturn]] void fail(const std::string& cause, const std::string& fix) const;
+  /// The same, as InvalidArguments.
+  [[noreturn]] void reject(const std::string& cause, const std::string& fix) const;
 
   /// Symbols in `type` that are whole sizes and not yet defined become defined by this input.
-  /// Unless sizes are assumed to be equal, each input of a model gets its own leading symbol.
+  /// Unless sizes are assumed to be equal, an input of a model gets its own in place of
+  /// those that earlier ones have.
   Value input(std::string name, TensorType type);
   Value constant(Tensor tensor);
   Value compute(Shape shape, FunctionRef<Expr(const Indices&)> element);

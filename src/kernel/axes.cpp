@@ -103,7 +103,8 @@ void split_divided_axes(Stage& stage, int first, bool spare_last_output_axis) {
 bool is_contiguous(std::span<const Expr> exprs, int axis) {
   return std::ranges::all_of(exprs, [&](Expr root) {
     return std::ranges::all_of(loads_in(root), [&](Expr read) {
-      return !read.uses_var(axis) || stride_of(read.arg(0), axis) == Expr(1);
+      const std::optional<Expr> stride = stride_of(read.arg(0), axis);
+      return stride && is_zero_or_one(*stride);
     });
   });
 }

@@ -133,7 +133,7 @@ class EpilogueFuser {
       // A reduction keeps its own axes, so other operands must suit its vectors.
       if (first.reducer == Reducer::None || innermost < 0) return true;
       const auto stride = stride_of(substitute(offset, in_anchor_axes), innermost);
-      return stride == Expr(0) || stride == Expr(1);
+      return stride && is_zero_or_one(*stride);
     });
     return aligned ? "" : "the reader takes elements in another order than they are made";
   }

@@ -44,6 +44,7 @@ Variant::Variant(LoadedModel& model, std::vector<Feed> feeds, AssumptionLog& log
         {feeds_, model.options.outputs, model.options.signature, model.options.operators, &log});
   }
   assumptions_ = log.assumptions;
+  errors_ = log.errors;
   graph_ = std::move(imported.graph);
   const size_t variable_count = imported.variables.size();
   match_inputs(graph_.inputs().size() - variable_count);
@@ -77,6 +78,17 @@ void Variant::compile() {
   }
   first_variables_.clear();
   texts_.push_back(scope.release());
+}
+
+std::optional<Assumptions> Variant::assumptions_after(const SizeError& error) const {
+  for (const auto& [start, position] : errors_) {
+    if (!error.cause().starts_with(start)) continue;
+    Assumptions other = assumptions_;
+    other.answers.resize(position + 1);
+    other.answers.back() = !other.answers.back();
+    return other;
+  }
+  return std::nullopt;
 }
 
 bool Variant::repeats(const Variant& other) const {
@@ -169,6 +181,11 @@ std::vector<Blob> Variant::saved_parts() const {
     }
   }
   if (!holds_this) add(*this);
+  if (search.gave_up()) {
+    model_.options.notice(cat("the model's ranks depend on its sizes in more ways than the ",
+                              graphs.size(),
+                              " that are saved; a request that needs another will be refused"));
+  }
 
   const TemporaryExprs exprs;
   std::vector<NamedTensor> fixed_inputs;

@@ -33,6 +33,8 @@ class Variant {
 
   [[nodiscard]] bool assumes_equal_sizes() const { return assumptions_.equal_sizes; }
   [[nodiscard]] const SizeRules& size_rules() const { return size_rules_; }
+  /// If a request failed because one of the answers was wrong: those before it, and its opposite.
+  [[nodiscard]] std::optional<Assumptions> assumptions_after(const SizeError& error) const;
   /// Whether the two are the same graph. Requires both to fit one request.
   [[nodiscard]] bool repeats(const Variant& other) const;
 
@@ -79,6 +81,7 @@ class Variant {
   mutable ExprOwner exprs_{model_.exprs};
   std::vector<Feed> feeds_;
   Assumptions assumptions_;
+  decltype(AssumptionLog::errors) errors_;
   SizeRules size_rules_;
   std::vector<Slot> slots_;
   Dims patterns_;  ///< Every input's sizes, one after another; -1 is open.

@@ -1,7 +1,5 @@
 #include "model/variant_search.h"
 
-#include <algorithm>
-
 #include "graph/builder.h"
 #include "model/feeds.h"
 #include "model/twm_source.h"
@@ -9,8 +7,9 @@
 namespace tw {
 
 VariantSearch::VariantSearch(LoadedModel& model, std::vector<Feed> feeds,
-                             std::span<const Tensor> request)
+                             std::span<const Tensor> request, std::optional<Assumptions> first)
     : model_(model), feeds_(std::move(feeds)), request_(request) {
+  if (first) pending_.push_back(std::move(*first));
   const int graphs = model.twm != nullptr ? model.twm->graph_count() : 1;
   for (int number = 0; number < graphs; ++number)
     pending_.push_back({.equal_sizes = number == 0, .stored_graph = number});
@@ -44,17 +43,16 @@ std::shared_ptr<Variant> VariantSearch::next() {
 }
 
 void VariantSearch::add_alternatives(const AssumptionLog& log) {
-  for (const size_t guess : log.guesses) {
-    Assumptions other = log.assumptions;
-    other.answers.resize(guess);
-    other.answers.push_back(true);
-    const auto first_broadcasting = std::ranges::find(pending_, false, &Assumptions::equal_sizes);
-    pending_.insert(other.equal_sizes ? first_broadcasting : pending_.end(), other);
-  }
   // What no symbolic size can state, separate symbols cannot either.
   if (log.relied_on_equal_sizes && !needs_specialization_ &&
       !std::exchange(broadcasts_queued_, true))
     pending_.push_back({.equal_sizes = false});
+  for (const size_t guess : log.guesses) {
+    Assumptions other = log.assumptions;
+    other.answers.resize(guess);
+    other.answers.push_back(true);
+    pending_.push_back(std::move(other));
+  }
 }
 
 void VariantSearch::rethrow_fault() const {

@@ -3,6 +3,7 @@
 #include <deque>
 #include <exception>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -11,12 +12,14 @@
 namespace tw {
 
 /// Imports, one by one, the graphs that a model has for one description of its inputs. The first
-/// assumes most. Each guess that an import makes leads to another, which guesses otherwise; and
-/// after all of those come the same again, with sizes that are broadcast at run time.
+/// assumes most, and the second broadcasts at run time. Each guess that an import makes leads to
+/// another, which guesses otherwise.
 class VariantSearch {
  public:
   /// `request`, which may be empty, is in the order of `feeds` and must outlast the search.
-  VariantSearch(LoadedModel& model, std::vector<Feed> feeds, std::span<const Tensor> request = {});
+  /// `first` is tried before all the others.
+  VariantSearch(LoadedModel& model, std::vector<Feed> feeds, std::span<const Tensor> request = {},
+                std::optional<Assumptions> first = {});
 
   /// The next that can be imported, not yet compiled, or null after the last.
   [[nodiscard]] std::shared_ptr<Variant> next();

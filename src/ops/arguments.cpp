@@ -8,9 +8,9 @@
 namespace tw::ops {
 
 void reject(const Builder& builder, const std::string& cause) {
-  throw InvalidArguments(cat(builder.origin(), ": ", cause),
-               "check the shapes and types of the inputs, and that the model runs in the "
-               "framework that wrote it");
+  builder.reject(cause,
+                 "check the shapes and types of the inputs, and that the model runs in the "
+                 "framework that wrote it");
 }
 
 int normalize_axis(const Builder& builder, int64_t axis, int rank) {

@@ -7,8 +7,8 @@
 namespace tw::ops {
 namespace {
 
-/// The size that several open ones broadcast to: the first that is not 1. They are in a fixed order,
-/// so the same ones give the same expression however they came to meet.
+/// The size that several open ones broadcast to: the first that is not 1. They are in a fixed
+/// order, so the same ones give the same expression however they came to meet.
 Expr first_not_one(Shape sizes) {
   std::ranges::sort(sizes, {}, &Expr::hash);
   sizes.erase(std::unique(sizes.begin(), sizes.end()), sizes.end());
@@ -73,16 +73,17 @@ Shape broadcast_shapes(Builder& builder, const Shape& a, const Shape& b) {
   return shape;
 }
 
-Expr broadcast_subscript(Builder& builder, Expr index, Expr size) {
+Expr broadcast_subscript(Value x, int axis, Expr index) {
+  const Expr size = x.dim(axis);
   if (size == 1) return 0;
-  // The remainder vanishes where the two sizes are the same.
-  return size.is_const() || builder.assumes_equal_sizes() ? index : index % size;
+  if (size.is_const() || x.builder().assumes_equal_sizes() || index % size == index) return index;
+  // A remainder shows the passes that rows repeat. The last axis needs a stride, for its vectors.
+  return axis < x.rank() - 1 ? index % size : index * cast(DType::Index, ne(size, 1));
 }
 
 Indices broadcast_subscripts(Value x, const Indices& indices) {
   Indices own = sublist(indices, indices.size() - x.rank());
-  for (int axis = 0; axis < x.rank(); ++axis)
-    own[axis] = broadcast_subscript(x.builder(), own[axis], x.dim(axis));
+  for (int axis = 0; axis < x.rank(); ++axis) own[axis] = broadcast_subscript(x, axis, own[axis]);
   return own;
 }
 

@@ -16,8 +16,8 @@ namespace tw::ops {
 /// The same where only `size` may stretch.
 [[nodiscard]] Expr stretch_size(Builder& builder, Expr size, Expr target, const std::string& cause);
 
-/// Where an axis of `size` is read, at the point `index` of an axis that it is broadcast to.
-[[nodiscard]] Expr broadcast_subscript(Builder& builder, Expr index, Expr size);
+/// Where an axis of `x` is read, at the point `index` of an axis that it is broadcast to.
+[[nodiscard]] Expr broadcast_subscript(Value x, int axis, Expr index);
 /// The same for all the axes of `x`, and the element there.
 [[nodiscard]] Indices broadcast_subscripts(Value x, const Indices& indices);
 [[nodiscard]] Expr broadcast_read(Value x, const Indices& indices);

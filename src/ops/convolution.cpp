@@ -22,7 +22,8 @@ std::string filter_mismatch(Value image, Value filter) {
 Shape taps_of(Value image, Value filter) {
   check_factors(image, filter);
   if (filter.rank() != image.rank() || filter.rank() < 3) {
-    image.builder().fail(filter_mismatch(image, filter), "check the shapes of the model's inputs");
+    image.builder().reject(filter_mismatch(image, filter),
+                           "check the shapes of the model's inputs");
   }
   const Shape shape = filter.shape();
   return {shape.begin(), shape.end() - 2};

@@ -75,7 +75,7 @@ Value contract(const std::vector<Factor>& factors, const Labels& result) {
         const Expr index = subscripts.at(labels[axis]);
         at.push_back(labels[axis] == kInnerLabel && value.dim(axis) != 1
                          ? index
-                         : broadcast_subscript(value.builder(), index, value.dim(axis)));
+                         : broadcast_subscript(value, axis, index));
       }
       product = product.defined() ? product * value(at) : value(at);
     }
@@ -121,7 +121,7 @@ class Equation {
   static constexpr std::string_view kEllipsis = "...";
 
   [[noreturn]] void fail(const std::string& problem) const {
-    builder_->fail(cat("the equation ", quote(text_), ' ', problem), "correct the equation");
+    builder_->reject(cat("the equation ", quote(text_), ' ', problem), "correct the equation");
   }
 
   [[nodiscard]] Labels parse(std::string_view term, int ellipsis_rank) const {
@@ -185,8 +185,8 @@ Value matmul(Value a, Value b, bool transpose_a, bool transpose_b) {
   check_factors(a, b);
   Builder& builder = a.builder();
   if (a.rank() == 0 || b.rank() == 0) {
-    builder.fail(cat("a matrix product takes no scalars: ", a.shape(), " times ", b.shape()),
-                 "use an element-wise product");
+    builder.reject(cat("a matrix product takes no scalars: ", a.shape(), " times ", b.shape()),
+                   "use an element-wise product");
   }
   const auto factor = [](Value x, Label free, bool summed_first) {
     Labels labels = positional_labels(std::max(0, x.rank() - 2));

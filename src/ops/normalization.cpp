@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "expr/index.h"
+#include "ops/broadcast.h"
 #include "ops/precision.h"
 
 namespace tw::ops {
@@ -83,15 +84,9 @@ Value scale_and_shift(Value x, Value scale, Value bias, DType dtype) {
     const std::string cause =
         cat("a parameter of shape ", parameter.shape(), " does not broadcast to ", x.shape());
     x.builder().require(boolean(parameter.rank() <= x.rank()), cause);
-    Indices at(i.end() - parameter.rank(), i.end());
-    for (int axis = -parameter.rank(); axis < 0; ++axis) {
-      if (parameter.dim(axis) == 1) {
-        at.end()[axis] = 0;
-      } else {
-        x.builder().same_size(parameter.dim(axis), x.dim(axis), cause);
-      }
-    }
-    return tw::cast(x.dtype(), parameter(at));
+    for (int axis = -parameter.rank(); axis < 0; ++axis)
+      (void)stretch_size(x.builder(), parameter.dim(axis), x.dim(axis), cause);
+    return tw::cast(x.dtype(), broadcast_read(parameter, i));
   };
   return x.builder().compute(x.shape(), [&](const Indices& i) {
     Expr y = x(i);

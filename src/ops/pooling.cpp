@@ -13,7 +13,7 @@ struct Pool {
         axes(place_window(image.builder(), spatial_sizes(image), taps, window)),
         shape(image.shape()) {
     if (!is_float(image.dtype()) && !is_integer(image.dtype())) {
-      image.builder().fail(cat("cannot pool ", image.type()), "cast the image to a number type");
+      image.builder().reject(cat("cannot pool ", image.type()), "cast the image to a number type");
     }
     for (size_t a = 0; a < axes.size(); ++a) shape[a + 1] = axes[a].positions;
   }

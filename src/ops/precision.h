@@ -22,15 +22,15 @@ namespace tw::ops {
 /// Fails unless `a` and `b` hold real numbers of one type.
 inline void check_factors(Value a, Value b) {
   if (a.dtype() == b.dtype() && (is_float(a.dtype()) || is_integer(a.dtype()))) return;
-  a.builder().fail(cat("cannot multiply ", a.type(), " by ", b.type()),
-                   "cast both operands to one real number type");
+  a.builder().reject(cat("cannot multiply ", a.type(), " by ", b.type()),
+                     "cast both operands to one real number type");
 }
 
 /// Fails unless `x` holds floating-point numbers.
 inline void check_floating(Value x) {
   if (is_float(x.dtype())) return;
-  x.builder().fail(cat("needs floating-point numbers, but got ", x.type()),
-                   "cast the operand to float32");
+  x.builder().reject(cat("needs floating-point numbers, but got ", x.type()),
+                     "cast the operand to float32");
 }
 
 }  // namespace tw::ops

@@ -21,8 +21,8 @@ Value with_axis_moved(Value x, int from, int to) {
 
 void check_image_rank(Value image) {
   if (image.rank() >= 3) return;
-  image.builder().fail(cat("needs batch, channel and spatial axes, but got ", image.shape()),
-                       "check the shapes of the model's inputs");
+  image.builder().reject(cat("needs batch, channel and spatial axes, but got ", image.shape()),
+                         "check the shapes of the model's inputs");
 }
 
 /// One setting an axis, each in [lowest, kMaxWindowSetting].
@@ -31,8 +31,8 @@ Dims window_setting(Builder& builder, std::string_view name, const Dims& given, 
   if (given.empty()) return Dims(axes, fallback);
   const auto valid = [&](int64_t value) { return value >= lowest && value <= kMaxWindowSetting; };
   if (given.size() != axes || !std::ranges::all_of(given, valid)) {
-    builder.fail(cat("the ", name, ' ', given, " are not valid for ", axes, " spatial axes"),
-                 "export the model again");
+    builder.reject(cat("the ", name, ' ', given, " are not valid for ", axes, " spatial axes"),
+                   "export the model again");
   }
   return given;
 }
@@ -59,8 +59,8 @@ std::vector<WindowAxis> pad_window(Builder& builder, const Shape& image, const S
                                    const Window& window) {
   const size_t rank = image.size();
   if (taps.size() != rank) {
-    builder.fail(cat("a window of ", taps, " does not fit an image of ", image),
-                 "check the shapes of the model's inputs");
+    builder.reject(cat("a window of ", taps, " does not fit an image of ", image),
+                   "check the shapes of the model's inputs");
   }
   const Dims strides = window_setting(builder, "strides", window.strides, rank, 1, 1);
   const Dims dilations = window_setting(builder, "dilations", window.dilations, rank, 1, 1);

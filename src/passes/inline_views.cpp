@@ -47,10 +47,24 @@ class ViewInliner {
       if (read.arg(axis).has_check() && !view->second.uses_var(axis)) return direct;
     }
     const Expr inlined = substitute(view->second, read.args());
+    if (is_reread_by_division(node, inlined) && !is_reread_by_division(node, direct)) return direct;
     return inlined.depth() <= kDeepestView + direct.depth() &&
                    inlined.has_check() == direct.has_check()
                ? inlined
                : direct;
+  }
+
+  /// Whether each term of a window or a GEMM would take a remainder by an open size, as it would to
+  /// read through reflected padding. A copy takes one for each element.
+  bool is_reread_by_division(const Node& node, Expr read) const {
+    const size_t rank = graph_.type(node.outputs[0]).shape.size();
+    bool divides = false;
+    visit(read, [&](Expr part) {
+      const bool has_terms = (part.vars() >> rank) != 0;
+      divides |= has_terms && part.op() == Op::Mod && part.arg(1).has_symbol();
+      return has_terms;
+    });
+    return divides && (is_windowed(graph_, node) || match_contraction(graph_, node));
   }
 
   ValueId add(const Node& node) {

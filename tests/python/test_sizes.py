@@ -120,6 +120,38 @@ def test_inner_axes_broadcast(load, tmp_path):
     assert_like_runtime(load(saved(tmp_path, original)), original, requests)
 
 
+def test_axes_of_one_name_and_a_normalisations_parameters_broadcast(load, tmp_path):
+    inputs = {"x": floats(1, 1, 8), "gate": floats(1, 1, 1), "scale": floats(1, 1, 8)}
+    axes = {name: ["batch", "time", array.shape[2]] for name, array in inputs.items()}
+    nodes = "g = Mul(x, gate) y = LayerNormalization(g, scale)"
+    original = build(nodes, inputs, opset=17, open_axes=axes)
+    requests = [
+        {"x": floats(3, 5, 8), "gate": floats(*gate, 1), "scale": floats(*scale, 8)}
+        for gate, scale in [((3, 5), (3, 5)), ((3, 1), (1, 1)), ((1, 5), (3, 1))]
+    ]
+    assert_like_runtime(load(saved(tmp_path, original)), original, requests)
+
+
+def test_a_tiled_user_meets_any_number_of_items(load, tmp_path):
+    nodes = (
+        "n = Shape<end=1>(items) r = Concat<axis=0>(n, one) u = Tile(user, r) "
+        "c = Concat<axis=1>(u, items) y = MatMul(c, tall)"
+    )
+    original = user_and_items(nodes)
+    rows = [(1, 6), (1, 1), (0, 0), (1, 0), (1, 30)]
+    requests = [{"user": floats(u, 32), "items": floats(n, 32)} for u, n in rows]
+    assert_like_runtime(load(saved(tmp_path, original)), original, requests)
+
+
+def test_shifted_rows_of_an_open_length_are_planned(tilewright, tmp_path):
+    nodes = "s = Slice(x, one, far, one) t = Transpose<perm=[0,2,1]>(x) p = MatMul(s, t) "
+    nodes += "y = Softmax(p)"
+    constants, axes = {"one": ints(1), "far": ints(9999)}, {"x": [None, None, 32]}
+    original = build(nodes, {"x": floats(1, 2, 32)}, constants, opset=17, open_axes=axes)
+    model = tilewright.load(saved(tmp_path, original), threads=2)
+    assert_like_runtime(model, original, [{"x": floats(16, 64, 32)}, {"x": floats(3, 1, 32)}])
+
+
 def test_one_row_against_many_compiles_nothing_after_loading(tilewright, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("TILEWRIGHT_CACHE_MB", "100")
@@ -144,6 +176,30 @@ def test_squeeze_follows_a_size_that_comes_from_data(load, tmp_path):
     original = build("n = NonZero(x) y = Squeeze(n)", {"x": ints(0, 0, 0)}, opset=17)
     requests = [{"x": ints(*x)} for x in [(1, 0, 1), (0, 1, 0), (0, 0, 0), (1, 1, 1), (0, 0, 1)]]
     assert_like_runtime(load(saved(tmp_path, original)), original, requests)
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+def test_many_ranks_may_depend_on_data(tilewright, tmp_path, device):
+    nodes = " ".join(f"n{i} = NonZero(x{i}) y{i} = Squeeze(n{i})" for i in range(6))
+    names = [f"x{i}" for i in range(6)]
+    outputs = " ".join(name.replace("x", "y") for name in names)
+    original = build(nodes, dict.fromkeys(names, ints(0, 0)), opset=17, outputs=outputs)
+    model = tilewright.load(saved(tmp_path, original), device=device)
+    requests = [
+        {name: ints(1, int(bit)) for name, bit in zip(names, bits, strict=True)}
+        for bits in ("000000", "010010", "111111", "000001")
+    ]
+    assert_like_runtime(model, original, requests)
+
+
+@pytest.mark.parametrize(
+    "invalid",
+    ["MaxPool<kernel_shape=[2]>(x)", 'Einsum<equation="abc->c">(x)', "MatMul(x, scalar)"],
+)
+def test_an_arm_of_the_wrong_rank_is_only_invalid(load, tmp_path, invalid):
+    inputs = {"x": floats(2, 4), "c": np.array(True)}
+    original = build(either("Neg(x)", invalid), inputs, {"scalar": np.float32(2)}, opset=17)
+    assert_same([load(saved(tmp_path, original)).run(inputs)["y"]], [-inputs["x"]])
 
 
 def either(first, second):

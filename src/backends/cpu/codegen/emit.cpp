@@ -356,6 +356,16 @@ class Emitter {
       return load_lanes(ir_, element, safe_address(at_lane(offset, 0)),
                         active_lanes(nullptr, buffer.padded), invariant);
 
+    if (const auto stride = stride_of(offset, kLaneVar);
+        !varies && stride && is_zero_or_one(*stride)) {
+      // An axis that may be broadcast: both forms are read, the vector only where it exists.
+      llvm::Value* moves = ir_.CreateIsNotNull(scalar(*stride));
+      llvm::Value* first = safe_address(at_lane(offset, 0));
+      llvm::Value* vector = load_lanes(ir_, element, ir_.CreateSelect(moves, first, zeros()),
+                                       active_lanes(nullptr, false), invariant);
+      return ir_.CreateSelect(moves, vector, broadcast(load_whole(ir_, element, first, invariant)));
+    }
+
     auto* type = llvm::FixedVectorType::get(element, lanes_.count);
     llvm::Value* gathered = llvm::Constant::getNullValue(type);
     if (varies || !lanes_.active.is_const() || offset.has_check()) {

@@ -12,10 +12,6 @@
 namespace tw {
 namespace {
 
-std::string_view without_first_port(std::string_view name) {
-  return name.ends_with(":0") ? name.substr(0, name.size() - 2) : name;
-}
-
 bool is_complex_type(DType dtype) { return dtype == DType::C64 || dtype == DType::C128; }
 
 /// A complex tensor as a real one, with its parts side by side.
@@ -51,6 +47,10 @@ std::string advice_on_shape(const Dims& dims, const Dims& wanted) {
 
 }  // namespace
 
+std::string_view without_first_port(std::string_view name) {
+  return name.ends_with(":0") ? name.substr(0, name.size() - 2) : name;
+}
+
 bool same_tensor_name(std::string_view a, std::string_view b) {
   return without_first_port(a) == without_first_port(b);
 }
@@ -63,6 +63,19 @@ const DeclaredTensor* find_declared(std::span<const DeclaredTensor> tensors,
     if (same_tensor_name(tensor.name, name)) found = &tensor;
   }
   return found;
+}
+
+DeclaredIndex::DeclaredIndex(std::span<const DeclaredTensor> tensors) {
+  for (const DeclaredTensor& tensor : tensors) {
+    exact_.emplace(tensor.name, &tensor);
+    without_port_[without_first_port(tensor.name)] = &tensor;
+  }
+}
+
+const DeclaredTensor* DeclaredIndex::find(std::string_view name) const {
+  if (const auto found = exact_.find(name); found != exact_.end()) return found->second;
+  const auto found = without_port_.find(without_first_port(name));
+  return found == without_port_.end() ? nullptr : found->second;
 }
 
 std::string shape_pattern(const Dims& dims) {
@@ -117,12 +130,14 @@ void check_names(std::span<const DeclaredTensor> given, std::span<const Declared
   std::vector<std::string> missing;
   std::vector<std::string> all;
   std::string fix;
+  const DeclaredIndex given_index(given);
+  const DeclaredIndex wanted_index(wanted);
   for (const DeclaredTensor& input : given) {
-    if (find_declared(wanted, input.name) == nullptr) unknown.push_back(quote(input.name));
+    if (wanted_index.find(input.name) == nullptr) unknown.push_back(quote(input.name));
   }
   for (const DeclaredTensor& input : wanted) {
     all.push_back(quote(input.name));
-    if (find_declared(given, input.name) != nullptr) continue;
+    if (given_index.find(input.name) != nullptr) continue;
     missing.push_back(cat(quote(input.name), " (", type_pattern(input), ")"));
     for (const std::string& name : unknown) {
       if (lowered(name) == lowered(all.back())) fix = cat("rename ", name, " to ", all.back());

@@ -4,18 +4,32 @@
 #include <string>
 #include <string_view>
 
+#include <unordered_map>
 #include "import/request.h"
 
 namespace tw {
 
 // Checks of a request against the model, with errors in the model's own names.
 
+/// The spelling that all names of one tensor share.
+[[nodiscard]] std::string_view without_first_port(std::string_view name);
 /// Whether two names mean one tensor: TensorFlow's `x` is also `x:0`.
 [[nodiscard]] bool same_tensor_name(std::string_view a, std::string_view b);
 
 /// The entry with exactly this name, else with another spelling of it, else null.
 [[nodiscard]] const DeclaredTensor* find_declared(std::span<const DeclaredTensor> tensors,
                                                   std::string_view name);
+
+/// `find_declared`, for looking up many names. The tensors must outlive it.
+class DeclaredIndex {
+ public:
+  explicit DeclaredIndex(std::span<const DeclaredTensor> tensors);
+  [[nodiscard]] const DeclaredTensor* find(std::string_view name) const;
+
+ private:
+  std::unordered_map<std::string_view, const DeclaredTensor*> exact_;
+  std::unordered_map<std::string_view, const DeclaredTensor*> without_port_;
+};
 
 /// Writes `[N,?,4]`: an open leading size is the batch.
 [[nodiscard]] std::string shape_pattern(const Dims& dims);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <unordered_set>
 
 #include "base/error.h"
 #include "base/strings.h"
@@ -162,14 +163,13 @@ std::shared_ptr<EntryPoint> Model::entry_point(std::vector<std::string> names) {
   std::vector<DeclaredTensor> needed = summarize(names).inputs;
   // Declared inputs keep the model's order, which is the one that its graph takes them in.
   std::multimap<size_t, DeclaredTensor> by_position;
+  const DeclaredIndex needed_index(needed);
+  std::unordered_set<std::string_view> seen;
   for (size_t i = 0; i < names.size(); ++i) {
-    const auto is_same = [&](const std::string& other) {
-      return same_tensor_name(other, names[i]);
-    };
-    if (std::ranges::any_of(std::span(names).first(i), is_same)) {
+    if (!seen.insert(without_first_port(names[i])).second) {
       throw UserError(cat("input ", quote(names[i]), " is given twice"), "give it once");
     }
-    const DeclaredTensor* const declared = find_declared(needed, names[i]);
+    const DeclaredTensor* const declared = needed_index.find(names[i]);
     DeclaredTensor input = declared != nullptr ? *declared : DeclaredTensor{};
     input.name = names[i];
     by_position.emplace(declared != nullptr ? declared - needed.data() : needed.size(), input);

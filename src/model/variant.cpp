@@ -120,12 +120,14 @@ void Variant::match_inputs(size_t count) {
   }
   check_names(given, wanted);
 
+  const DeclaredIndex given_index(given);
+  const DeclaredIndex wanted_index(wanted);
   for (const DeclaredTensor& input : wanted) {
-    order_.push_back(find_declared(given, input.name) - given.data());
+    order_.push_back(given_index.find(input.name) - given.data());
   }
   in_order_ = std::ranges::is_sorted(order_) && order_.size() == feeds_.size();
   for (const Feed& feed : feeds_) {
-    const DeclaredTensor& input = *find_declared(wanted, feed.name);
+    const DeclaredTensor& input = *wanted_index.find(feed.name);
     Dims pattern = input.dims.value();
     if (feed.dims && feed.dims->size() == pattern.size()) {
       for (size_t axis = 0; axis < pattern.size(); ++axis) {

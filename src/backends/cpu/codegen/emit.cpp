@@ -374,9 +374,18 @@ class Emitter {
       return ir_.CreateMaskedGather(type, addresses, llvm::Align(1),
                                     broadcast(both(predicate, active_mask())), gathered);
     }
+    // Offsets that come from data are computed once, as a vector. Lane by lane, their comparisons
+    // would become branches that cannot be predicted.
+    const bool from_data =
+        predicate == nullptr &&
+        std::ranges::any_of(loads_in(offset), [](Expr read) { return read.uses_var(kLaneVar); });
     for (int lane = 0; lane < *lanes_.active.as_int(); ++lane) {
-      gathered = ir_.CreateInsertElement(
-          gathered, load_whole(ir_, element, safe_address(at_lane(offset, lane)), invariant), lane);
+      llvm::Value* pointer =
+          from_data ? ir_.CreateGEP(element, buffers_[index],
+                                    ir_.CreateExtractElement(value(offset, nullptr), lane))
+                    : safe_address(at_lane(offset, lane));
+      gathered =
+          ir_.CreateInsertElement(gathered, load_whole(ir_, element, pointer, invariant), lane);
     }
     return gathered;
   }

@@ -7,6 +7,17 @@
 
 namespace tw {
 
+int divisions_along(Expr expr, int axis) {
+  int count = 0;
+  visit(expr, [&](Expr part) {
+    if (axis < 0 || !part.uses_var(axis) || !part.has_symbol()) return false;
+    const bool divides = part.op() == Op::Div || part.op() == Op::Mod;
+    count += divides && part.dtype() == DType::Index && !part.arg(1).is_const() ? 1 : 0;
+    return true;
+  });
+  return count;
+}
+
 int code_size(Expr expr, int vector_axis) {
   // A gather is a few instructions for each lane.
   constexpr int kGather = 40;
@@ -15,7 +26,8 @@ int code_size(Expr expr, int vector_axis) {
       return vector_axis >= 0 && read.uses_var(vector_axis);
     });
   };
-  int size = arithmetic_cost(expr);
+  constexpr int kDivision = 12;
+  int size = arithmetic_cost(expr) + kDivision * divisions_along(expr, vector_axis);
   for (const Expr read : loads_in(expr))
     size += std::ranges::any_of(read.args(), differs_by_lane) ? kGather : 1;
   return size;

@@ -12,6 +12,10 @@ inline constexpr int kLargestBody = 320;
 /// For all the loops of a kernel: stitched stages, or the parts of a concatenation.
 inline constexpr int kLargestKernel = 8 * kLargestBody;
 
+/// The quotients and remainders of subscripts by open sizes that differ along `axis`. No vector
+/// instruction computes them.
+[[nodiscard]] int divisions_along(Expr expr, int axis);
+
 /// Roughly the instructions that `expr` becomes, with vectors along the variable `vector_axis`,
 /// which is -1 for none.
 [[nodiscard]] int code_size(Expr expr, int vector_axis);

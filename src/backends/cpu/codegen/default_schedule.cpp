@@ -37,6 +37,16 @@ bool is_large(const Stage& stage, int vector_axis) {
   return size > kLargestBody / 2;
 }
 
+/// Whether most of the work is in subscripts that must be divided lane by lane, as when several
+/// operands broadcast at run time. Vectors would then only multiply the code.
+bool is_bound_by_divisions(const Stage& stage, int vector_axis) {
+  constexpr int kFewestDivisions = 3;
+  constexpr int kDivisionCost = 4;
+  int divisions = 0;
+  for (const Store& store : stage.stores) divisions += divisions_along(store.value, vector_axis);
+  return divisions >= kFewestDivisions && divisions * kDivisionCost > epilogue_cost(stage);
+}
+
 /// `lanes`, or fewer if the axis is shorter.
 int64_t lanes_for(Expr extent, int64_t lanes) {
   return std::clamp<int64_t>(std::bit_ceil(static_cast<uint64_t>(size_or(extent, lanes))), 2,
@@ -132,7 +142,7 @@ Schedule schedule_map(const Stage& stage, int first_free, const Target& target, 
   constexpr int kPolynomial = 16;
   Schedule schedule(stage);
   const int n = stage.output_axes - 1;
-  if (n < first_free) return schedule;
+  if (n < first_free || is_bound_by_divisions(stage, n)) return schedule;
   LoopNames inner;
   for (int axis = first_free; axis < n; ++axis) {
     if (!is_formula_axis(stage, axis)) continue;

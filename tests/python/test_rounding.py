@@ -19,18 +19,20 @@ def test_traps(binary, device, trap):
     assert check_cases.check(run, TRAPS / trap / "inputs.npz", 300) is None
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_long_sums(tilewright, tmp_path, device):
+@pytest.mark.parametrize(
+    ("device", "n"), [("opencl", 300_000), ("mlu-sim", 20_000), ("ascend-sim", 20_000)]
+)
+def test_long_sums(tilewright, tmp_path, device, n):
     path = onnx_file(
         tmp_path,
-        """g (float[20000, 16] x, float[16, 20000] w) => (float[1, 16] c, float[16, 16] p) {
+        f"""g (float[{n}, 16] x, float[16, {n}] w) => (float[1, 16] c, float[16, 16] p) {{
             first = Constant<value_ints = [0]>()
             c = ReduceSum(x, first)
             p = MatMul(w, x)
-        }""",
+        }}""",
     )
-    x, w = np.full((20000, 16), 0.1, np.float32), np.ones((16, 20000), np.float32)
+    x, w = np.full((n, 16), 0.1, np.float32), np.ones((16, n), np.float32)
     results = tilewright.load(path, device=device).run({"x": x, "w": w})
-    # One running sum is off by 2e-4.
-    np.testing.assert_allclose(results["c"], 2000, rtol=3e-6)
-    np.testing.assert_allclose(results["p"], 2000, rtol=2e-5)
+    # One running sum is off by 2e-4 or more.
+    np.testing.assert_allclose(results["c"], n / 10, rtol=3e-6)
+    np.testing.assert_allclose(results["p"], n / 10, rtol=2e-5)

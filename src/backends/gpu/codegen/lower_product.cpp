@@ -12,6 +12,8 @@ namespace {
 /// divides.
 constexpr int64_t kDeepProduct = 8192;
 constexpr int64_t kProductBlock = 1024;
+/// In C: the total of the finished blocks of `sums[i][j]`.
+constexpr const char* kBlocks = "blocks[thread & 1][i][j]";
 
 /// One factor's share of a tile, which shared memory holds as `[depth][span]` words.
 struct Slab {
@@ -64,9 +66,10 @@ class ProductLowering {
     out_.line("SHARED float* right = left + ", words(slabs_[0], depth_), ';');
     out_.line("float sums[", tile_.thread_rows, "][", tile_.thread_columns, "] = {{0.0f}};");
 
-    // Volatile, so that it lies in memory and takes no registers from the tile.
-    if (may_be_deep())
-      out_.line("volatile float blocks[", tile_.thread_rows, "][", tile_.thread_columns, "];");
+    if (may_be_deep()) {
+      // A subscript that the compiler cannot know keeps these in memory, out of the tile's way.
+      out_.line("float blocks[2][", tile_.thread_rows, "][", tile_.thread_columns, "];");
+    }
     const int floats = depth_ * packed_;
     out_.open("ROLLED for (int done = 0; done < ", limits_[Contraction::kK], " + ", floats,
               "; done += ", floats, ')');
@@ -280,8 +283,7 @@ class ProductLowering {
     out_.open("if (", limits_[Contraction::kK], " > ", kDeepProduct, " && done % ", kProductBlock,
               " == 0)");
     open_sums(1);
-    out_.line("blocks[i][j] = done == ", kProductBlock,
-              " ? sums[i][j] : blocks[i][j] + sums[i][j];");
+    out_.line(kBlocks, " = done == ", kProductBlock, " ? sums[i][j] : ", kBlocks, " + sums[i][j];");
     out_.line("sums[i][j] = 0.0f;");
     out_.close();
     out_.close();
@@ -291,7 +293,7 @@ class ProductLowering {
   void add_blocks() {
     out_.open("if (", limits_[Contraction::kK], " > ", kDeepProduct, ')');
     open_sums(1);
-    out_.line("sums[i][j] += blocks[i][j];");
+    out_.line("sums[i][j] += ", kBlocks, ';');
     out_.close();
     out_.close();
     out_.close();

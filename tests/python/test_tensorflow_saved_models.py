@@ -107,6 +107,49 @@ def test_damaged_checkpoint(tilewright, accumulator, tmp_path, name, damage, mes
         tilewright.load(folder, signature="look_up", device="reference")
 
 
+def varint(number):
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+
+
+def masked_crc32c(content):
+    crc = 0xFFFFFFFF
+    for byte in content:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ (crc & 1) * 0x82F63B78
+    crc ^= 0xFFFFFFFF
+    return (((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32).to_bytes(4, "little")
+
+
+def compress_last_block(path, claimed_size=None):
+    """Stores the last block of a checkpoint's index with Snappy, which TensorFlow can read."""
+    body, footer = path.read_bytes()[:-48], path.read_bytes()[-48:]
+    # The block follows the empty meta-index, and each has a trailer of five bytes.
+    empty = bytes(4) + b"\1\0\0\0" + bytes(1)
+    start = body.rindex(empty + masked_crc32c(empty)) + 13
+    block = body[start:-5]
+    # A literal, then the last three bytes as a copy from four bytes back.
+    literal = bytes([(len(block) - 4) << 2]) + block[:-3]
+    packed = varint(claimed_size or len(block)) + literal + b"\x0a\4\0"
+    handles = varint(start - 13) + varint(8) + varint(start) + varint(len(packed))
+    packed += b"\1"
+    path.write_bytes(
+        body[:start] + packed + masked_crc32c(packed) + handles.ljust(40, b"\0") + footer[40:]
+    )
+
+
+def test_compressed_checkpoint_index(tilewright, accumulator, tmp_path):
+    good, bad = (shutil.copytree(accumulator, tmp_path / name) for name in ("good", "bad"))
+    compress_last_block(good / "variables/variables.index")
+    assert tf.saved_model.load(good).calls.numpy() == 7
+    model = tilewright.load(good, signature="update", device="reference")
+    assert model.run({"ids": np.int32([2, 0, 5])})["calls"] == 6
+
+    compress_last_block(bad / "variables/variables.index", claimed_size=2**32 - 1)
+    with pytest.raises(tilewright.Error, match="a compressed block is malformed"):
+        tilewright.load(bad, signature="update", device="reference")
+
+
 @pytest.mark.parametrize("name", ["LSTM", "GRU", "SimpleRNN"])
 def test_keras_recurrent_layers(tilewright, tmp_path, name):
     layers = tf.keras.layers

@@ -1,6 +1,8 @@
 #include "import/tensorflow/checkpoint.h"
 
-#include <array>
+#include <isa-l/crc.h>
+#include <snappy.h>
+
 #include <bit>
 #include <charconv>
 #include <cstring>
@@ -18,30 +20,15 @@ constexpr std::string_view kCheckpointIndex = "a TensorFlow checkpoint's index";
                   "download or copy the model's folder again");
 }
 
-/// CRC-32C, eight bytes at a time, in the scrambled form that TensorFlow stores.
+/// CRC-32C, in the scrambled form that TensorFlow stores.
 uint32_t masked_crc(std::string_view bytes) {
-  using Table = std::array<uint32_t, 256>;
-  static const std::array<Table, 8> tables = [] {
-    std::array<Table, 8> made{};
-    for (uint32_t byte = 0; byte < 256; ++byte) {
-      uint32_t crc = byte;
-      for (Table& table : made) {
-        for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1) ^ ((crc & 1) * 0x82F63B78U);
-        table[byte] = crc;
-      }
-    }
-    return made;
-  }();
+  constexpr size_t kPieceBytes = 1 << 30;  // ISA-L takes the length as an int.
   uint32_t crc = ~0U;
-  for (; bytes.size() >= 8; bytes.remove_prefix(8)) {
-    uint64_t word = 0;
-    std::memcpy(&word, bytes.data(), 8);
-    word ^= crc;
-    crc = 0;
-#pragma GCC unroll 8
-    for (int k = 0; k < 8; ++k) crc ^= tables[7 - k][(word >> (8 * k)) & 0xFF];
+  for (size_t at = 0; at < bytes.size(); at += kPieceBytes) {
+    const std::string_view piece = bytes.substr(at, kPieceBytes);
+    crc = crc32_iscsi(reinterpret_cast<unsigned char*>(const_cast<char*>(piece.data())),
+                      static_cast<int>(piece.size()), crc);
   }
-  for (const char byte : bytes) crc = (crc >> 8) ^ tables[0][(crc ^ byte) & 0xFF];
   return std::rotr(~crc, 15) + 0xA282EAD8U;
 }
 
@@ -65,36 +52,12 @@ uint32_t fixed32_at(std::string_view bytes, size_t position) {
   return value;
 }
 
-/// Undoes Snappy compression: a length, then literals and copies of earlier output.
 std::string expand_snappy(const MappedFile& file, std::string_view packed) {
-  const auto take = [&](uint64_t count) {
-    if (count > packed.size()) refuse_checkpoint(file, "a compressed block is cut short");
-    const std::string_view taken = packed.substr(0, count);
-    packed.remove_prefix(count);
-    return taken;
-  };
-  const auto take_number = [&](uint64_t bytes) {
-    uint64_t number = 0;
-    std::memcpy(&number, take(bytes).data(), bytes);
-    return number;
-  };
-  const uint64_t size = take_varint(packed);
   std::string out;
-  while (out.size() < size) {
-    const uint64_t tag = take_number(1);
-    const uint64_t kind = tag & 3;
-    uint64_t length = (tag >> 2) + 1;
-    if (kind == 0) {
-      out += take(length > 60 ? take_number(length - 60) + 1 : length);
-      continue;
-    }
-    uint64_t distance = take_number(kind == 3 ? 4 : kind);
-    if (kind == 1) {
-      length = ((tag >> 2) & 7) + 4;
-      distance |= (tag >> 5) << 8;
-    }
-    if (distance == 0 || distance > out.size()) refuse_checkpoint(file, "a block is malformed");
-    for (uint64_t k = 0; k < length; ++k) out += out[out.size() - distance];
+  // Checked first, since Uncompress allocates whatever length the block claims.
+  if (!snappy::IsValidCompressedBuffer(packed.data(), packed.size()) ||
+      !snappy::Uncompress(packed.data(), packed.size(), &out)) {
+    refuse_checkpoint(file, "a compressed block is malformed");
   }
   return out;
 }

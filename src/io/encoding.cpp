@@ -1,36 +1,24 @@
 #include "io/encoding.h"
 
-#include <bit>
-#include <cstdint>
+#include <unicode/utf16.h>
+#include <unicode/utf8.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstring>
 
 namespace tw {
 namespace {
 
-constexpr char32_t kReplacement = 0xfffd;
-
-bool is_scalar_value(char32_t code) { return code < 0xd800 || (code > 0xdfff && code <= 0x10ffff); }
-
-int utf8_length(char32_t code) {
-  if (code < 0x80) return 1;
-  if (code < 0x800) return 2;
-  return code < 0x10000 ? 3 : 4;
-}
-
+/// Half a surrogate pair, as at the end of a file's first bytes, becomes the replacement character.
 std::string from_utf16(std::string_view bytes, bool big_endian) {
-  const auto unit_at = [&](size_t at) -> char32_t {
-    const auto first = static_cast<uint8_t>(bytes[at]);
-    const auto second = static_cast<uint8_t>(bytes[at + 1]);
-    return big_endian ? (first << 8) | second : (second << 8) | first;
-  };
+  std::u16string units(bytes.size() / 2, u'\0');
+  std::memcpy(units.data(), bytes.data(), 2 * units.size());
+  if (big_endian) swab(bytes.data(), units.data(), 2 * std::ssize(units));
   std::string text;
-  for (size_t at = 0; at + 2 <= bytes.size(); at += 2) {
-    char32_t code = unit_at(at);
-    const bool pair =
-        (code >> 10) == 0x36 && at + 4 <= bytes.size() && (unit_at(at + 2) >> 10) == 0x37;
-    if (pair) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3ff) << 10) + (unit_at(at) & 0x3ff);
-    }
+  for (size_t at = 0; at < units.size();) {
+    char32_t code = 0;
+    U16_NEXT(units, at, units.size(), code);
     append_utf8(text, code);
   }
   return text;
@@ -39,30 +27,17 @@ std::string from_utf16(std::string_view bytes, bool big_endian) {
 }  // namespace
 
 void append_utf8(std::string& out, char32_t code) {
-  if (!is_scalar_value(code)) code = kReplacement;
-  const int length = utf8_length(code);
-  const unsigned marker = length == 1 ? 0 : 0xff00U >> length;
-  out += static_cast<char>(marker | (code >> (6 * (length - 1))));
-  for (int rest = length - 2; rest >= 0; --rest) {
-    out += static_cast<char>(0x80 | ((code >> (6 * rest)) & 0x3f));
-  }
+  if (code > U'\U0010ffff' || U_IS_SURROGATE(code)) code = U'\ufffd';
+  std::array<char, U8_MAX_LENGTH> bytes{};
+  size_t length = 0;
+  U8_APPEND_UNSAFE(bytes, length, code);
+  out.append(bytes.data(), length);
 }
 
 bool is_utf8(std::string_view text) {
-  for (size_t at = 0; at < text.size();) {
-    const auto lead = static_cast<uint8_t>(text[at++]);
-    const int length = std::countl_one(lead);
-    if (length == 0) continue;
-    if (length == 1 || length > 4 || at + length - 1 > text.size()) return false;
-    char32_t code = lead & (0x7f >> length);
-    for (int i = 1; i < length; ++i) {
-      const auto next = static_cast<uint8_t>(text[at++]);
-      if ((next >> 6) != 2) return false;
-      code = (code << 6) | (next & 0x3f);
-    }
-    if (!is_scalar_value(code) || utf8_length(code) != length) return false;
-  }
-  return true;
+  UChar32 code = 0;
+  for (size_t at = 0; at < text.size() && code >= 0;) U8_NEXT(text, at, text.size(), code);
+  return code >= 0;
 }
 
 std::string decode_text(std::string_view bytes) {

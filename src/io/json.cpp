@@ -1,10 +1,12 @@
 #include "io/json.h"
 
+#include <rapidjson/error/en.h>
+#include <rapidjson/reader.h>
+
 #include <algorithm>
 #include <cmath>
 #include <map>
 #include <nlohmann/json.hpp>
-#include <tuple>
 #include <utility>
 
 #include "base/error.h"
@@ -13,8 +15,6 @@
 
 namespace tw {
 namespace {
-
-using Json = nlohmann::json;
 
 /// A JSON value that keeps the spelling of its numbers, and the order and repeats of its keys.
 struct JsonValue {
@@ -29,35 +29,22 @@ struct JsonValue {
   }
 };
 
-/// Receives the parser's events and appends whole documents to a list.
-class JsonTreeBuilder final : public nlohmann::json_sax<Json> {
+/// Receives the parser's events and appends whole documents to a list. Numbers arrive as strings.
+class JsonTreeBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonTreeBuilder> {
  public:
   explicit JsonTreeBuilder(JsonValue& documents) : open_{&documents} {}
 
-  bool null() override { return add(JsonValue::Kind::Null, ""); }
-  bool boolean(bool value) override { return leaf(value ? "true" : "false"); }
-  bool number_integer(int64_t value) override { return leaf(cat(value)); }
-  bool number_unsigned(uint64_t value) override { return leaf(cat(value)); }
-  bool number_float(double /*value*/, const std::string& text) override { return leaf(text); }
-  bool string(std::string& text) override { return leaf(text); }
-  bool binary(binary_t& /*bytes*/) override { return false; }
-  bool start_object(size_t /*size*/) override { return descend(JsonValue::Kind::Object); }
-  bool start_array(size_t /*size*/) override { return descend(JsonValue::Kind::List); }
-  bool end_object() override { return ascend(); }
-  bool end_array() override { return ascend(); }
+  bool Null() { return add(JsonValue::Kind::Null, ""); }
+  bool Bool(bool value) { return leaf(value ? "true" : "false"); }
+  bool String(const char* text, size_t size, bool /*copy*/) { return leaf({text, size}); }
+  bool StartObject() { return descend(JsonValue::Kind::Object); }
+  bool StartArray() { return descend(JsonValue::Kind::List); }
+  bool EndObject(size_t /*size*/) { return ascend(); }
+  bool EndArray(size_t /*size*/) { return ascend(); }
 
-  bool key(std::string& text) override {
-    key_ = text;
+  bool Key(const char* text, size_t size, bool /*copy*/) {
+    key_.assign(text, size);
     return true;
-  }
-
-  bool parse_error(size_t /*position*/, const std::string& /*token*/,
-                   const Json::exception& error) override {
-    // Without the library's label in front, and the echo of the file behind.
-    std::string_view message = error.what();
-    message = message.substr(0, message.find("; last read"));
-    message.remove_prefix(message.find("] ") + 2);
-    throw UserError(std::string(message.substr(0, 200)), "correct the JSON, or save it again");
   }
 
  private:
@@ -68,7 +55,7 @@ class JsonTreeBuilder final : public nlohmann::json_sax<Json> {
   bool leaf(std::string text) { return add(JsonValue::Kind::Leaf, std::move(text)); }
 
   bool descend(JsonValue::Kind kind) {
-    if (open_.size() > kMaxRank + 2) {
+    if (open_.size() > kMaxRank + 1) {
       throw UserError(cat("lists nest deeper than the limit of ", kMaxRank), "check the file");
     }
     add(kind, "");
@@ -84,36 +71,30 @@ class JsonTreeBuilder final : public nlohmann::json_sax<Json> {
   std::string key_;
 };
 
-/// Makes one strict document of what people save: a list of all the documents in `text`, with
-/// NaN and Infinity in quotes. Line numbers stay as they are.
-std::string as_one_document(std::string_view text) {
-  std::string out = "[";
-  int64_t depth = 0;
-  bool after_document = false;
-  while (!text.empty()) {
-    size_t length = 1;
-    const char letter = text[0];
-    if (letter == '"') {
-      while (length < text.size() && text[length] != '"') length += text[length] == '\\' ? 2 : 1;
-      ++length;
-    } else if (text.starts_with("//")) {
-      length = text.find('\n');
-    } else if (letter == '{' || letter == '[') {
-      if (depth++ == 0 && after_document) out += ',';
-    } else if (letter == '}' || letter == ']') {
-      after_document = --depth == 0;
-    }
-    bool special = false;
-    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
-      if (text.starts_with(word)) std::tie(special, length) = std::pair(true, word.size());
-    }
-    const std::string_view token = text.substr(0, length);
-    out += special ? cat('"', token, '"') : token;
-    text.remove_prefix(token.size());
+/// A list of all the documents in `text`.
+JsonValue parse_json_documents(std::string_view text) {
+  // Only in place does RapidJSON 1.1 keep the whole spelling of a number.
+  constexpr unsigned kFlags = rapidjson::kParseInsituFlag | rapidjson::kParseNumbersAsStringsFlag |
+                              rapidjson::kParseNanAndInfFlag | rapidjson::kParseCommentsFlag |
+                              rapidjson::kParseStopWhenDoneFlag;
+  JsonValue documents{JsonValue::Kind::List};
+  JsonTreeBuilder builder(documents);
+  std::string scratch(text);
+  rapidjson::InsituStringStream stream(scratch.data());
+  rapidjson::Reader reader;
+  while (!reader.HasParseError()) reader.Parse<kFlags>(stream, builder);
+
+  const rapidjson::ParseErrorCode error = reader.GetParseErrorCode();
+  const std::string_view before = text.substr(0, reader.GetErrorOffset());
+  if (before.size() < text.size()) {
+    throw UserError(
+        cat("line ", std::ranges::count(before, '\n') + 1, ", column ",
+            before.size() - before.rfind('\n'), ": ", rapidjson::GetParseError_En(error)),
+        "correct the JSON, or save it again");
   }
-  if (depth > 0)
+  if (error != rapidjson::kParseErrorDocumentEmpty)
     throw UserError("it ends inside a list or object, so it is cut short", "save it again");
-  return out + "\n]";
+  return documents;
 }
 
 /// Turns nested lists into one tensor.
@@ -229,10 +210,7 @@ JsonValue without_envelope(JsonValue root, std::span<const TensorHint> hints) {
 }
 
 std::vector<NamedTensor> tensors_in_json(std::string_view text, std::span<const TensorHint> hints) {
-  JsonValue top;
-  JsonTreeBuilder builder(top);
-  Json::sax_parse(as_one_document(text), &builder, Json::input_format_t::json, true, true);
-  JsonValue& documents = top.items[0];
+  JsonValue documents = parse_json_documents(text);
   JsonValue root = without_envelope(
       std::move(documents.items.size() == 1 ? documents.items[0] : documents), hints);
   if (root.kind == JsonValue::Kind::Object && is_single_row(root, hints)) {
@@ -302,7 +280,7 @@ std::string format_json(std::span<const NamedTensor> tensors) {
 }
 
 std::string json_string(std::string_view text) {
-  return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
+  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 }  // namespace tw

@@ -43,7 +43,7 @@ std::optional<Literals::Number> parse_number(std::string_view text) {
 
 /// A spreadsheet shows a long id as `1.23457E+11`, and saves what it shows.
 bool has_lost_digits(std::string_view text, double value) {
-  if (std::fabs(value) > 0x1p53) return true;
+  if (std::fabs(value) >= 0x1p53) return true;  // 2^53 + 1 is read as 2^53.
   const size_t exponent = text.find_first_of("eE");
   if (exponent == std::string_view::npos || std::fabs(value) < 1e11) return false;
   const auto digits = std::ranges::count_if(

@@ -1,11 +1,14 @@
 #include "io/protobuf_text.h"
 
+#include <unicode/utf16.h>
+
 #include <algorithm>
 #include <charconv>
 #include <limits>
 #include <protozero/pbf_writer.hpp>
 
 #include "base/error.h"
+#include "io/encoding.h"
 
 namespace tw {
 namespace {
@@ -15,14 +18,6 @@ constexpr int kMaxTextNesting = 100;
 bool is_word_letter(char c) {
   return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' ||
          c == '.' || c == '-' || c == '+';
-}
-
-void append_code_point(std::string& out, uint32_t point) {
-  int followers = 0;
-  for (const uint32_t limit : {0x80U, 0x800U, 0x10000U}) followers += point >= limit ? 1 : 0;
-  const uint32_t mark = followers == 0 ? 0 : 0xFF80U >> followers;
-  out += static_cast<char>(mark | (point >> (6 * followers)));
-  while (followers-- > 0) out += static_cast<char>(0x80 | ((point >> (6 * followers)) & 0x3F));
 }
 
 class TextFormatParser {
@@ -239,7 +234,14 @@ class TextFormatParser {
     } else if (letter == 'x' || letter == 'X') {
       text += static_cast<char>(escape_digits(2, 16));
     } else if (letter == 'u' || letter == 'U') {
-      append_code_point(text, escape_digits(letter == 'u' ? 4 : 8, 16));
+      char32_t code = escape_digits(letter == 'u' ? 4 : 8, 16);
+      if (U16_IS_LEAD(code) && rest_.starts_with("\\u")) {
+        rest_.remove_prefix(2);
+        const char32_t trail = escape_digits(4, 16);
+        if (U16_IS_TRAIL(trail)) code = U16_GET_SUPPLEMENTARY(code, trail);
+      }
+      if (U_IS_SURROGATE(code) || code > U'\U0010ffff') fail("a string has an invalid escape");
+      append_utf8(text, code);
     } else {
       fail("a string has an invalid escape");
     }

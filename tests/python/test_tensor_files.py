@@ -54,6 +54,8 @@ SPELLINGS = {
     "lists in cells": f'"x","id"\n"[0.5, -1.25]",7\n[1000.    2.],{IDS[1]}\n',
     "json": json.dumps({"x": X, "id": IDS}),
     "json with bom": "\ufeff" + json.dumps({"x:0": X, "id": [str(i) for i in IDS]}, indent=2),
+    "json in big-endian utf-16": ("\ufeff" + json.dumps({"x": X, "id": IDS})).encode("utf-16-be"),
+    "json with comments": f'// the "first\n{json.dumps(ROWS[0])} /* ] */{json.dumps(ROWS[1])}// ]',
     "json rows": json.dumps(ROWS),
     "json lines": "\n".join(map(json.dumps, ROWS)),
     "serving rows": json.dumps({"signature_name": "serving_default", "instances": ROWS}),
@@ -76,6 +78,7 @@ def test_every_spelling_gives_the_same_tensors(echo, spelling):
         ("x_0;x_1;id\n1;2;7.000\n", ["'7.000'", "decimals or thousands"]),
         ("x_0,x_1,id\n1,2,7.5\n", ["line 2", "'id'", "'7.5'", "int64"]),
         ("x_0,x_1,id\n1,2,1.23457E+11\n", ["line 2", "rounded"]),
+        ('{"x": [[1, 2]], "id": [9007199254740993.0]}', ["'id'", "rounded"]),
         ("x_0,x_1,id\n1,,7\n", ["line 2", "'x_1'", "missing"]),
         ("x_0,x_1,id\n1,2,7\n\n1,n/a,7\n", ["line 4", "'n/a' is not a number"]),
         ("x_0,x_1,id\n1,5,2,7\n", ["line 2 has 4 cells"]),
@@ -91,6 +94,9 @@ def test_every_spelling_gives_the_same_tensors(echo, spelling):
         ('[{"x": [1, 2], "id": 1}, {"x": [1, 2]}]', ["row 2"]),
         ('{"x": [[1, 2]],\n "id": [1 2]}', ["line 2"]),
         ('{"x": [[1, 2]], "id": [1', ["cut short"]),
+        ('{"x": [[1, 2]], "i', ["cut short"]),
+        ('{"x": [1, 2], "id": 1}\n\n {"x": [1, 2], "id": 2}]', ["line 3, column 24"]),
+        ('{"x": [[1, NInf]], "id": [1]}', ["'NInf'"]),
         ("[" * 10_000 + "]" * 10_000, ["deeper"]),
         ("[[1, 2]]", ["without a name", "--input NAME=FILE"]),
         (" \n", ["is empty"]),
@@ -204,3 +210,30 @@ def test_string_that_numpy_would_cut_is_not_saved_as_npz(cli, tmp_path):
     assert "ends in a zero byte" in cli(*run, "--save", tmp_path / "out.npz", status=2).stderr
     cli(*run, "--save", tmp_path / "out.json")
     assert json.loads((tmp_path / "out.json").read_text()) == {"y": ["a\0"]}
+
+
+def test_json_numbers_keep_their_spelling(echo, tmp_path):
+    content = "[NaN, Infinity, -Infinity, -1.5e-3, 2E+2, 0.1234567890123456789, 5e-324]"
+    got = echo(content, identity_file(tmp_path, "double", "[N]"))["y"]
+    np.testing.assert_array_equal(got, json.loads(content))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("escaped", [False, True])
+def test_json_text_in_any_encoding(echo, tmp_path, encoding, escaped):
+    texts = ["aé€\U0001f600\U0010ffff", 'NaN // "]']
+    content = ("\ufeff" + json.dumps(texts, ensure_ascii=escaped)).encode(encoding)
+    got = echo(content, identity_file(tmp_path, "string", "[N]"))["y"]
+    assert [text.decode() for text in got] == texts
+
+
+def test_half_a_surrogate_pair_is_replaced(echo, tmp_path):
+    content = "x\n\ud83da\ude00\n\ud83d".encode("utf-16", "surrogatepass")
+    got = echo(content, identity_file(tmp_path, "string", "[N]"))["y"]
+    assert [text.decode() for text in got] == ["\ufffda\ufffd", "\ufffd"]
+
+
+@pytest.mark.parametrize("text", [b"\xc0\x80", b"\xed\xa0\x80", b"\xf4\x90\x80\x80", b"\xe2\x82"])
+@pytest.mark.parametrize("form", [b"x\n%b", b'["%b"]'])
+def test_text_that_is_not_utf8_is_refused(echo, tmp_path, form, text):
+    assert "not UTF-8" in echo(form % text, identity_file(tmp_path, "string", "[N]"), status=2)

@@ -4,7 +4,9 @@
 #include <bit>
 #include <complex>
 #include <numbers>
+#include <unsupported/Eigen/FFT>
 
+#include "base/error.h"
 #include "library/elements.h"
 
 namespace tw::library {
@@ -12,67 +14,54 @@ namespace {
 
 using Complex = std::complex<double>;
 
-/// Without the recovery of infinities that makes `operator*` slow.
-Complex times(Complex a, Complex b) {
-  return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
+constexpr int64_t kLongestTransform = 1 << 28;  ///< Eigen keeps twice the padded length in an int.
+
+/// Whether Eigen has a butterfly for every prime factor. It is quadratic in any other.
+bool has_only_small_factors(size_t length) {
+  for (const size_t prime : {2, 3, 5}) {
+    while (length % prime == 0) length /= prime;
+  }
+  return length == 1;
 }
 
-/// exp(-2 pi i numerator / denominator).
-Complex turn(size_t numerator, size_t denominator) {
-  const double fraction = static_cast<double>(numerator) / static_cast<double>(denominator);
-  return std::polar(1.0, -2 * std::numbers::pi * fraction);
-}
-
-/// Forward transforms of one length. A power of two is done by radix-2 butterflies. Bluestein's
-/// algorithm turns any other length into a convolution, padded to a power of two.
+/// Forward transforms of one length. Bluestein's algorithm turns a length with a large prime factor
+/// into a convolution, padded to a power of two.
 class Transform {
  public:
   explicit Transform(size_t length)
-      : padded_(std::has_single_bit(length) ? length : std::bit_ceil(2 * length - 1)) {
-    for (size_t k = 0; k < padded_ / 2; ++k) twiddles_.push_back(turn(k, padded_));
-    if (padded_ == length) return;
-    kernel_.resize(padded_);
+      : spectrum_(has_only_small_factors(length) ? length : std::bit_ceil(2 * length - 1)) {
+    const size_t padded = spectrum_.size();
+    if (padded == length) return;
+    kernel_.resize(padded);
     for (size_t k = 0; k < length; ++k) {
-      chirp_.push_back(turn(k * k % (2 * length), 2 * length));
-      kernel_[k] = kernel_[(padded_ - k) % padded_] =
-          std::conj(chirp_[k]) / static_cast<double>(padded_);
+      const double angle = static_cast<double>(k * k % (2 * length)) / static_cast<double>(length);
+      chirp_.push_back(std::polar(1.0, -std::numbers::pi * angle));
+      kernel_[k] = kernel_[(padded - k) % padded] =
+          std::conj(chirp_[k]) / static_cast<double>(padded);
     }
-    butterflies(kernel_);
+    run_fft(kernel_);
   }
 
-  void apply(std::vector<Complex>& row) const {
-    if (chirp_.empty()) return butterflies(row);
-    for (size_t k = 0; k < chirp_.size(); ++k) row[k] = times(row[k], chirp_[k]);
-    row.resize(padded_);
-    butterflies(row);
-    for (size_t k = 0; k < padded_; ++k) row[k] = std::conj(times(row[k], kernel_[k]));
-    butterflies(row);
+  void apply(std::vector<Complex>& row) {
+    if (chirp_.empty()) return run_fft(row);
+    for (size_t k = 0; k < chirp_.size(); ++k) row[k] *= chirp_[k];
+    row.resize(kernel_.size());
+    run_fft(row);
+    for (size_t k = 0; k < kernel_.size(); ++k) row[k] = std::conj(row[k] * kernel_[k]);
+    run_fft(row);
     row.resize(chirp_.size());
-    for (size_t k = 0; k < chirp_.size(); ++k) row[k] = times(std::conj(row[k]), chirp_[k]);
+    for (size_t k = 0; k < chirp_.size(); ++k) row[k] = std::conj(row[k]) * chirp_[k];
   }
 
  private:
-  void butterflies(std::vector<Complex>& row) const {
-    for (size_t k = 1, reversed = 0; k < padded_; ++k) {
-      size_t bit = padded_ / 2;
-      for (; (reversed & bit) != 0; bit /= 2) reversed ^= bit;
-      reversed |= bit;
-      if (k < reversed) std::swap(row[k], row[reversed]);
-    }
-    for (size_t half = 1; half < padded_; half *= 2) {
-      const size_t stride = padded_ / (2 * half);
-      for (size_t start = 0; start < padded_; start += 2 * half) {
-        for (size_t k = 0; k < half; ++k) {
-          const Complex odd = times(row[start + half + k], twiddles_[k * stride]);
-          row[start + half + k] = row[start + k] - odd;
-          row[start + k] += odd;
-        }
-      }
-    }
+  void run_fft(std::vector<Complex>& row) {
+    if (row.size() == 1) return;  // Eigen 3.4 crashes on it.
+    fft_.fwd(spectrum_.data(), row.data(), std::ssize(row));
+    row.swap(spectrum_);
   }
 
-  size_t padded_;
-  std::vector<Complex> twiddles_;
+  std::vector<Complex> spectrum_;
+  Eigen::FFT<double> fft_;
   std::vector<Complex> chirp_;
   std::vector<Complex> kernel_;
 };
@@ -81,10 +70,14 @@ class Transform {
 template <typename T>
 void transform_rows(const Tensor& x, bool inverse, std::span<T> out) {
   const int64_t length = x.dims()[x.rank() - 2];
+  if (length > kLongestTransform) {
+    throw UserError(cat("an FFT of length ", length, " exceeds the limit of ", kLongestTransform),
+                    "split the signal into frames");
+  }
   const double sign = inverse ? -1 : 1;
   const double scale = inverse ? 1 / static_cast<double>(length) : 1;
   const Elements<T> in(x);
-  const Transform transform(length);
+  Transform transform(length);
   std::vector<Complex> row(length);
   for (int64_t start = 0; start < x.size(); start += 2 * length) {
     for (int64_t k = 0; k < length; ++k) row[k] = {in[start + 2 * k], sign * in[start + 2 * k + 1]};

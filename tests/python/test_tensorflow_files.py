@@ -54,6 +54,7 @@ def load(tilewright, tmp_path):
         ("INT32", [300], "int_val: [4, 5]", np.int32([4] + [5] * 299)),
         ("INT16", [2], r'tensor_content: "\001\000" ' + r"'\377\177'", np.int16([1, 32767])),
         ("STRING", [2], r'string_val: "\u20ac\"#\n"', np.array(['€"#\n'.encode()] * 2, object)),
+        ("STRING", [], r'string_val: "\ud83d\ude00"', np.array("\U0001f600".encode(), object)),
         ("STRING", [2], r'tensor_content: "\1\2abc"', np.array([b"a", b"bc"], object)),
         ("STRING", [300], 'string_val: "a"', np.array([b"a"] * 300, object)),
         ("FLOAT", [2, 0], "", np.zeros([2, 0], np.float32)),
@@ -62,6 +63,24 @@ def load(tilewright, tmp_path):
 def test_constants(load, dtype, shape, values, expected):
     got = load(const("c", dtype, shape, values)).run({})["c"]
     np.testing.assert_array_equal(got, expected, strict=True)
+
+
+@pytest.mark.parametrize("escape", [r"\ud83d", r"\ud83d\u0041", r"\ude00", r"\U00110000"])
+def test_escape_that_is_no_character(tilewright, load, escape):
+    with pytest.raises(tilewright.Error, match="line 1.*invalid escape"):
+        load(const("c", "STRING", [], f'string_val: "{escape}"'))
+
+
+@pytest.mark.parametrize(("op", "oracle"), [("FFT", np.fft.fft), ("IFFT", np.fft.ifft)])
+def test_fft_of_any_length_has_double_precision(load, op, oracle):
+    z = node("z", "Placeholder", dtype="type: DT_COMPLEX128", shape=f"shape {dims(2, -1)}")
+    model = load(z, node("y", op, "z", Tcomplex="type: DT_COMPLEX128"))
+    random = np.random.default_rng(0)
+    for length in [*range(1, 70), 400, 1009, 2048, 3**7, 100_003]:
+        rows = random.normal(size=(2, 2 * length)).view(np.complex128)
+        expected = oracle(rows)
+        error = np.linalg.norm(model.run({"z": rows})["y"] - expected)
+        assert error < 2e-15 * np.linalg.norm(expected), length
 
 
 def test_other_punctuation(load):

@@ -10,7 +10,7 @@
 namespace tw {
 namespace {
 
-constexpr int kMostAxesToSplit = 12;
+constexpr int kMostAxesToSplit = 12;  ///< A guess, which keeps loop nests shallow.
 
 /// Whether `test` holds for every whole sum of type Index in `root`.
 bool all_sums(Expr root, FunctionRef<bool(Expr)> test) {

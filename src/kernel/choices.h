@@ -10,7 +10,7 @@ namespace tw {
 /// One decision that a back end has made for a kernel.
 struct Choice {
   std::string name;
-  std::vector<int64_t> values;  ///< All that it could have been, ascending. Less is plainer.
+  std::vector<int64_t> values;  ///< All that it could have been, ascending. Less is simpler code.
   int64_t rule = 0;             ///< What it is without tuning.
   int64_t value = 0;
 };
@@ -35,8 +35,8 @@ class Choices {
   Choices() = default;
   explicit Choices(Picks picks) : picks_(std::move(picks)) {}
 
-  /// The picked value if it is among `values`, and otherwise `rule`. Asking again under the same
-  /// name takes the first question back.
+  /// The picked value if it is among `values`, and otherwise `rule`. A second call with the same
+  /// name replaces the first in `made`.
   [[nodiscard]] int64_t pick(const std::string& name, int64_t rule, std::vector<int64_t> values);
   [[nodiscard]] bool pick_whether(const std::string& name, bool rule);
 

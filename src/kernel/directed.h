@@ -19,11 +19,10 @@ struct Objection {
   std::string fix;
 };
 
-/// Who shares the turns of a loop.
+/// Who shares the iterations of a loop.
 enum class Binding : uint8_t { None, Workers, Threads };
 
-/// What a user said of one loop. The directives belong to the kernel, and are null if there is
-/// none.
+/// The directives, if any, that last made, moved, marked or staged a loop: errors point at them.
 struct DirectedLoop {
   std::string name;
   Binding binding = Binding::None;

@@ -37,7 +37,7 @@ Expr kernel_flops(const Kernel& kernel) {
     }
     int64_t storing = 0;
     for (const Store& store : stage.stores) storing += flops_in(store.value, counted);
-    total = total + product(std::span(stage.extents).first(stage.output_axes)) * storing;
+    total = total + stage.points() * storing;
   }
   return total;
 }

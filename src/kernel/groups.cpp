@@ -13,9 +13,12 @@
 namespace tw {
 namespace {
 
+// These limits are guesses.
 constexpr size_t kMaxStageNodes = 16;
 constexpr size_t kMaxStages = 24;
-constexpr int64_t kMaxRowElements = 8192;
+constexpr int64_t kMaxRowElements = 8192;  ///< As float32, a row then fits a 32 KB L1 cache.
+constexpr int kLoopSize = 12;              ///< The code of a loop, as `code_size` counts it.
+constexpr int64_t kManyRows = 64;          ///< Enough to fill a GPU without running branches apart.
 
 const Shape& shape_of(const Graph& graph, const Node& node) {
   return graph.type(node.outputs[0]).shape;
@@ -205,7 +208,6 @@ class RowStitcher {
 
   /// A stage is cut where its guards change, and each piece has loops of its own.
   int size_with_loops(const Node& node) const {
-    constexpr int kLoopSize = 12;
     int size = code_size(graph_, node);
     visit(node.as<Compute>()->body, [&](Expr part) {
       size += part.op() == Op::Guard ? kLoopSize : 0;
@@ -216,7 +218,6 @@ class RowStitcher {
 
   /// Whether a stage of few rows reads several groups that could be stitched to it.
   bool meets_branches(const std::vector<int>& sources, const Rows& stage) const {
-    constexpr int64_t kManyRows = 64;
     const auto is_branch = [&](int source) {
       return groups_[source].open && !groups_[source].contents.counts.empty();
     };

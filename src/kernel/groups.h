@@ -26,8 +26,8 @@ enum class Fusion : uint8_t {
   None,
   Epilogues,  ///< MatMul + BiasAdd + Relu is one stage.
   Rows,       ///< Also, a decomposed layer norm or softmax is one group.
-  /// The same, but independent branches of few rows stay apart. A row has one worker, which would
-  /// take them in turn while most of a GPU idles.
+  /// The same, but independent branches of few rows stay apart. Stitched, they would run one after
+  /// another on a row's one block, while most of a GPU idles.
   RowsOfOneBranch,
 };
 

@@ -7,9 +7,8 @@
 
 namespace tw {
 
-/// How to lay out a contraction's constant factor in the order in which the kernel reads it:
-/// `[batch..., panel, reduction..., column within the panel]`, with the last panel filled up with
-/// zeros. The register tile then streams through one panel from end to end.
+/// The packing of a GEMM's constant B: `[batch, panel, K, column within the panel]`, with the last
+/// panel filled up with zeros. The micro-kernel then reads one panel from end to end.
 struct PanelLayout {
   int64_t panel_width = 0;
   // The source position of an element is the sum of one entry from each list.
@@ -26,9 +25,8 @@ struct Packing {
   PanelLayout layout;
 };
 
-/// Makes a contraction read its right factor from a new, packed buffer. Its last `column_axes`
-/// output axes are taken as one run of columns. Does nothing if the factor is not constant, or if
-/// its subscripts do not separate into batch, depth and column parts.
+/// Makes a GEMM read B from a new, packed buffer. Its last `column_axes` output axes are N. Does
+/// nothing if B is not constant, or if its offset is no sum of batch, K and N parts.
 [[nodiscard]] std::optional<Packing> read_packed(Kernel& kernel, int column_axes);
 
 /// The packed elements. `first` is the element of `weights` at which the source buffer starts.

@@ -21,7 +21,7 @@ struct ScheduledLoop {
 /// The order in which a stage visits its points. It never changes what the stage computes, beyond
 /// the order of a reduction. Steps need not divide extents: the lowering handles what is left over.
 ///
-/// A 6x16 register tile for a product over axes m, n and k:
+/// A 6x16 micro-kernel for a GEMM over axes m, n and k:
 ///
 ///     Schedule schedule(stage);
 ///     schedule.split(m, 6).unroll(m).split(n, 16).split(n, 8).unroll(n, 8).vectorize(n);
@@ -49,16 +49,17 @@ class Schedule {
   /// Stages finished accumulators in a stack tile, so that a long epilogue is a loop over `axis`
   /// and not one copy for every register.
   Schedule& stage_accumulators(int axis);
-  /// While reading `buffer`, fetches what lies `distance` elements further on. If `shared_along`
-  /// is an axis, its tiles all read the same elements, and take turns at fetching.
+  /// While reading `buffer`, fetches what lies `distance` elements further on. The tiles along
+  /// the axis `shared_along` all read the same elements, so each fetches only a share.
   Schedule& prefetch(int buffer, int64_t distance, int shared_along);
 
-  /// At the start of each turn of the loop `at`, copies the elements of `buffer` that the loops
-  /// inside it read to the stack, in the order in which they read them and with padding filled in.
+  /// At the start of each iteration of the loop `at`, copies the elements of `buffer` that the
+  /// loops inside it read to the stack, in the order in which they read them and with padding
+  /// filled in.
   Schedule& stage_operand(int buffer, LoopName at);
 
-  /// Starts the accumulators of a float32 sum from zero in each turn of the loop `at`, and adds
-  /// them to totals of type `totals` after it.
+  /// Starts the accumulators of a float32 sum from zero in each iteration of the loop `at`, and
+  /// adds them to totals of type `totals` after it.
   Schedule& sum_in_blocks(LoopName at, DType totals);
 
   struct StagedOperand {
@@ -95,10 +96,10 @@ class Schedule {
 };
 
 struct KernelSchedule {
-  std::vector<Schedule>
-      stages;  ///< Each for the `usual_case` of its stage, unless a user wrote it.
-  /// For a contraction on a box of one row, which needs more columns at once to hide latency.
-  std::vector<Schedule> single_row;
+  /// Each for the `usual_case` of its stage, unless a user wrote it.
+  std::vector<Schedule> stages;
+  /// For a GEMM's calls on a single row, which need more columns at once to hide latency.
+  std::vector<Schedule> gemv;
 };
 
 void append(std::string& out, const Schedule& schedule);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/function_ref.h"
+#include "expr/index.h"
 #include "graph/graph.h"
 #include "graph/shortcut.h"
 
@@ -48,7 +49,7 @@ struct Store {
 enum class StageKind : uint8_t {
   Map,
   Reduce,
-  Contract,  ///< A sum of `left * right`, where only `right` varies along the last output axis.
+  Contract,  ///< A GEMM: a sum of `a * b`, where only `b` varies along the last output axis.
 };
 
 /// For every point of the output axes: reduce `term` over the other axes, then do the stores.
@@ -60,10 +61,14 @@ struct Stage {
   Reducer reducer = Reducer::None;
   Expr term;
   std::vector<Store> stores;
-  /// Loads that cover all that the stage reads and never stray: the planner's view of it.
+  /// For the planner: loads that cover all that the stage reads, and stay inside their buffers
+  /// even where a guard turns the real read off.
   std::vector<Expr> reads;
 
   [[nodiscard]] int axes() const { return static_cast<int>(extents.size()); }
+  /// The points of the output axes, and the terms that each of them reduces.
+  [[nodiscard]] Expr points() const { return product(std::span(extents).first(output_axes)); }
+  [[nodiscard]] Expr terms() const { return product(std::span(extents).subspan(output_axes)); }
   /// Replaces every expression in the stage.
   void change_exprs(FunctionRef<Expr(Expr)> change);
   /// The term, and the offset and value of each store.
@@ -73,17 +78,17 @@ struct Stage {
 
 [[nodiscard]] std::optional<Shortcut> find_shortcut(const Stage& stage);
 
-/// The map that a sum comes to where its shortcut applies, or else the stage itself. This is what
-/// tiles, schedules and estimates of cost go by.
+/// For a sum with a shortcut, the map that computes the shortcut's value; otherwise the stage
+/// itself. The full sum is rarely needed, so tiles, schedules and costs ignore it.
 [[nodiscard]] Stage usual_case(const Stage& stage);
 
-/// A contraction's register tile.
-struct ProductTile {
-  int row_axis = -1;  ///< The axis that only `left` varies along, if there is one.
+/// The tile of a GEMM's result that its innermost loop keeps in registers.
+struct MicroKernel {
+  int row_axis = -1;  ///< The axis of M that it covers. A GEMV has none.
   int rows = 1;
   int columns = 0;
 
-  bool operator==(const ProductTile&) const = default;
+  bool operator==(const MicroKernel&) const = default;
 };
 
 struct Kernel {
@@ -95,7 +100,7 @@ struct Kernel {
   /// The first so many grid axes number the kernel's rows: equal, consecutive parts of every
   /// output. Any others are its columns.
   int row_axes = 0;
-  ProductTile tile;
+  MicroKernel tile;
   /// The user's schedule for its only stage, which has every axis of its anchor.
   std::shared_ptr<const Directives> directives;
 

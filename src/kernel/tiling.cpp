@@ -11,6 +11,17 @@
 namespace tw {
 namespace {
 
+// These thresholds are guesses.
+
+/// A row of constant length needs no masks. From this length on, that is worth a loop of its own.
+constexpr int64_t kLongEnoughRow = 16;
+/// The least work, as `work_per_point` counts it, that is worth a point of the grid.
+constexpr int64_t kWorkPerRow = 8192;
+constexpr int64_t kColumnGranule = 128;
+/// Fusing an image's axes into one M costs divisions. Rows this long fill micro-kernels without it.
+constexpr int64_t kLongRow = 48;
+constexpr int64_t kMostFormulas = 8;
+
 /// Symbolic sizes are taken to be large.
 bool at_least(Expr size, int64_t bound) { return size.as_int().value_or(bound) >= bound; }
 
@@ -22,10 +33,8 @@ void fuse_free_reductions(Stage& stage) {
 
 /// Fuses neighbouring axes from `first` on where that costs nothing.
 void fuse_free_axes(Stage& stage, int first) {
-  constexpr int64_t kLongEnoughRow = 16;
   fuse_free_reductions(stage);
   for (int axis = stage.output_axes - 2; axis >= first; --axis) {
-    // A row of constant length needs no masks, and gives the grid whole rows to count.
     const bool innermost = axis == stage.output_axes - 2;
     const Expr length = stage.extents[axis + 1];
     const bool makes_dynamic = length.is_const() && (axis == 0 || !stage.extents[axis].is_const());
@@ -35,8 +44,6 @@ void fuse_free_axes(Stage& stage, int first) {
 }
 
 void choose_map_grid(Kernel& kernel) {
-  constexpr int64_t kWorkPerRow = 8192;
-  constexpr int64_t kColumnGranule = 128;
   const Stage stage = usual_case(kernel.stages[0]);
   const std::span<const Expr> outputs = std::span(stage.extents).first(stage.output_axes);
   const Expr work = work_per_point(stage);
@@ -58,16 +65,12 @@ void choose_map_grid(Kernel& kernel) {
   }
 }
 
-/// Fuses the last run of axes that only the left factor varies along, and returns the result.
+/// Fuses the last run of M axes into one, and returns it, or -1 if there is no M.
 int fuse_row_axes(Stage& stage) {
-  // Finding a row's place in an image costs a few divisions, which long rows can do without.
-  constexpr int64_t kLongRow = 48;
-  const auto left_only = [&](int axis) {
-    return Contraction(stage).role_of(axis) == Contraction::kM;
-  };
+  const auto is_m = [&](int axis) { return Contraction(stage).role_of(axis) == Contraction::kM; };
   int axis = stage.output_axes - 2;
-  while (axis >= 0 && !left_only(axis)) --axis;
-  for (; axis > 0 && left_only(axis - 1); --axis) {
+  while (axis >= 0 && !is_m(axis)) --axis;
+  for (; axis > 0 && is_m(axis - 1); --axis) {
     const bool is_long = stage.extents[axis].as_int().value_or(0) >= kLongRow;
     if (is_long && !fuse_is_free(stage, axis - 1, stage.exprs())) break;
     fuse_axes(stage, axis - 1);
@@ -75,7 +78,7 @@ int fuse_row_axes(Stage& stage) {
   return axis;
 }
 
-/// How many of the last output axes can be one run of columns, if the right factor is packed.
+/// How many of the last output axes can be fused into one N, if B is packed.
 int count_column_axes(const Stage& stage) {
   std::vector<Expr> others = stage.exprs();
   const Contraction gemm(stage);
@@ -87,18 +90,18 @@ int count_column_axes(const Stage& stage) {
   return stage.output_axes - first;
 }
 
-std::optional<Packing> tile_contraction(Kernel& kernel, TileChooser choose_tile) {
+std::optional<Packing> tile_contraction(Kernel& kernel, MicroKernelChooser choose_micro_kernel) {
   Stage& stage = kernel.stages[0];
   split_divided_axes(stage, 0, true);
   const int row_axis = fuse_row_axes(stage);
   const int column_axes = count_column_axes(stage);
   const std::span<const Expr> outputs = std::span(stage.extents).first(stage.output_axes);
-  kernel.tile = choose_tile(row_axis, product(outputs.last(column_axes)));
+  kernel.tile = choose_micro_kernel(row_axis, product(outputs.last(column_axes)));
   std::optional<Packing> packing = read_packed(kernel, column_axes);
   if (packing) {
     for (int i = 1; i < column_axes; ++i) fuse_axes(stage, stage.output_axes - 2);
   } else {
-    kernel.tile = choose_tile(row_axis, outputs.back());
+    kernel.tile = choose_micro_kernel(row_axis, outputs.back());
   }
   fuse_free_reductions(stage);
   kernel.row_axes = row_axis + 1;
@@ -109,10 +112,10 @@ std::optional<Packing> tile_contraction(Kernel& kernel, TileChooser choose_tile)
 
 }  // namespace
 
-TiledKernel tile_kernel(Kernel kernel, TileChooser choose_tile) {
+TiledKernel tile_kernel(Kernel kernel, MicroKernelChooser choose_micro_kernel) {
   std::optional<Packing> packing;
   if (kernel.stages[0].kind == StageKind::Contract) {
-    packing = tile_contraction(kernel, choose_tile);
+    packing = tile_contraction(kernel, choose_micro_kernel);
   } else {
     for (Stage& stage : kernel.stages) {
       split_divided_axes(stage, kernel.grid_axes(), false);
@@ -124,7 +127,6 @@ TiledKernel tile_kernel(Kernel kernel, TileChooser choose_tile) {
 }
 
 bool is_formula_axis(const Stage& stage, int axis) {
-  constexpr int64_t kMostFormulas = 8;
   if (stage.kind != StageKind::Map || axis == 0 || axis >= stage.output_axes - 1) return false;
   if (at_least(stage.extents[axis], kMostFormulas + 1)) return false;
   bool is_picked = false;
@@ -158,7 +160,7 @@ Expr work_per_point(const Stage& stage) {
   Expr work = 0;
   for (const Store& store : stage.stores) work = work + cost(store.value) + 1;
   if (stage.kind == StageKind::Map) return work;
-  const Expr terms = product(std::span(stage.extents).subspan(stage.output_axes));
+  const Expr terms = stage.terms();
   return work + terms * (stage.kind == StageKind::Contract ? 1 : std::max(cost(stage.term) - 1, 1));
 }
 

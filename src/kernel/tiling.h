@@ -20,12 +20,12 @@ struct TiledKernel {
 /// How a back end fits each kernel to its device.
 using Tiler = std::function<TiledKernel(const Kernel&)>;
 
-/// Gives the tile of a GEMM with this axis of rows and so many columns.
-using TileChooser = FunctionRef<ProductTile(int row_axis, Expr columns)>;
+/// Chooses the micro-kernel of a GEMM whose M is `row_axis` and whose N is `columns`.
+using MicroKernelChooser = FunctionRef<MicroKernel(int row_axis, Expr columns)>;
 
-/// Tidies a kernel's axes, chooses its grid, and gives a contraction its
-/// register tile and packed weights. Buffers keep their numbers.
-[[nodiscard]] TiledKernel tile_kernel(Kernel kernel, TileChooser choose_tile);
+/// Splits and fuses a kernel's axes until its subscripts are affine where they can be, and chooses
+/// its grid. A GEMM also gets its micro-kernel and packed weights. Buffers keep their numbers.
+[[nodiscard]] TiledKernel tile_kernel(Kernel kernel, MicroKernelChooser choose_micro_kernel);
 
 /// Whether guards pick a different formula for each of the few points of `axis`, as in a Winograd
 /// transform. Unrolled side by side, those formulas share their subexpressions.

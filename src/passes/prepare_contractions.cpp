@@ -33,6 +33,7 @@ Expr read_from_copy(Expr read, const Shape& space, int last_axis, const Origins&
 }  // namespace
 
 Graph prepare_contractions(const Graph& graph) {
+  // Both are guesses.
   constexpr int64_t kColumnsThatRepayACopy = 128;
   constexpr int64_t kRowsThatCrowdACache = 512;
   Rewriter rewriter(graph, prepare_contractions);

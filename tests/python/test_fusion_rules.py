@@ -142,6 +142,15 @@ def test_explain(cli, path):
     assert "'head/bias'" in cli("inspect", path, "--explain", "head/bais", status=2).stderr
 
 
+def test_explain_shows_the_groups_of_the_chosen_back_end(tilewright, tmp_path):
+    # A CPU stitches the two branches to their difference. On a GPU they run side by side.
+    nodes = "a = Softmax(x)\n b = Softmax(z)\n d = Sub(a, b)\n y = Softmax(d)"
+    inputs = {name: np.ones((2, 64), np.float32) for name in "xz"}
+    onnx.save(onnx_models.build(nodes, inputs, opset=17), tmp_path / "m.onnx")
+    assert "not fused" not in tilewright.explain(tmp_path / "m.onnx", "a")
+    assert "not fused" in tilewright.explain(tmp_path / "m.onnx", "a", target="cuda:sm_90")
+
+
 def test_names_stay_text_in_a_drawing(cli, network, tmp_path):
     model = onnx.ModelProto()
     model.CopyFrom(network)

@@ -18,7 +18,7 @@ TiledKernel tile_for_gpu(const Kernel& kernel) {
   if (kernel.directives != nullptr) return {kernel};
   return tile_kernel(kernel, [](int row_axis, Expr columns) {
     const bool is_narrow = columns.as_int().value_or(kPanelColumns) <= kPanelColumns / 2;
-    return ProductTile{row_axis, 1, is_narrow ? kPanelColumns / 2 : kPanelColumns};
+    return MicroKernel{row_axis, 1, is_narrow ? kPanelColumns / 2 : kPanelColumns};
   });
 }
 

@@ -8,11 +8,11 @@ namespace tw {
 namespace {
 
 /// The terms that one accumulator takes in a block. A sum of up to twice as many is left whole.
-/// A product's blocks are as deep as those of the usual GEMM libraries.
-constexpr int64_t kProductBlock = 256;
+/// Both are guesses; a GEMM's is the K-block of the usual libraries.
+constexpr int64_t kGemmBlock = 256;
 constexpr int64_t kReductionBlock = 32;
-/// The most that a product's loop is unrolled.
-constexpr int64_t kProductUnit = 8;
+/// The most that a GEMM's K loop is unrolled.
+constexpr int64_t kGemmUnit = 8;
 
 /// A multiple of `unit` near `wanted`. One that divides `extent` needs no code for a last block.
 int64_t block_step(Expr extent, int64_t wanted, int64_t unit) {
@@ -23,10 +23,10 @@ int64_t block_step(Expr extent, int64_t wanted, int64_t unit) {
   return wanted;
 }
 
-/// Converting a register tile costs a product more than it gains, unless its blocks are many.
+/// Converting a micro-kernel's sums to float64 is slow, and gains little unless blocks are many.
 DType type_of_totals(const Stage& stage) {
-  const Expr terms = product(std::span(stage.extents).subspan(stage.output_axes));
-  const bool has_many_blocks = terms.as_int().value_or(0) > kProductBlock * kProductBlock;
+  const Expr terms = stage.terms();
+  const bool has_many_blocks = terms.as_int().value_or(0) > kGemmBlock * kGemmBlock;
   return stage.kind == StageKind::Contract && !has_many_blocks ? DType::F32 : DType::F64;
 }
 
@@ -34,8 +34,8 @@ DType type_of_totals(const Stage& stage) {
 
 Schedule with_blocked_sum(const Stage& stage, const Schedule& schedule) {
   if (stage.reducer != Reducer::Sum || stage.term.dtype() != DType::F32) return schedule;
-  const bool is_product = stage.kind == StageKind::Contract;
-  const int64_t block = is_product ? kProductBlock : kReductionBlock;
+  const bool is_gemm = stage.kind == StageKind::Contract;
+  const int64_t block = is_gemm ? kGemmBlock : kReductionBlock;
   const std::vector<ScheduledLoop>& loops = schedule.loops();
   int64_t inner_terms = 1;
   for (int axis = stage.axes() - 1; axis >= stage.output_axes; --axis) {
@@ -47,7 +47,7 @@ Schedule with_blocked_sum(const Stage& stage, const Schedule& schedule) {
       inner_terms *= std::max<int64_t>(*terms, 1);
       continue;
     }
-    const int64_t unit = is_product && axis == stage.axes() - 1 ? kProductUnit : lanes;
+    const int64_t unit = is_gemm && axis == stage.axes() - 1 ? kGemmUnit : lanes;
     const int64_t step =
         block_step(extent, std::max<int64_t>(block / inner_terms, 1) * lanes, unit);
     Schedule blocked = schedule;

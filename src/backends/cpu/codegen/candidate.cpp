@@ -19,8 +19,8 @@ double points_in_body(const Stage& stage, const Schedule& schedule, int axis) {
   return static_cast<double>(std::max<int64_t>(points, 1));
 }
 
-/// A guess at the cycles that one point costs, from the shape of the innermost loop body. It knows
-/// nothing of caches.
+/// A guess, like its constants, at the cycles that one point costs, from the shape of the innermost
+/// loop body. It knows nothing of caches.
 double stage_cycles(const Stage& stage, const Schedule& schedule, const Target& target) {
   constexpr double kUnits = 2;  // For arithmetic, and as many for loads.
   constexpr double kLatency = 4;
@@ -51,7 +51,7 @@ std::optional<Candidate> consider_picks(const Kernel& kernel, const Picks& picks
   const KernelSchedule schedule = default_schedule(tiled, target, choices);
   Candidate candidate{choices.made(), 0};
   const bool follows_rules = candidate.picks().empty();
-  for (const std::vector<Schedule>* schedules : {&schedule.stages, &schedule.single_row}) {
+  for (const std::vector<Schedule>* schedules : {&schedule.stages, &schedule.gemv}) {
     for (size_t i = 0; i < schedules->size() && !follows_rules; ++i) {
       if (find_objection(tiled, usual_case(tiled.stages[i]), (*schedules)[i])) return std::nullopt;
     }

@@ -28,7 +28,7 @@ std::vector<Expr> guard_comparisons(const Stage& stage) {
 
 /// Adds the points at which `stride * axis + rest < bound` can change.
 void add_cuts(Expr comparison, const Stage& stage, int axis, std::set<int64_t>& cuts) {
-  constexpr int64_t kWidestBorder = 3;
+  constexpr int64_t kWidestBorder = 3;  // A 7x7 window's. Each position gets its own code.
   const int64_t stride = stride_of(comparison.arg(0), axis).value_or(0).as_int().value_or(0);
   if (stride <= 0) return;
   const Expr rest = comparison.arg(0) - var(axis, stage.extents[axis]) * stride;
@@ -51,7 +51,7 @@ void add_cuts(Expr comparison, const Stage& stage, int axis, std::set<int64_t>& 
 
 std::vector<std::vector<int64_t>> find_cuts(const Stage& stage, const Schedule& schedule,
                                             int first_axis) {
-  constexpr size_t kMostCopies = 27;
+  constexpr size_t kMostCopies = 27;  // A guess: both borders and the interior of three axes.
   const std::vector<Expr> comparisons = guard_comparisons(stage);
   std::vector<std::vector<int64_t>> cuts(stage.axes());
   size_t copies = 1;

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "backends/cpu/codegen/blocked_sums.h"
+#include "backends/cpu/codegen/loop_ir.h"
 #include "base/text.h"
 #include "expr/index.h"
 #include "expr/traverse.h"
@@ -20,6 +21,23 @@ using LoopNames = std::vector<Schedule::LoopName>;
 /// Independent sums needed to keep two FMA units of latency 4 busy.
 constexpr int kChainsInFlight = 8;
 
+// The rest are guesses. `tune` overrules those that go through `Choices`.
+
+/// An epilogue of more operations runs as a loop over the rows of a micro-kernel, not unrolled.
+constexpr int kLongEpilogue = 6;
+constexpr int64_t kUnrolledTerms = 4;
+constexpr int64_t kOpenSize = 256;  ///< Stands for a K or an N that is not known yet.
+/// The micro-kernels in a block of rows: enough to repay fetching a panel, and no more.
+constexpr int64_t kFewestBlockTiles = 22;
+constexpr int64_t kMostBlockTiles = 44;
+/// So many operations are a long dependent chain, which only several registers at once overlap.
+constexpr int kPolynomial = 16;
+constexpr int64_t kMostUnrolledTerms = 25;  ///< A 5x5 window.
+constexpr int kLargestUnrolledTerm = 16;
+constexpr int64_t kFewestLanes = 4;
+constexpr int kFewestDivisions = 3;
+constexpr int kDivisionCost = 4;
+
 int64_t size_or(Expr size, int64_t guess) { return size.as_int().value_or(guess); }
 
 int epilogue_cost(const Stage& stage) {
@@ -28,8 +46,8 @@ int epilogue_cost(const Stage& stage) {
   return cost;
 }
 
-/// Whether one copy of the stores is as much code as a loop should hold. Only one arm of a guard
-/// is in any loop.
+/// Whether the stores are too much code to unroll. Guarded ones do not count: their loop is cut at
+/// the guards, and each piece holds only one arm.
 bool is_large(const Stage& stage, int vector_axis) {
   int size = 0;
   for (const Store& store : stage.stores)
@@ -40,8 +58,6 @@ bool is_large(const Stage& stage, int vector_axis) {
 /// Whether most of the work is in subscripts that must be divided lane by lane, as when several
 /// operands broadcast at run time. Vectors would then only multiply the code.
 bool is_bound_by_divisions(const Stage& stage, int vector_axis) {
-  constexpr int kFewestDivisions = 3;
-  constexpr int kDivisionCost = 4;
   int divisions = 0;
   for (const Store& store : stage.stores) divisions += divisions_along(store.value, vector_axis);
   return divisions >= kFewestDivisions && divisions * kDivisionCost > epilogue_cost(stage);
@@ -53,10 +69,9 @@ int64_t lanes_for(Expr extent, int64_t lanes) {
                              lanes);
 }
 
-/// The lanes of a loop over `extent`, which by rule fill `registers` registers.
+/// The lanes of a loop over `extent`: unless tuned, as many as fill `registers` registers.
 int64_t pick_lanes(const std::string& name, Expr extent, int64_t registers, const Target& target,
                    Choices& choices) {
-  constexpr int64_t kMostLanes = 64;
   std::vector<int64_t> widths;
   for (int64_t lanes = target.float_lanes(); lanes <= kMostLanes; lanes *= 2)
     widths.push_back(lanes_for(extent, lanes));
@@ -82,26 +97,22 @@ LoopNames vectorize_columns(Schedule& schedule, int axis, int64_t width, int lan
   return inner;
 }
 
-/// Blocks of rows stay in the private cache while each panel of the right factor passes over them.
-Schedule schedule_contraction(const Kernel& kernel, const Target& target, Choices& choices) {
-  constexpr int kLongEpilogue = 6;
-  constexpr int64_t kUnrolledTerms = 4;
-  constexpr int64_t kGuessedDepth = 256;
+/// Blocks of rows stay in the private cache while each panel of B passes over them.
+Schedule schedule_gemm(const Kernel& kernel, const Target& target, Choices& choices) {
   const Stage& stage = kernel.stages[0];
   const auto [m, rows, columns] = kernel.tile;
   const int n = stage.output_axes - 1;
-  const int64_t depth =
-      size_or(product(std::span(stage.extents).subspan(stage.output_axes)), kGuessedDepth);
+  const int64_t depth = size_or(stage.terms(), kOpenSize);
   const int64_t row_bytes = std::max<int64_t>(depth, 1) * 4;
-  const int64_t panels = (size_or(stage.extents[n], kGuessedDepth) + columns - 1) / columns;
+  const int64_t panels = (size_or(stage.extents[n], kOpenSize) + columns - 1) / columns;
 
   Schedule schedule(stage);
-  // A right factor that fits the nearest cache can pass whole under each tile of rows instead.
+  // If all of B fits the L1 cache, the rows can be the outer loop instead.
   const bool is_small = panels * columns * row_bytes <= target.private_bytes / 16;
   const bool rows_outside = m == n - 1 && choices.pick_whether("rows_outside", is_small);
   if (!rows_outside) {
-    const int64_t tiles =
-        std::clamp<int64_t>(target.private_bytes / 2 / (rows * row_bytes), 22, 44);
+    const int64_t tiles = std::clamp<int64_t>(target.private_bytes / 2 / (rows * row_bytes),
+                                              kFewestBlockTiles, kMostBlockTiles);
     schedule.split(m, rows * choices.pick("block_tiles", tiles, {4, 10, 22, 44, 128}));
   }
   schedule.split(m, rows).unroll(m);
@@ -121,7 +132,7 @@ Schedule schedule_contraction(const Kernel& kernel, const Target& target, Choice
   return with_blocked_sum(stage, schedule);
 }
 
-Schedule schedule_single_row(const Kernel& kernel, const Target& target, Choices& choices) {
+Schedule schedule_gemv(const Kernel& kernel, const Target& target, Choices& choices) {
   const Stage& stage = kernel.stages[0];
   const int64_t panel = kernel.tile.columns;
   const auto panels_for = [&](int64_t chains) {
@@ -138,8 +149,6 @@ Schedule schedule_single_row(const Kernel& kernel, const Target& target, Choices
 /// `suffix` keeps apart the names of the choices of different stages.
 Schedule schedule_map(const Stage& stage, int first_free, const Target& target, Choices& choices,
                       const std::string& suffix) {
-  // Polynomials are long dependent chains; several registers at once let them overlap.
-  constexpr int kPolynomial = 16;
   Schedule schedule(stage);
   const int n = stage.output_axes - 1;
   if (n < first_free || is_bound_by_divisions(stage, n)) return schedule;
@@ -169,11 +178,9 @@ Schedule schedule_map(const Stage& stage, int first_free, const Target& target, 
 /// Vectors run along the last output axis: pooling, depthwise convolution, sums over outer axes.
 Schedule schedule_across_outputs(const Stage& stage, int first_unrollable, const Target& target,
                                  Choices& choices, const std::string& suffix) {
-  constexpr int64_t kMostUnrolledTerms = 25;
-  constexpr int kLargestUnrolledTerm = 16;
   Schedule schedule(stage);
   const int n = stage.output_axes - 1;
-  const Expr terms = product(std::span(stage.extents).subspan(stage.output_axes));
+  const Expr terms = stage.terms();
   const bool small_window = size_or(terms, INT64_MAX) <= kMostUnrolledTerms &&
                             arithmetic_cost(stage.term) <= 2 &&
                             code_size(stage.term, n) <= kLargestUnrolledTerm;
@@ -195,7 +202,6 @@ Schedule schedule_across_outputs(const Stage& stage, int first_unrollable, const
 
 Schedule schedule_reduction(const Stage& stage, int first_free, int grid_axes, const Target& target,
                             Choices& choices, const std::string& suffix) {
-  constexpr int64_t kFewestLanes = 4;
   const int n = stage.output_axes - 1;
   const int k = stage.axes() - 1;
   const auto suits = [&](int axis) {
@@ -221,10 +227,10 @@ KernelSchedule default_schedule(const Kernel& kernel, const Target& target, Choi
   KernelSchedule schedule;
   if (kernel.stages[0].kind == StageKind::Contract) {
     const int m = kernel.tile.row_axis;
-    schedule.stages.push_back(m < 0 ? schedule_single_row(kernel, target, choices)
-                                    : schedule_contraction(kernel, target, choices));
+    schedule.stages.push_back(m < 0 ? schedule_gemv(kernel, target, choices)
+                                    : schedule_gemm(kernel, target, choices));
     if (m >= 0 && !exact_quotient(kernel.stages[0].extents[m], 2)) {
-      schedule.single_row.push_back(schedule_single_row(kernel, target, choices));
+      schedule.gemv.push_back(schedule_gemv(kernel, target, choices));
     }
     return schedule;
   }

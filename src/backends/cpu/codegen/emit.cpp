@@ -20,14 +20,8 @@
 namespace tw {
 namespace {
 
-/// A load that a guard turns off reads this many zeros instead: enough for the widest vector.
+/// A load that a guard turns off reads from an array of zeros, as long as the widest vector.
 constexpr int kZeroBytes = 1024;
-
-Expr at_lane(Expr expr, int lane) {
-  Indices values(kMaxVars);
-  values[kLaneVar] = lane;
-  return substitute(expr, values);
-}
 
 class Emitter {
  public:
@@ -358,7 +352,7 @@ class Emitter {
 
     if (const auto stride = stride_of(offset, kLaneVar);
         !varies && stride && is_zero_or_one(*stride)) {
-      // An axis that may be broadcast: both forms are read, the vector only where it exists.
+      // An axis that may be broadcast: read a scalar and, where the stride is 1, a vector.
       llvm::Value* moves = ir_.CreateIsNotNull(scalar(*stride));
       llvm::Value* first = safe_address(at_lane(offset, 0));
       llvm::Value* vector = load_lanes(ir_, element, ir_.CreateSelect(moves, first, zeros()),

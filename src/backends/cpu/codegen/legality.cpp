@@ -16,7 +16,6 @@ using About = Objection::About;
 using Verdict = std::optional<Objection>;
 
 constexpr int64_t kLongestStep = int64_t{1} << 30;
-constexpr int64_t kMostLanes = 64;
 
 /// Tests one loop against those around it.
 Verdict test_loop(const Stage& stage, const Schedule& schedule, int position) {

@@ -12,7 +12,7 @@ namespace tw {
 struct AxisRange {
   Expr begin;
   Expr end;
-  /// Sizes that enclose it wherever the outer loops stand.
+  /// Bounds on `begin` and `end` over all iterations of the outer loops.
   Expr low;
   Expr high;
   /// `begin` lies a multiple of this past `low`; so does `end`, unless it is `high`.

@@ -1,6 +1,7 @@
 #include "backends/cpu/codegen/loop_ir.h"
 
 #include "base/text.h"
+#include "expr/traverse.h"
 
 namespace tw {
 namespace {
@@ -41,6 +42,12 @@ struct LoopPrinter {
 };
 
 }  // namespace
+
+Expr at_lane(Expr expr, int lane) {
+  Indices values(kMaxVars);
+  values[kLaneVar] = lane;
+  return substitute(expr, values);
+}
 
 void append(std::string& out, const LoopNest& nest) {
   out += cat("  scalars: ", nest.scalars, '\n');

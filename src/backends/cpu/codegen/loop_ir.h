@@ -15,6 +15,10 @@ using Block = std::vector<Stmt>;
 
 /// The variable that numbers the lanes of a vector statement.
 inline constexpr int kLaneVar = kMaxVars - 1;
+inline constexpr int64_t kMostLanes = 64;
+
+/// `expr` in one lane of a vector statement.
+[[nodiscard]] Expr at_lane(Expr expr, int lane);
 
 /// A statement runs on `count` lanes at once. Only the first `active` may touch memory or fail a
 /// check; registers are always read and written whole.

@@ -16,6 +16,24 @@
 namespace tw {
 namespace {
 
+/// What a GEMM fetches of B's next panel at one step of K. Every tile of rows reads the whole of
+/// the present panel, so each fetches one share of the next, spread evenly over its steps.
+Prefetch prefetch_at(const LoopPoint& point, const Stage& stage, const Schedule::Prefetch& wanted) {
+  const std::vector<Expr> reads = loads_in(stage.term);
+  const Expr offset = std::ranges::find(reads, wanted.buffer, &Expr::id)->arg(0);
+  Indices axes = point.axes();
+  for (Expr& axis : axes) axis = at_lane(axis, 0);
+  const Expr here = substitute(offset, axes);
+  std::fill(axes.begin() + stage.output_axes, axes.end(), 0);
+  const Expr panel = substitute(offset, axes);
+
+  const AxisRange& rows = point.ranges[wanted.shared_along];
+  const Expr width = wanted.distance / stage.terms();
+  const Expr per_step = ceil_div(width, rows.tiles);
+  const Expr share = min(rows.tile * per_step, width - per_step) * stage.terms();
+  return {wanted.buffer, panel + wanted.distance + share + (here - panel) / width * per_step};
+}
+
 class StageLowering {
  public:
   StageLowering(const Stage& stage, const Schedule& schedule, int shared_axes, LoopNest& nest)
@@ -79,7 +97,7 @@ class StageLowering {
     return *found;
   }
 
-  /// Calls `body` for each accumulator of a tile. `loops` are the tile's, in some form.
+  /// Calls `body` for each accumulator of a tile. `loops` are the tile's, unrolled or not.
   void for_tile(const std::vector<ScheduledLoop>& loops, const LoopPoint& tile, Block& block,
                 LoopBuilder::Body body) const {
     LoopBuilder(loops, std::vector<std::vector<int64_t>>(stage_.axes()))
@@ -148,16 +166,17 @@ class StageLowering {
       set(accumulator.totals, accumulator, constant(wide, 0), block);
     }
     const size_t level = schedule_.position_of(at) + 1;
-    operands_.build(reduction_level_, level, tile, block, [&](const LoopPoint& turn, Block& body) {
-      for (const Accumulator& accumulator : accumulators_)
-        set(accumulator.buffer, accumulator, constant(DType::F32, 0), body);
-      accumulate_from(level, turn, lanes_are_terms, body);
-      for (const Accumulator& accumulator : accumulators_) {
-        const Expr totals = totals_of(accumulator);
-        set(accumulator.totals, accumulator, totals + cast(totals.dtype(), value_of(accumulator)),
-            body);
-      }
-    });
+    operands_.build(reduction_level_, level, tile, block,
+                    [&](const LoopPoint& iteration, Block& body) {
+                      for (const Accumulator& accumulator : accumulators_)
+                        set(accumulator.buffer, accumulator, constant(DType::F32, 0), body);
+                      accumulate_from(level, iteration, lanes_are_terms, body);
+                      for (const Accumulator& accumulator : accumulators_) {
+                        const Expr totals = totals_of(accumulator);
+                        set(accumulator.totals, accumulator,
+                            totals + cast(totals.dtype(), value_of(accumulator)), body);
+                      }
+                    });
     for (const Accumulator& accumulator : accumulators_)
       set(accumulator.buffer, accumulator, cast(DType::F32, totals_of(accumulator)), block);
   }
@@ -166,7 +185,8 @@ class StageLowering {
     const Accumulator& accumulator = accumulator_at(point);
     const Expr so_far = value_of(accumulator);
     const Expr term = operands_.value_at(stage_.term, point.axes());
-    if (&accumulator == &accumulators_.front()) add_prefetch(point, block);
+    if (&accumulator == &accumulators_.front() && schedule_.prefetched().buffer >= 0)
+      block.push_back({prefetch_at(point, stage_, schedule_.prefetched())});
     const bool fuses =
         stage_.reducer == Reducer::Sum && term.op() == Op::Mul && is_float(term.dtype());
     Expr next = fuses ? fma(term.arg(0), term.arg(1), so_far)
@@ -175,30 +195,6 @@ class StageLowering {
       next = select(lt(var(kLaneVar, accumulator.lanes), point.lanes.active), next, so_far);
     block.push_back(
         {Assign{{accumulator.buffer, 0, next}, {accumulator.lanes, point.lanes.active}}});
-  }
-
-  void add_prefetch(const LoopPoint& point, Block& block) const {
-    const Schedule::Prefetch& wanted = schedule_.prefetched();
-    if (wanted.buffer < 0) return;
-    const std::vector<Expr> reads = loads_in(stage_.term);
-    const Expr read = *std::ranges::find(reads, wanted.buffer, &Expr::id);
-    Indices first_lane(kMaxVars);
-    first_lane[kLaneVar] = 0;
-    Indices axes = point.axes();
-    for (Expr& axis : axes) axis = substitute(axis, first_lane);
-    Indices first_term = axes;
-    std::fill(first_term.begin() + stage_.output_axes, first_term.end(), 0);
-
-    // Each tile fetches its share of the next `distance` elements, as slowly as that allows.
-    const Expr start = substitute(read.arg(0), first_term);
-    const Expr progress = substitute(read.arg(0), axes) - start;
-    const AxisRange& turns = point.ranges[wanted.shared_along];
-    const Shape terms(stage_.extents.begin() + stage_.output_axes, stage_.extents.end());
-    const Expr width = wanted.distance / product(terms);
-    const Expr pace = ceil_div(width, turns.tiles);
-    const Expr share = min(turns.tile * pace, width - pace) * product(terms);
-    block.push_back(
-        {Prefetch{wanted.buffer, start + wanted.distance + share + progress / width * pace}});
   }
 
   bool is_staged(const LoopPoint& tile) const {
@@ -344,7 +340,7 @@ class ShortcutLowering {
 
   /// One result, with vectors along the last axis of its terms.
   Expr full_sum(const LoopPoint& point, Block& block) {
-    constexpr int64_t kLanes = 32;
+    constexpr int64_t kLanes = 32;  // A guess.
     const int total = add_buffer(DType::F32, Scope::Register, 1);
     Stage sum = stage_;
     sum.term = shortcut_.term;
@@ -430,14 +426,14 @@ LoopNest lower_to_loops(Kernel kernel, const KernelSchedule& schedule) {
     const Stage& stage = kernel.stages[i];
     lower_stage(kernel, stage, schedule.stages[i], 0, box_of(kernel, stage, nest), nest, general);
   }
-  if (schedule.single_row.empty()) {
+  if (schedule.gemv.empty()) {
     nest.body = std::move(general);
     return nest;
   }
   const int axis = kernel.tile.row_axis;
   const AxisRange& rows = box.ranges[axis];
   If one_row{eq(rows.end - rows.begin, 1), {}, std::move(general)};
-  lower_row(kernel, schedule.single_row, axis, rows.begin, nest, one_row.if_true);
+  lower_row(kernel, schedule.gemv, axis, rows.begin, nest, one_row.if_true);
   nest.body.push_back({std::move(one_row)});
   return nest;
 }

@@ -8,7 +8,7 @@
 namespace tw {
 namespace {
 
-constexpr int kCopiedLanes = 8;
+constexpr int kCopiedLanes = 8;  ///< A guess.
 /// The widest vector may be read from a tile's last element.
 constexpr int64_t kTileSlack = 64;
 
@@ -81,11 +81,11 @@ void OperandStaging::build(size_t first, size_t last, const LoopPoint& point, Bl
   if (next == copies_.end() || next->tile.level > last)
     return builder_.build(first, last, point, block, body);
   const size_t level = next->tile.level;
-  builder_.build(first, level, point, block, [&](const LoopPoint& turn, Block& inside) {
+  builder_.build(first, level, point, block, [&](const LoopPoint& iteration, Block& inside) {
     for (Copy& copy : copies_) {
-      if (copy.tile.level == level) copy.fill(turn, inside);
+      if (copy.tile.level == level) copy.fill(iteration, inside);
     }
-    build(level, last, turn, inside, body);
+    build(level, last, iteration, inside, body);
   });
 }
 

@@ -11,7 +11,7 @@ namespace tw {
 struct OperandTile {
   struct Side {
     int axis = 0;
-    int64_t length = 0;  ///< The most points that one turn covers. Negative: there is no limit.
+    int64_t length = 0;  ///< The most points that one copy covers. Negative: there is no limit.
   };
 
   Expr element;             ///< The read, with any guards around it.
@@ -40,7 +40,7 @@ class OperandStaging {
     OperandTile tile;
     int buffer = 0;
     Dims strides;    ///< One a side.
-    Indices origin;  ///< The first point of the turn that is being built.
+    Indices origin;  ///< The first point of the iteration that is being built.
 
     [[nodiscard]] Expr offset_of(const Indices& axes) const;
     void fill(const LoopPoint& point, Block& block);

@@ -9,7 +9,7 @@
 namespace tw {
 namespace {
 
-/// The vectors across a register tile that waste least on `vectors` vectors of columns.
+/// The vectors across a micro-kernel that waste least on `vectors` vectors of columns.
 int64_t least_wasteful_width(std::optional<int64_t> vectors, const Target& target) {
   const int preferred = target.vector_registers >= 32 ? 4 : 2;
   if (!vectors) return preferred;
@@ -24,9 +24,10 @@ std::vector<int64_t> numbers_from(int64_t first, int64_t last) {
   return numbers;
 }
 
-ProductTile choose_tile(int row_axis, Expr columns, const Target& target, Choices& choices) {
-  constexpr int64_t kUsualRows = 8;
-  constexpr int64_t kMostRows = 14;
+MicroKernel choose_micro_kernel(int row_axis, Expr columns, const Target& target,
+                                Choices& choices) {
+  constexpr int64_t kUsualRows = 8;  // A guess: taller ones run out of address registers.
+  constexpr int64_t kMostRows = 14;  // The most that tuning tries.
   const int lanes = target.float_lanes();
   std::optional<int64_t> needed;
   if (columns.is_const()) needed = std::max<int64_t>((*columns.as_int() + lanes - 1) / lanes, 1);
@@ -34,10 +35,10 @@ ProductTile choose_tile(int row_axis, Expr columns, const Target& target, Choice
       std::min<int64_t>(needed.value_or(INT64_MAX), 2 + target.vector_registers / 8);
   const int64_t vectors =
       choices.pick("tile_vectors", least_wasteful_width(needed, target), numbers_from(1, widest));
-  // One register for each vector of the right factor, and one or two for the left.
+  // One register for each vector of B, and one or two for A.
   const int64_t fitting = (target.vector_registers - vectors - (target.has_fma ? 1 : 2)) / vectors;
   int64_t rows = std::min(fitting, kUsualRows);
-  // One row more fits if some vectors of the right factor are read from memory by each row.
+  // One row more fits if some vectors of B are read from memory by each row.
   if (row_axis >= 0)
     rows = choices.pick("tile_rows", rows, numbers_from(2, std::min(fitting + 1, kMostRows)));
   return {row_axis, static_cast<int>(rows), static_cast<int>(vectors * lanes)};
@@ -55,7 +56,7 @@ TiledKernel tile_as_directed(Kernel kernel) {
 TiledKernel tile_for_cpu(Kernel kernel, const Target& target, Choices& choices) {
   if (kernel.directives != nullptr) return tile_as_directed(std::move(kernel));
   return tile_kernel(std::move(kernel), [&](int row_axis, Expr columns) {
-    return choose_tile(row_axis, columns, target, choices);
+    return choose_micro_kernel(row_axis, columns, target, choices);
   });
 }
 

@@ -58,7 +58,7 @@ void run_fiber() {
   }
 }
 
-[[gnu::noinline]] void take_turn(Fiber& fiber) {
+[[gnu::noinline]] void resume(Fiber& fiber) {
   if (_setjmp(unit->scheduler) != 0) return;
   if (fiber.started) _longjmp(fiber.resume, 1);
   fiber.started = true;
@@ -69,15 +69,15 @@ void run_fiber() {
   setcontext(&context);
 }
 
-/// Threads take their turns now in one order and now in the other, so a missing barrier shows.
+/// Threads run now in one order and now in the reverse, so a missing barrier shows.
 void run_block() {
   const unsigned threads = unit->grid.threads;
   unsigned dice = unit->block;
   do {
     dice = dice * 1664525 + 1013904223;
-    for (unsigned turn = 0; turn < threads; ++turn) {
-      unit->thread = (dice >> 31) != 0 ? turn : threads - 1 - turn;
-      take_turn(unit->fibers[unit->thread]);
+    for (unsigned i = 0; i < threads; ++i) {
+      unit->thread = (dice >> 31) != 0 ? i : threads - 1 - i;
+      resume(unit->fibers[unit->thread]);
     }
     for (const Fiber& fiber : unit->fibers)
       require(fiber.waiting_at == unit->fibers[0].waiting_at, "threads are at different barriers");

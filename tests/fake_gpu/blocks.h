@@ -26,7 +26,7 @@ struct Grid {
 extern const Machine kMachine;
 
 /// Runs a grid on `units` threads of the operating system, each of which holds one block at a time.
-/// A block's threads are fibers that take turns from barrier to barrier. Ends the process if they
+/// A block's threads are fibers that each run from barrier to barrier. Ends the process if they
 /// meet at different barriers, or shuffle past the end of a warp.
 void run_grid(const Grid& grid, int units, int warp_size);
 

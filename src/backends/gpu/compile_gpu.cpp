@@ -2,19 +2,22 @@
 
 #include <algorithm>
 
+#include "backends/gpu/codegen/lower_kernels.h"
+#include "backends/gpu/gpu_runtime.h"
 #include "base/error.h"
 #include "compiler/build_program.h"
 #include "compiler/expose_results.h"
 #include "compiler/tuning_keys.h"
+#include "runtime/compiled_model.h"
 
 namespace tw {
 namespace {
 
-/// A GPU cuts its own tiles as it lowers a kernel, so all that is chosen here is the packing.
+/// Chooses only the packing of weights: a GPU's tiles are chosen when a kernel is lowered.
 TiledKernel tile_for_gpu(const Kernel& kernel) {
   // A row of a panel is one line of the device's cache.
   static constexpr int kPanelColumns = 32;
-  // Its lowering follows a user's schedule itself.
+  // `lower_directed` applies a user's schedule.
   if (kernel.directives != nullptr) return {kernel};
   return tile_kernel(kernel, [](int row_axis, Expr columns) {
     const bool is_narrow = columns.as_int().value_or(kPanelColumns) <= kPanelColumns / 2;
@@ -22,90 +25,130 @@ TiledKernel tile_for_gpu(const Kernel& kernel) {
   });
 }
 
-}  // namespace
-
-GpuCompilation::GpuCompilation(const Graph& graph, const CompileOptions& options, GpuTarget target,
-                               Dump& dump)
-    : target_(std::move(target)),
-      kernels_(tile_for_gpu),
-      program_(build_program(graph, options, kGpuPreferences, kernels_, dump)),
-      fusion_(options.persistent_blocks && target_.blocks_may_wait ? BlockFusion::Persistent
-                                                                   : BlockFusion::Waves),
-      batch_(sliceable_batch(graph, program_)) {
+/// Applies the options that change what code may use of a target.
+GpuTarget with_options(GpuTarget target, const CompileOptions& options) {
   constexpr int64_t kLeastSharedBytes = 9 << 10;
-  constexpr int64_t kVectorBytes = 16;
-  target_.precision = options.precision;
-  if (target_.uses_tensor_cores() && !target_.has_tensor_cores) {
-    throw UserError(cat(target_.name, " has no tensor cores that Tilewright can use"),
+  target.precision = options.precision;
+  if (target.uses_tensor_cores() && !target.has_tensor_cores) {
+    throw UserError(cat(target.name, " has no tensor cores that Tilewright can use"),
                     "leave out --precision, or choose a CUDA device of sm_80 or later");
   }
-  if (options.tile_bytes > 0 && !target_.uses_tensor_cores()) {
-    target_.shared_bytes =
-        std::min(target_.shared_bytes, std::max(options.tile_bytes, kLeastSharedBytes));
-  }
-  for (int number = 0; number < kernels_.count(); ++number) {
-    program_.kernels.push_back(kernels_.describe(number));
-    sources_.push_back({kernels_.tiled(number).kernel,
-                        std::vector<bool>(program_.kernels.back().parameters.size(), true)});
-  }
-  for_each_segment(program_.main, [&](const Segment& segment) {
-    for (const KernelUse& use : segment.uses) {
-      for (size_t i = 0; i < use.operands.size(); ++i) {
-        if (use.operands[i].first % kVectorBytes != 0) sources_[use.kernel].aligned[i] = false;
-      }
+  if (options.tile_bytes > 0 && !target.uses_tensor_cores())
+    target.shared_bytes =
+        std::min(target.shared_bytes, std::max(options.tile_bytes, kLeastSharedBytes));
+  return target;
+}
+
+/// A graph that has been optimised and cut into kernels, and can be lowered many times.
+class GpuCompilation final : public Tunable {
+ public:
+  GpuCompilation(const Graph& graph, const CompileOptions& options, GpuTarget target,
+                 std::string device, Dump& dump)
+      : kernels_(tile_for_gpu),
+        program_(build_program(graph, options, kGpuPreferences, kernels_, dump)),
+        target_(with_options(std::move(target), options)),
+        run_options_{std::move(device),
+                     options.persistent_blocks && target_.blocks_may_wait ? BlockFusion::Megakernel
+                                                                          : BlockFusion::Waves,
+                     sliceable_batch(graph, program_)} {
+    constexpr int64_t kVectorBytes = 16;
+    for (int number = 0; number < kernels_.count(); ++number) {
+      program_.kernels.push_back(kernels_.describe(number));
+      sources_.push_back({kernels_.tiled(number).kernel,
+                          std::vector<bool>(program_.kernels.back().parameters.size(), true)});
     }
-  });
-}
+    for_each_segment(program_.main, [&](const Segment& segment) {
+      for (const KernelUse& use : segment.uses) {
+        for (size_t i = 0; i < use.operands.size(); ++i) {
+          if (use.operands[i].first % kVectorBytes != 0) sources_[use.kernel].aligned[i] = false;
+        }
+      }
+    });
+  }
 
-std::string GpuCompilation::machine() const {
-  return cat(target_.name, ' ', target_.card, ' ', target_.shared_bytes);
-}
+  [[nodiscard]] std::string machine() const override {
+    return cat(target_.name, ' ', target_.card, ' ', target_.shared_bytes);
+  }
 
-std::vector<std::string> GpuCompilation::kernel_keys() const {
-  std::vector<std::string> keys(kernels_.count());
-  for (int number = 0; number < kernels_.count(); ++number)
-    keys[number] = kernel_key(kernels_.source(number));
-  return keys;
-}
+  [[nodiscard]] std::vector<std::string> kernel_keys() const override {
+    std::vector<std::string> keys(kernels_.count());
+    for (int number = 0; number < kernels_.count(); ++number)
+      keys[number] = kernel_key(kernels_.source(number));
+    return keys;
+  }
 
-std::optional<Candidate> GpuCompilation::consider(int kernel, const Picks& picks) const {
-  GpuKernelSource source = sources_[kernel];
-  source.picks = picks;
-  return consider_for_gpu(source, target_);
-}
+  [[nodiscard]] std::optional<Candidate> consider(int kernel, const Picks& picks) const override {
+    GpuKernelSource source = sources_[kernel];
+    source.picks = picks;
+    return consider_for_gpu(source, target_);
+  }
 
-std::pair<Program, GpuRuntime*> GpuCompilation::finish(const PicksByKernel& picks,
-                                                       const std::string& device,
-                                                       bool exposed) const {
-  Program program = program_;
-  if (exposed) expose_results(program.main, kernels_);
-  std::vector<GpuKernelSource> sources = sources_;
-  for (int number = 0; !picks.empty() && number < kernels_.count(); ++number)
-    sources[number].picks = entry_or_empty(picks, kernel_key(kernels_.source(number)));
-  DeviceConstants constants;
-  for_each_segment(program.main, [&](const Segment& segment) { constants.add(segment); });
-  const auto runtime = std::make_shared<GpuRuntime>(
-      lower_to_gpu(std::move(sources), target_), program.kernels, std::move(constants),
-      GpuRunOptions{device, fusion_, exposed ? Expr() : batch_});
-  program.code = runtime;
-  return {std::move(program), runtime.get()};
-}
+  [[nodiscard]] std::unique_ptr<Executable> build(const PicksByKernel& picks) override {
+    return load_program(lower(picks, false).first);
+  }
+  [[nodiscard]] std::unique_ptr<Executable> build_exposed(const PicksByKernel& picks) override {
+    return load_program(lower(picks, true).first);
+  }
+
+  /// Returns a program and its code. If `exposed`, it has the further outputs of `expose_results`.
+  [[nodiscard]] std::pair<Program, GpuRuntime*> lower(const PicksByKernel& picks,
+                                                      bool exposed) const {
+    Program program = program_;
+    GpuRunOptions options = run_options_;
+    if (exposed) {
+      expose_results(program.main, kernels_);
+      options.batch = {};
+    }
+    std::vector<GpuKernelSource> sources = sources_;
+    for (int number = 0; !picks.empty() && number < kernels_.count(); ++number)
+      sources[number].picks = entry_or_empty(picks, kernel_key(kernels_.source(number)));
+    DeviceConstants constants;
+    for_each_segment(program.main, [&](const Segment& segment) { constants.add(segment); });
+    const auto runtime =
+        std::make_shared<GpuRuntime>(lower_to_gpu(std::move(sources), target_), program.kernels,
+                                     std::move(constants), std::move(options));
+    program.code = runtime;
+    return {std::move(program), runtime.get()};
+  }
+
+  std::shared_ptr<Device> kept_open;  ///< So that the tuner's builds need not each open it.
+
+ private:
+  KernelTable kernels_;
+  Program program_;
+  GpuTarget target_;
+  GpuRunOptions run_options_;
+  std::vector<GpuKernelSource> sources_;
+};
+
+}  // namespace
 
 Program compile_for_device(const Graph& graph, const CompileOptions& options, GpuTarget target,
                            const std::string& device, bool loads_now) {
   Dump dump(options.dump_directory);
-  const GpuCompilation compilation(graph, options, std::move(target), dump);
+  const GpuCompilation compilation(graph, options, std::move(target), device, dump);
   auto [program, runtime] =
-      compilation.finish(entry_or_empty(options.tuned, compilation.machine()), device);
-  for (size_t entry = 0; entry < kGpuEntries.size(); ++entry)
-    dump.stage(kGpuEntries[entry], runtime->code().sources[entry]);
-  std::string keys;
-  for (const std::string& key :
-       dump.enabled() ? compilation.kernel_keys() : std::vector<std::string>())
-    keys += cat("tuned as ", quote(compilation.machine()), ' ', quote(key), '\n');
-  dump.stage("tuning_keys", keys);
+      compilation.lower(entry_or_empty(options.tuned, compilation.machine()), false);
+  if (dump.enabled()) {
+    for (size_t entry = 0; entry < kGpuEntries.size(); ++entry)
+      dump.stage(kGpuEntries[entry], runtime->code().sources[entry]);
+    std::string keys;
+    for (const std::string& key : compilation.kernel_keys())
+      keys += cat("tuned as ", quote(compilation.machine()), ' ', quote(key), '\n');
+    dump.stage("tuning_keys", keys);
+  }
   if (loads_now) runtime->load();
   return std::move(program);
+}
+
+std::unique_ptr<Tunable> make_gpu_tunable(const Graph& graph, const CompileOptions& options,
+                                          const std::string& device) {
+  Dump nowhere("");
+  const std::shared_ptr<Device> opened = open_device(device);
+  auto tunable = std::make_unique<GpuCompilation>(graph, options, gpu_target(opened->info()),
+                                                  opened->info().id(), nowhere);
+  tunable->kept_open = opened;
+  return tunable;
 }
 
 }  // namespace tw

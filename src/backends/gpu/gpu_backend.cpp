@@ -1,7 +1,7 @@
 #include "backends/gpu/gpu_backend.h"
 
 #include "backends/gpu/compile_gpu.h"
-#include "backends/gpu/tunable_gpu.h"
+#include "backends/gpu/drivers/driver.h"
 #include "runtime/compiled_model.h"
 
 namespace tw {
@@ -12,17 +12,16 @@ class GpuBackend final : public Backend {
   bool has_target(std::string_view target) const override { return names_gpu(target); }
 
   void list_devices(DeviceList& list) const override {
-    for (const ApiStatus& api : survey_devices()) {
-      for (const DeviceInfo& device : api.devices) {
-        list.usable.push_back(
-            {device.id(), device.target(),
-             cat(device.name, ", ", device.compute_units, " compute units, ",
-                 with_commas(device.memory_bytes >> 20), " MiB, ",
-                 device.blocks_may_wait ? "persistent blocks" : "a launch a wave")});
-      }
-      if (!api.problem.empty())
-        list.unusable.emplace_back(api.api, UserError(api.problem, api.fix));
-    }
+    const auto add_device = [&](const DeviceInfo& device) {
+      list.usable.push_back(
+          {device.id(), device.target(),
+           cat(device.name, ", ", device.compute_units, " compute units, ",
+               with_commas(device.memory_bytes >> 20), " MiB, ",
+               device.blocks_may_wait ? "persistent blocks" : "a launch a wave")});
+    };
+    survey_devices(add_device, [&](std::string_view api, const UserError& error) {
+      list.unusable.emplace_back(api, error);
+    });
   }
 
   Abilities abilities() const override {
@@ -40,7 +39,7 @@ class GpuBackend final : public Backend {
     }
     const std::shared_ptr<Device> device = open_device(options.device);
     if (!named.empty()) require_target(device->info(), named);
-    // Under a budget the weights go up a few at a time.
+    // Under a memory budget, requests upload the weights as they need them.
     return load_program(compile_for_device(graph, options.compile, gpu_target(device->info()),
                                            options.device, options.memory_budget == 0));
   }

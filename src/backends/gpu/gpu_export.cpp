@@ -4,7 +4,6 @@
 
 #include "backends/gpu/gpu_host_program.h"
 #include "backends/gpu/gpu_runtime.h"
-#include "backends/source/whole_request.h"
 
 namespace tw {
 namespace {
@@ -25,25 +24,18 @@ std::string report_line(const std::string& log, std::string_view word) {
 }
 
 std::string plan_header(const GpuRuntime& gpu, const ProjectPorts& ports, const GpuPlan& plan) {
-  std::string text = "// The plan, for one set of sizes.\n\nconst std::vector<Port> kInputs = {\n";
-  const auto add = [&](const std::vector<ProjectPort>& listed, const std::vector<GpuSlot>& placed) {
-    for (const auto& [slot, description] : listed) {
-      const auto found = std::ranges::find(placed, slot, &GpuSlot::slot);
-      const GpuSlot place = found != placed.end() ? *found : GpuSlot{.offset = -1};
-      text += cat("    {", c_string(description), ", ", place.offset, ", ", place.bytes, "},\n");
-    }
-  };
-  add(ports.inputs, plan.inputs);
-  text += "};\nconst std::vector<Port> kOutputs = {\n";
-  add(ports.outputs, plan.outputs);
-  text += "};\nconst std::vector<Launch> kLaunches = {\n";
+  std::string text = print_ports(ports, [&](int slot, bool is_output) {
+    const std::vector<GpuSlot>& placed = is_output ? plan.outputs : plan.inputs;
+    const auto found = std::ranges::find(placed, slot, &GpuSlot::slot);
+    return found != placed.end() ? cat(found->offset, ", ", found->bytes) : "-1, 0";
+  });
+  text += "const std::vector<Launch> kLaunches = {\n";
   for (const GpuLaunch& launch : plan.launches) {
-    text += cat("    {\"", kGpuEntries[launch.entry], "\", ", launch.turns, ", ", launch.header,
-                ", ", launch.persistent ? "true" : "false", "},\n");
+    text += cat("    {\"", kGpuEntries[launch.entry], "\", ", launch.chunks, ", ", launch.header,
+                ", ", launch.is_megakernel ? "true" : "false", "},\n");
   }
-  text += "};\nconst std::vector<const char*> kChecks = {\n";
-  for (const Expr check : gpu.code().checks) text += cat("    ", c_string(check.name()), ",\n");
-  return cat(text, "};\nconstexpr int kThreads = ", gpu.code().target.block_threads,
+  return cat(text, "};\n", print_checks(gpu.code().checks),
+             "constexpr int kThreads = ", gpu.code().target.block_threads,
              ";\nconstexpr size_t kFaultAt = ", plan.fault_at,
              ";\nconstexpr size_t kUploadEnd = ", plan.upload_end,
              ";\nconstexpr size_t kDownloadEnd = ", plan.download_end,

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <cstring>
 #include <numeric>
 #include <tuple>
 #include <utility>
+
+#include "backends/source/scalar_writer.h"
 
 namespace tw {
 namespace {
@@ -21,12 +22,12 @@ int64_t append_bytes(int64_t& end, int64_t bytes, int64_t alignment = kDeviceLin
   return start;
 }
 
-/// All the virtual blocks of one routine, for one unit of the range plan.
+/// All the virtual blocks of one device function, for one unit of the range plan.
 struct GpuTask {
   int unit = 0;
-  int routine = 0;
+  int function = 0;
   int64_t blocks = 0;
-  std::vector<int> after;  ///< Tasks.
+  std::vector<int> after;  ///< The tasks that it waits for.
   int wave = 0;            ///< The longest chain of waits that leads to it.
   int launch = 0;
 };
@@ -40,11 +41,11 @@ class GpuBinder {
         sizes_(sizes),
         context_(context),
         code_(context.code),
-        variants_(outline_.kinds.size()),
+        algorithms_(outline_.kinds.size()),
         offsets_(segment_.tensors.size()) {
     evaluate_formulas(outline_, sizes, values_);
-    for (size_t kind = 0; kind < variants_.size(); ++kind)
-      variants_[kind] = variant_of(outline_.kinds[kind].kernel);
+    for (size_t kind = 0; kind < algorithms_.size(); ++kind)
+      algorithms_[kind] = algorithm_of(outline_.kinds[kind].kernel);
   }
 
   GpuPlan bind(std::span<const int> output_slots) {
@@ -60,10 +61,10 @@ class GpuBinder {
   }
 
  private:
-  /// A kernel's variant for the sizes at hand.
-  struct BoundVariant {
-    const GpuVariant* variant = nullptr;  ///< Null if the kernel has nothing to compute.
-    Dims blocks;                          ///< Of each phase.
+  /// A kernel's algorithm for the sizes at hand.
+  struct BoundAlgorithm {
+    const GpuAlgorithm* algorithm = nullptr;  ///< Null if the kernel has nothing to compute.
+    Dims blocks;                              ///< Of each device function.
     int64_t workspace_bytes = 0;
     bool too_large = false;
   };
@@ -71,31 +72,34 @@ class GpuBinder {
   [[nodiscard]] const KernelUse& use_of(int unit) const {
     return segment_.uses[outline_.entries[unit].use];
   }
-  [[nodiscard]] int entry_of(int task) const { return code_.routines[tasks_[task].routine].entry; }
-
-  /// Taking a turn costs several trips to memory, which many small blocks should share.
-  [[nodiscard]] int64_t blocks_in_turn(int task) const {
-    const int64_t most_turns = int64_t{8} * code_.target.compute_units;
-    return entry_of(task) != 0 ? 1 : (tasks_[task].blocks + most_turns - 1) / most_turns;
-  }
-  [[nodiscard]] int64_t turns(int task) const {
-    return (tasks_[task].blocks + blocks_in_turn(task) - 1) / blocks_in_turn(task);
+  [[nodiscard]] int entry_of(int task) const {
+    return code_.functions[tasks_[task].function].entry;
   }
 
-  [[nodiscard]] BoundVariant variant_of(int kernel) const {
-    const GpuVariant& variant = *std::ranges::find_if(
-        code_.kernels[kernel], [&](const GpuVariant& one) { return sizes_(one.suits) != 0; });
-    BoundVariant bound{&variant, {}, sizes_(variant.workspace_bytes)};
-    for (const int routine : variant.phases) {
-      bound.blocks.push_back(sizes_(code_.routines[routine].blocks));
-      for (const Expr subscript : code_.routines[routine].narrow)
+  /// Claiming a chunk costs several trips to memory, which many small virtual blocks should share.
+  [[nodiscard]] int64_t blocks_in_chunk(int task) const {
+    constexpr int64_t kChunksPerUnit = 8;  // A guess.
+    const int64_t most_chunks = kChunksPerUnit * code_.target.compute_units;
+    return entry_of(task) != 0 ? 1 : (tasks_[task].blocks + most_chunks - 1) / most_chunks;
+  }
+  [[nodiscard]] int64_t chunks(int task) const {
+    return (tasks_[task].blocks + blocks_in_chunk(task) - 1) / blocks_in_chunk(task);
+  }
+
+  [[nodiscard]] BoundAlgorithm algorithm_of(int kernel) const {
+    const GpuAlgorithm& algorithm = *std::ranges::find_if(
+        code_.kernels[kernel], [&](const GpuAlgorithm& one) { return sizes_(one.suits) != 0; });
+    BoundAlgorithm bound{&algorithm, {}, sizes_(algorithm.workspace_bytes)};
+    for (const int function : algorithm.functions) {
+      bound.blocks.push_back(sizes_(code_.functions[function].blocks));
+      for (const Expr subscript : code_.functions[function].narrow)
         bound.too_large |= sizes_(subscript) > kLargestNarrow;
     }
-    return bound.blocks.back() == 0 ? BoundVariant() : bound;
+    return bound.blocks.back() == 0 ? BoundAlgorithm() : bound;
   }
 
   void add_tasks(int unit) {
-    const BoundVariant& bound = variants_[outline_.entries[unit].kind];
+    const BoundAlgorithm& bound = algorithms_[outline_.entries[unit].kind];
     if (bound.too_large) {
       throw UserError(
           cat(use_of(unit).name, ": a tensor has more elements than a GPU kernel can count"),
@@ -106,8 +110,8 @@ class GpuBinder {
       after.insert(after.end(), last_tasks_[earlier].begin(), last_tasks_[earlier].end());
     std::ranges::sort(after);
     after.erase(std::unique(after.begin(), after.end()), after.end());
-    for (size_t phase = 0; phase < bound.blocks.size(); ++phase) {
-      GpuTask task{unit, bound.variant->phases[phase], bound.blocks[phase],
+    for (size_t i = 0; i < bound.blocks.size(); ++i) {
+      GpuTask task{unit, bound.algorithm->functions[i], bound.blocks[i],
                    std::exchange(after, {static_cast<int>(tasks_.size())})};
       for (const int before : task.after) task.wave = std::max(task.wave, tasks_[before].wave + 1);
       tasks_.push_back(std::move(task));
@@ -116,7 +120,7 @@ class GpuBinder {
   }
 
   void place_outside_tensors(std::span<const int> output_slots) {
-    const GpuPlaces* const given = context_.places;
+    const PartPlaces* const given = context_.places;
     int64_t end = given != nullptr ? given->workspace : 0;
     const auto place_slots = [&](bool written, std::vector<GpuSlot>& slots) {
       for (size_t i = 0; given == nullptr && i < segment_.tensors.size(); ++i) {
@@ -132,14 +136,14 @@ class GpuBinder {
     place_slots(false, plan_.inputs);
     // A counter for each task, and one for each launch that a task may start.
     plan_.zeros_at = append_bytes(end, 2 * std::ssize(tasks_) * kCounterBytes);
-    plan_.fault_at = append_bytes(end, sizeof(GpuFault));
+    plan_.fault_at = append_bytes(end, kFaultBytes);
     plan_.upload_end = end;
     place_slots(true, plan_.outputs);
     plan_.download_end = plan_.memory_bytes = end;
     for (size_t i = 0; i < segment_.tensors.size(); ++i) {
       const SegmentTensor& tensor = segment_.tensors[i];
       if (given != nullptr && tensor.slot >= 0) {
-        offsets_[i] = given->slots[tensor.slot];
+        offsets_[i] = given->offsets[tensor.slot];
       } else if (tensor.home == SegmentTensor::Home::Constant) {
         offsets_[i] = context_.constants.offset_of(tensor.constant);
       }
@@ -163,8 +167,8 @@ class GpuBinder {
         workspace = static_cast<int>(workspace_bytes.size());
         workspace_bytes.push_back(0);
       }
-      workspace_bytes[workspace] = std::max(workspace_bytes[workspace],
-                                            variants_[outline_.entries[unit].kind].workspace_bytes);
+      workspace_bytes[workspace] = std::max(
+          workspace_bytes[workspace], algorithms_[outline_.entries[unit].kind].workspace_bytes);
       workspaces_.push_back(workspace);
     }
     const auto place = [&](int64_t bytes) {
@@ -177,14 +181,14 @@ class GpuBinder {
 
   [[nodiscard]] bool may_share_launch(int first, int task) const {
     if (context_.fusion == BlockFusion::None || entry_of(first) != entry_of(task)) return false;
-    return context_.fusion == BlockFusion::Persistent || tasks_[first].wave == tasks_[task].wave;
+    return context_.fusion == BlockFusion::Megakernel || tasks_[first].wave == tasks_[task].wave;
   }
 
   void write_launches() {
     for (size_t begin = 0, end = 0; begin < order_.size(); begin = end) {
-      int64_t count = turns(order_[end++]);
+      int64_t count = chunks(order_[end++]);
       for (; end < order_.size() && may_share_launch(order_[begin], order_[end]); ++end) {
-        count += turns(order_[end]);
+        count += chunks(order_[end]);
         if (count > kLargestNarrow) break;
       }
       write_launch(std::span(order_).subspan(begin, end - begin));
@@ -199,26 +203,26 @@ class GpuBinder {
     std::vector<int64_t>& table = plan_.table;
     const int first = members.front();
     GpuLaunch launch{.entry = entry_of(first),
-                     .persistent = tasks_[first].wave != tasks_[members.back()].wave,
+                     .is_megakernel = tasks_[first].wave != tasks_[members.back()].wave,
                      .first_use = outline_.entries[tasks_[first].unit].use};
     std::vector<int64_t> header = {std::ssize(members),
-                                   launch.persistent ? counter(std::ssize(tasks_) + first) : -1};
+                                   launch.is_megakernel ? counter(std::ssize(tasks_) + first) : -1};
     for (const int index : members) {
       GpuTask& task = tasks_[index];
       task.launch = static_cast<int>(plan_.launches.size());
       std::erase_if(task.after, [&](int before) { return tasks_[before].launch != task.launch; });
-      header.insert(header.end(), {launch.turns, std::ssize(table)});
-      launch.turns += turns(index);
+      header.insert(header.end(), {launch.chunks, std::ssize(table)});
+      launch.chunks += chunks(index);
       const std::vector<int64_t> arguments = arguments_of(task);
-      table.insert(table.end(), {task.routine, counter(index), task.blocks, blocks_in_turn(index),
+      table.insert(table.end(), {task.function, counter(index), task.blocks, blocks_in_chunk(index),
                                  std::ssize(arguments), std::ssize(task.after)});
       table.insert(table.end(), arguments.begin(), arguments.end());
       for (const int before : task.after)
-        table.insert(table.end(), {counter(before), turns(before)});
+        table.insert(table.end(), {counter(before), chunks(before)});
     }
     launch.header = std::ssize(table);
     table.insert(table.end(), header.begin(), header.end());
-    table.push_back(launch.turns);
+    table.push_back(launch.chunks);
     plan_.launches.push_back(launch);
   }
 
@@ -246,13 +250,13 @@ class GpuBinder {
   const Sizes& sizes_;
   const GpuPlanContext& context_;
   const GpuCode& code_;
-  Dims values_;                         ///< Of the outline's formulas.
-  std::vector<BoundVariant> variants_;  ///< For each kind.
-  Dims offsets_;                        ///< For each tensor outside the arena.
+  Dims values_;                             ///< Of the outline's formulas.
+  std::vector<BoundAlgorithm> algorithms_;  ///< For each kind.
+  Dims offsets_;                            ///< For each tensor outside the arena.
   Dims room_offsets_;
   Dims workspace_offsets_;
   std::vector<int> workspaces_;  ///< For each unit.
-  /// For each unit: what a wait for it means. An empty unit passes on its own waits.
+  /// For each unit: the tasks that a wait for it stands for. An empty unit passes on its own waits.
   std::vector<std::vector<int>> last_tasks_;
   std::vector<GpuTask> tasks_;
   std::vector<int> order_;  ///< The tasks, wave by wave.
@@ -273,16 +277,6 @@ GpuRangePlan::GpuRangePlan(const Segment& segment, std::span<const KernelInfo> k
 GpuPlan bind_gpu_plan(const GpuRangePlan& range, std::span<const int> output_slots,
                       const Sizes& sizes, const GpuPlanContext& context) {
   return GpuBinder(range, sizes, context).bind(output_slots);
-}
-
-void throw_if_faulted(const GpuCode& code, const std::byte* record) {
-  GpuFault found;
-  std::memcpy(&found, record, sizeof found);
-  if (found.check == 0) return;
-  const Expr check = code.checks.at(found.check - 1);
-  const Fault& fault = found.fault;
-  throw check_failure(check.op(), check.name(), fault.value, fault.lowest, fault.extent,
-                      fault.position);
 }
 
 }  // namespace tw

@@ -4,28 +4,29 @@
 #include <vector>
 
 #include "backends/gpu/gpu_code.h"
-#include "backends/source/device_constants.h"
+#include "backends/source/device_data.h"
 #include "expr/sizes.h"
 #include "plan/ranges/range_plan.h"
+#include "runtime/tiers/tier_device.h"
 
 namespace tw {
 
 /// How the kernels of a segment are gathered into launches.
 enum class BlockFusion : uint8_t {
-  Persistent,  ///< Dependent kernels share a launch. Requires `blocks_may_wait`.
+  Megakernel,  ///< Dependent kernels share a launch. Requires `blocks_may_wait`.
   Waves,       ///< Kernels that do not depend on each other share a launch.
   None,        ///< No launch serves two kernels, so each can be timed.
 };
 
 struct GpuLaunch {
   int entry = 0;
-  /// A turn is a run of one task's virtual blocks, which one block computes. Never 0.
-  int64_t turns = 0;
+  /// A chunk is what a block claims at once: consecutive virtual blocks of one task. Never 0.
+  int64_t chunks = 0;
   int64_t header = 0;  ///< Its place in the table, and the kernel's last argument.
-  /// Its blocks wait for each other. A block takes the next turn until none is left, so
-  /// any grid will do; and as it waits only for earlier ones, which running blocks have taken,
-  /// there can be no deadlock. Otherwise the grid must be exactly `turns`.
-  bool persistent = false;
+  /// A megakernel's blocks claim chunks until none is left, so any grid will do. They wait only for
+  /// earlier chunks, which running blocks hold, so they cannot deadlock. The grid of any other
+  /// launch must be exactly `chunks`.
+  bool is_megakernel = false;
   int first_use = 0;  ///< The segment's use that it starts with.
 };
 
@@ -36,13 +37,7 @@ struct GpuSlot {
   int64_t bytes = 0;
 };
 
-/// What the first check to fail leaves in memory.
-struct GpuFault {
-  int32_t check = 0;  ///< Counted from 1.
-  Fault fault;
-};
-
-/// A segment's rooms and waits for all sizes, with each kernel a unit.
+/// A segment's range plan, in which each use of a kernel is a unit of its own.
 struct GpuRangePlan {
   GpuRangePlan(const Segment& segment, std::span<const KernelInfo> kernels);
 
@@ -63,10 +58,11 @@ struct GpuRangePlan {
 ///
 /// In `table`, counters are named by their offsets in `memory`, and -1 is none:
 ///
-///     launch:  tasks, its counter, then for each task: the turns before it, where it is;
-///              then the number of turns
-///     task:    routine, its counter, its virtual blocks, how many make a turn, arguments, waits;
-///              then the arguments; then for each wait: a counter, the value to wait for
+///     launch:  tasks, its counter, then for each task: the chunks before it, where it is;
+///              then the number of chunks
+///     task:    function, its counter, its virtual blocks, how many make a chunk, the number of
+///              arguments, the number of waits; then the arguments; then for each wait: a
+///              counter, the value to wait for
 struct GpuPlan {
   std::vector<GpuLaunch> launches;
   std::vector<int64_t> table;
@@ -80,31 +76,23 @@ struct GpuPlan {
   int64_t memory_bytes = 0;
 };
 
-/// Places that someone else has chosen, in a buffer that is both `constants` and `memory`.
-struct GpuPlaces {
-  int64_t workspace = 0;       ///< Where the counters, the fault record and the arena start.
-  std::vector<int64_t> slots;  ///< Every tensor outside the arena has one.
-};
-
 /// What a segment is planned against.
 struct GpuPlanContext {
   const GpuCode& code;
   const DeviceConstants& constants;
-  BlockFusion fusion = BlockFusion::Persistent;
-  const GpuPlaces* places = nullptr;
+  BlockFusion fusion = BlockFusion::Megakernel;
+  /// Under a memory budget: offsets in one buffer that is both `constants` and `memory`. The
+  /// counters, the fault record and the arena go in its workspace.
+  const PartPlaces* places = nullptr;
 };
 
-/// Fills in a range plan for one set of sizes, and picks each kernel's variant. `output_slots` are
-/// the slots that the segment writes.
+/// Fills in a range plan for one set of sizes, and picks each kernel's algorithm. `output_slots`
+/// are the slots that the segment writes.
 ///
 /// Ensures: a task starts only after those whose results it reads, and those that used its part of
 ///          the arena before it. Equal arguments give an identical plan.
 /// Throws UserError if a tensor is too large for the kernels' subscripts.
 [[nodiscard]] GpuPlan bind_gpu_plan(const GpuRangePlan& range, std::span<const int> output_slots,
                                     const Sizes& sizes, const GpuPlanContext& context);
-
-/// `record` is a copy of the memory at `fault_at`. If a check failed, throws the error that the CPU
-/// gives for it.
-void throw_if_faulted(const GpuCode& code, const std::byte* record);
 
 }  // namespace tw

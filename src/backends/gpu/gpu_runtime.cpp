@@ -9,12 +9,6 @@
 
 namespace tw {
 
-struct GpuRuntime::Entry {
-  std::unique_ptr<DeviceModule> module;
-  const DeviceKernel* kernel = nullptr;
-  int resident_blocks = 0;
-};
-
 struct GpuRuntime::Request {
   const Routine& routine;
   const Step& step;
@@ -34,9 +28,9 @@ struct GpuRuntime::Request {
 };
 
 /// A queue, with the memory for one request, or one slice of a request, at a time.
-class GpuRuntime::Lane {
+class GpuRuntime::Stream {
  public:
-  explicit Lane(GpuRuntime& runtime) : runtime_(runtime), queue_(runtime.device_->make_queue()) {}
+  explicit Stream(GpuRuntime& runtime) : runtime_(runtime), queue_(runtime.device_->make_queue()) {}
 
   /// Starts the rows from `first_row` on, as many as `sizes` has, and returns at once.
   void start(const Request& request, const Sizes& sizes, int64_t first_row) {
@@ -50,8 +44,8 @@ class GpuRuntime::Lane {
     };
     // Recording takes longer than launching, so only sizes that come again are recorded.
     if (++binding.runs == 2 && plan_->launches.size() > 1)
-      binding.commands = queue_->record(add_commands);
-    binding.commands != nullptr ? queue_->replay(*binding.commands) : add_commands();
+      binding.replay = queue_->record(add_commands);
+    binding.replay != nullptr ? binding.replay() : add_commands();
   }
 
   /// Waits for what was started, if anything was, and delivers its results.
@@ -59,7 +53,7 @@ class GpuRuntime::Lane {
     if (plan_ == nullptr) return;
     queue_->finish();
     const LoadedPlan* const plan = std::exchange(plan_, nullptr);
-    throw_if_faulted(runtime_.code_, pinned_.get() + plan->fault_at);
+    throw_if_faulted(runtime_.code_.checks, pinned_.get() + plan->fault_at);
     for (const auto& [slot, offset, bytes] : plan->outputs) {
       std::copy_n(pinned_.get() + offset, bytes,
                   request.rows_of(slot, runtime_.options_.batch, first_row_));
@@ -88,7 +82,7 @@ class GpuRuntime::Lane {
     std::vector<Trace::Call> work = whole_calls(segment, runtime_.kernels_, request.sizes);
     for (size_t i = 0; i < plan_->launches.size(); ++i) {
       const int use = plan_->launches[i].first_use;
-      // The second phase of a split reduction finds its work counted already.
+      // A use's work is counted once, though split-K takes two launches.
       Trace::Call call = std::exchange(work[use], {});
       call.group = groups->second + use;
       call.start_ns = Trace::now_ns();
@@ -104,16 +98,16 @@ class GpuRuntime::Lane {
   }
 
  private:
-  /// A segment's plan for the sizes that this lane met last.
+  /// A segment's plan for the sizes that this stream met last.
   struct Binding {
     Dims key;  ///< The values of the segment's symbols, and the fusion.
     LoadedPlan plan;
     int64_t table_capacity = 0;
     int64_t runs = 0;
-    std::unique_ptr<CommandGraph> commands;
+    std::function<void()> replay;  ///< Its commands, once they are recorded.
   };
 
-  /// A little more than is needed, so that sizes which keep growing seldom allocate.
+  /// A little more than is needed (a guess), so that sizes which keep growing seldom allocate.
   static int64_t with_room_to_grow(int64_t bytes) { return bytes + bytes / 16; }
 
   Binding& bind(const Request& request, const Sizes& sizes, BlockFusion fusion) {
@@ -130,7 +124,7 @@ class GpuRuntime::Lane {
     plan.kernel_launches = runtime_.kernel_launches(plan);
     binding.key = std::move(key);
     binding.runs = 0;
-    binding.commands.reset();
+    binding.replay = nullptr;
     const std::span<const std::byte> table = std::as_bytes(std::span(plan.table));
     if (plan.device_table == nullptr || std::ssize(table) > binding.table_capacity) {
       binding.table_capacity = 2 * std::ssize(table);
@@ -144,7 +138,7 @@ class GpuRuntime::Lane {
     if (plan.memory_bytes <= memory_bytes_ && plan.download_end <= pinned_bytes_) return;
     for (auto& [segment, binding] : bindings_) {
       binding.runs = 0;
-      binding.commands.reset();
+      binding.replay = nullptr;
     }
     memory_.reset();
     pinned_.reset();
@@ -154,7 +148,7 @@ class GpuRuntime::Lane {
     pinned_ = runtime_.device_->allocate_pinned(pinned_bytes_);
   }
 
-  /// Gathers the inputs, however many, for one transfer.
+  /// Copies all the inputs into pinned memory, for one transfer.
   void pack(const Request& request, const LoadedPlan& plan, int64_t first_row) {
     grow_for(plan);
     for (const auto& [slot, offset, bytes] : plan.inputs) {
@@ -186,7 +180,7 @@ class GpuRuntime::Lane {
   std::shared_ptr<std::byte> pinned_;
   int64_t memory_bytes_ = 0;
   int64_t pinned_bytes_ = 0;
-  const LoadedPlan* plan_ = nullptr;  ///< Of what is under way.
+  const LoadedPlan* plan_ = nullptr;  ///< Of the request in flight, if there is one.
   int64_t first_row_ = 0;
   std::map<int, Binding> bindings_;  ///< By segment.
   /// Last, so that it is destroyed first: that waits for the commands that use all the above.
@@ -211,7 +205,7 @@ Device& GpuRuntime::device() {
 }
 
 void GpuRuntime::load() {
-  // Before a request touches pinned memory, which a forked child lacks.
+  // This must come before a request touches pinned memory, which a forked child lacks.
   refuse_inherited_driver(code_.target.api());
   const std::scoped_lock lock(mutex_);
   if (weights_ != nullptr) return;
@@ -226,14 +220,15 @@ void GpuRuntime::load() {
   weights_ = std::move(weights);
 }
 
-/// Compiles on first use: small batches never need the large products. Requires the lock.
+/// Compiles on first use: small batches never need the large GEMMs. Requires the lock.
 const GpuRuntime::Entry& GpuRuntime::entry(int number) {
-  if (entries_[number] != nullptr) return *entries_[number];
-  auto entry = std::make_unique<Entry>();
-  entry->module = device().load(compile_for_gpu(code_.target.name, code_.sources[number]).code);
-  entry->kernel = &entry->module->kernel(kGpuEntries[number]);
-  entry->resident_blocks = entry->kernel->resident_blocks(code_.target.block_threads);
-  return *(entries_[number] = std::move(entry));
+  Entry& loaded = entries_[number];
+  if (loaded.kernel != nullptr) return loaded;
+  std::unique_ptr<DeviceKernel> kernel = device().load(
+      compile_for_gpu(code_.target.name, code_.sources[number]).code, kGpuEntries[number]);
+  loaded.resident_blocks = kernel->resident_blocks(code_.target.block_threads);
+  loaded.kernel = std::move(kernel);
+  return loaded;
 }
 
 std::vector<KernelLaunch> GpuRuntime::kernel_launches(const GpuPlan& plan) {
@@ -241,9 +236,9 @@ std::vector<KernelLaunch> GpuRuntime::kernel_launches(const GpuPlan& plan) {
   std::vector<KernelLaunch> launches;
   for (const GpuLaunch& launch : plan.launches) {
     const Entry& loaded = entry(launch.entry);
-    const int64_t most = launch.persistent ? loaded.resident_blocks : launch.turns;
-    launches.push_back({.kernel = loaded.kernel,
-                        .blocks = std::min(launch.turns, most),
+    const int64_t most = launch.is_megakernel ? loaded.resident_blocks : launch.chunks;
+    launches.push_back({.kernel = loaded.kernel.get(),
+                        .blocks = std::min(launch.chunks, most),
                         .threads = code_.target.block_threads,
                         .scalar = launch.header});
   }
@@ -266,39 +261,39 @@ const GpuRangePlan& GpuRuntime::range_plan(const SegmentStep& step) {
   return range_plans_.try_emplace(step.number, step.segment, kernels_).first->second;
 }
 
-std::unique_ptr<GpuRuntime::Lane> GpuRuntime::take_lane() {
+std::unique_ptr<GpuRuntime::Stream> GpuRuntime::take_stream() {
   const std::scoped_lock lock(mutex_);
-  if (idle_.empty()) return std::make_unique<Lane>(*this);
-  std::unique_ptr<Lane> lane = std::move(idle_.back());
+  if (idle_.empty()) return std::make_unique<Stream>(*this);
+  std::unique_ptr<Stream> stream = std::move(idle_.back());
   idle_.pop_back();
-  return lane;
+  return stream;
 }
 
-/// A lane whose request throws is dropped instead, so no half-finished state is ever reused.
-void GpuRuntime::give_back(std::unique_ptr<Lane> lane) {
+/// A stream whose request throws is dropped instead, so no half-finished state is ever reused.
+void GpuRuntime::give_back(std::unique_ptr<Stream> stream) {
   const std::scoped_lock lock(mutex_);
-  idle_.push_back(std::move(lane));
+  idle_.push_back(std::move(stream));
 }
 
-/// While one slice goes up, another is computed and a third comes down. Returns false on a failure,
-/// whose message would count positions from the start of a slice.
+/// Uploads one slice while another is computed and a third is downloaded. Returns false on a
+/// failure: its message would count positions within a slice, so the caller runs the request whole.
 bool GpuRuntime::run_in_slices(const Request& request, int64_t slices) {
-  std::array<std::unique_ptr<Lane>, 3> lanes;
+  std::array<std::unique_ptr<Stream>, 3> streams;
   const int64_t rows = request.sizes(options_.batch);
   const int64_t step = (rows + slices - 1) / slices;
   Sizes sizes = request.sizes;
   try {
     for (int64_t first = 0; first < rows; first += step) {
-      std::unique_ptr<Lane>& lane = lanes[first / step % lanes.size()];
-      if (lane == nullptr) lane = take_lane();
-      lane->finish(request);
+      std::unique_ptr<Stream>& stream = streams[first / step % streams.size()];
+      if (stream == nullptr) stream = take_stream();
+      stream->finish(request);
       sizes.set(options_.batch, std::min(step, rows - first));
-      lane->start(request, sizes, first);
+      stream->start(request, sizes, first);
     }
-    for (std::unique_ptr<Lane>& lane : lanes) {
-      if (lane == nullptr) continue;
-      lane->finish(request);
-      give_back(std::move(lane));
+    for (std::unique_ptr<Stream>& stream : streams) {
+      if (stream == nullptr) continue;
+      stream->finish(request);
+      give_back(std::move(stream));
     }
   } catch (const UserError&) {
     return false;
@@ -308,7 +303,7 @@ bool GpuRuntime::run_in_slices(const Request& request, int64_t slices) {
 
 void GpuRuntime::run(const Routine& routine, const Step& step, const Sizes& sizes,
                      std::span<Tensor> slots, RequestStats& stats) {
-  // A slice must be long enough to hide the launches, and to fill the device.
+  // Guesses. A slice must be long enough to hide the launches, and to fill the device.
   constexpr int64_t kLeastSliceBytes = 4 << 20;
   constexpr int64_t kLeastSliceRows = 16;
   constexpr int64_t kMostSlices = 8;
@@ -324,14 +319,14 @@ void GpuRuntime::run(const Routine& routine, const Step& step, const Sizes& size
         std::min({bytes / kLeastSliceBytes, sizes(options_.batch) / kLeastSliceRows, kMostSlices});
     if (slices > 1 && run_in_slices(request, slices)) return;
   }
-  std::unique_ptr<Lane> lane = take_lane();
+  std::unique_ptr<Stream> stream = take_stream();
   if (trace != nullptr) {
-    lane->run_traced(request, *trace);
+    stream->run_traced(request, *trace);
   } else {
-    lane->start(request, sizes, 0);
-    lane->finish(request);
+    stream->start(request, sizes, 0);
+    stream->finish(request);
   }
-  give_back(std::move(lane));
+  give_back(std::move(stream));
 }
 
 }  // namespace tw

@@ -13,8 +13,8 @@ namespace tw {
 
 struct GpuRunOptions {
   std::string device;  ///< As in `cuda:1`.
-  BlockFusion fusion = BlockFusion::Persistent;
-  /// If the program is one segment whose rows are proved to stay apart: the number of rows.
+  BlockFusion fusion = BlockFusion::Megakernel;
+  /// The size along which a request may be sliced, or undefined. See `sliceable_batch`.
   Expr batch;
 };
 
@@ -24,7 +24,7 @@ class GpuRuntime final : public SharedRunner {
  public:
   struct LoadedPlan : GpuPlan {
     std::unique_ptr<DeviceBuffer> device_table;
-    std::vector<KernelLaunch> kernel_launches;  ///< All but the buffers.
+    std::vector<KernelLaunch> kernel_launches;  ///< Without their buffers.
   };
 
   /// Touches no device, so a program can be compiled for one that is absent.
@@ -39,7 +39,7 @@ class GpuRuntime final : public SharedRunner {
   void run(const Routine& routine, const Step& step, const Sizes& sizes, std::span<Tensor> slots,
            RequestStats& stats) override;
 
-  /// The device's memory against the host's.
+  /// The fast tier is the device's memory, and the slow one the host's.
   [[nodiscard]] std::unique_ptr<TierDevice> make_tiers(const Program& program) override;
   [[nodiscard]] ExportReport export_project(const Program& program,
                                             const ExportRequest& request) const override;
@@ -53,15 +53,18 @@ class GpuRuntime final : public SharedRunner {
   [[nodiscard]] const DeviceConstants& constants() const { return constants_; }
 
  private:
-  struct Entry;
+  struct Entry {
+    std::unique_ptr<DeviceKernel> kernel;
+    int resident_blocks = 0;
+  };
   struct Request;
-  class Lane;
+  class Stream;
 
   const Entry& entry(int number);
   const GpuRangePlan& range_plan(const SegmentStep& step);
   [[nodiscard]] std::vector<KernelLaunch> kernel_launches(const GpuPlan& plan);
-  std::unique_ptr<Lane> take_lane();
-  void give_back(std::unique_ptr<Lane> lane);
+  std::unique_ptr<Stream> take_stream();
+  void give_back(std::unique_ptr<Stream> stream);
   bool run_in_slices(const Request& request, int64_t slices);
 
   GpuCode code_;
@@ -72,9 +75,9 @@ class GpuRuntime final : public SharedRunner {
   std::recursive_mutex mutex_;  ///< Guards all that follows.
   std::shared_ptr<Device> device_;
   std::unique_ptr<DeviceBuffer> weights_;
-  std::array<std::unique_ptr<Entry>, kGpuEntries.size()> entries_;
+  std::array<Entry, kGpuEntries.size()> entries_;
   std::map<int, GpuRangePlan> range_plans_;  ///< By the segment's number.
-  std::vector<std::unique_ptr<Lane>> idle_;
+  std::vector<std::unique_ptr<Stream>> idle_;
 };
 
 }  // namespace tw

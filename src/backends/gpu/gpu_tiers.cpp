@@ -12,6 +12,7 @@ class GpuTiers final : public TierDevice {
   GpuTiers(const Program& program, GpuRuntime& runtime) : program(program), runtime(runtime) {}
 
   [[nodiscard]] bool works_in_place() const override { return false; }
+  /// That overlapped copies slow kernels by 2% is a guess.
   [[nodiscard]] double contention() const override { return overlaps() ? 0.02 : 1; }
   /// OpenCL does not let two queues write to one buffer.
   [[nodiscard]] bool overlaps() const {
@@ -68,10 +69,10 @@ class GpuPart final : public TierPart {
  public:
   GpuPart(GpuTiers& device, const SegmentPart& part, const Sizes& sizes)
       : device_(device), range_(part.segment, device.program.kernels), sizes_(sizes) {
-    // These only rank plans until the first request has been timed.
+    // Guesses, which only rank plans until the first request has been timed.
     constexpr double kFlopsPerUnitNs = 50;
     constexpr double kLaunchNs = 5000;
-    const GpuPlan plan = plan_at({0, std::vector<int64_t>(part.ports.size())});
+    const GpuPlan plan = plan_at({.offsets = std::vector<int64_t>(part.ports.size())});
     workspace_bytes = tier_bytes(plan.memory_bytes);
     estimated_ns = kLaunchNs * static_cast<double>(plan.launches.size() + 1);
     for (const Trace::Call& call : whole_calls(part.segment, device.program.kernels, sizes))
@@ -100,13 +101,13 @@ class GpuPart final : public TierPart {
     queue.finish();
     const int64_t ns = Trace::now_ns() - start_ns;
     stats.launches += std::ssize(plan.launches);
-    throw_if_faulted(device_.runtime.code(), fault_.data());
+    throw_if_faulted(device_.runtime.code().checks, fault_.data());
     if (!device_.overlaps()) device_.transfer(meanwhile);
     return static_cast<double>(ns);
   }
 
  private:
-  [[nodiscard]] GpuPlan plan_at(const GpuPlaces& places) const {
+  [[nodiscard]] GpuPlan plan_at(const PartPlaces& places) const {
     const GpuRuntime& runtime = device_.runtime;
     return bind_gpu_plan(range_, {}, sizes_,
                          {runtime.code(), runtime.constants(), runtime.options().fusion, &places});
@@ -114,8 +115,7 @@ class GpuPart final : public TierPart {
 
   const GpuRuntime::LoadedPlan& loaded_at(const PartPlaces& places) {
     auto& plan = plans_[{places.workspace, places.offsets}];
-    if (plan == nullptr)
-      plan = device_.runtime.load_plan(plan_at({places.workspace, places.offsets}));
+    if (plan == nullptr) plan = device_.runtime.load_plan(plan_at(places));
     return *plan;
   }
 
@@ -123,7 +123,7 @@ class GpuPart final : public TierPart {
   GpuRangePlan range_;
   Sizes sizes_;
   std::vector<std::byte> zeros_;
-  std::array<std::byte, sizeof(GpuFault)> fault_{};
+  std::array<std::byte, kFaultBytes> fault_{};
   std::map<std::pair<int64_t, std::vector<int64_t>>, std::shared_ptr<const GpuRuntime::LoadedPlan>>
       plans_;
 };

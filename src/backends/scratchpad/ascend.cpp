@@ -85,7 +85,8 @@ class Ascend final : public Dialect {
     return cat("  // ", phase.comment, "\n  {\n    const Walk walk = ", phase.walk,
                ";\n    const Share share = share_of(walk, GetBlockIdx()",
                number > 0 ? cat(" + ", number) : "",
-               ", GetBlockNum(), 0);\n    for (int turn = 0; turn <= share.items; ++turn) {\n      "
+               ", GetBlockNum(), 0);\n    for (int iteration = 0; iteration <= share.items; "
+               "++iteration) {\n      "
                "Item t;\n",
                load, print_step(1, "t.exists", before, phase.compute, after), store,
                "    }\n  }\n");

@@ -1,5 +1,5 @@
-// Cambricon's BANG C. A turn of the loop starts the store of one item and the load of another,
-// computes a third meanwhile, and ends with the only sync.
+// Cambricon's BANG C. An iteration of the loop starts the store of one item and the load of
+// another, computes a third meanwhile, and ends with the only sync.
 
 #include "backends/scratchpad/dialect.h"
 #include "base/text.h"
@@ -67,12 +67,12 @@ class Bang final : public Dialect {
   static std::string print_phase(const LoweredLaunch& launch, int number) {
     const LoweredPhase& phase = launch.phases[number];
     const Footprint& size = launch.footprint;
-    // In a team, the memory core is a turn ahead of the loads.
-    const int lag = phase.team_size > 1 ? 1 : 0;
+    // Where a cluster shares weights, its memory core is an iteration ahead of the loads.
+    const int lag = phase.sharing_cores > 1 ? 1 : 0;
     const auto step = [&](int own_lag, const std::string& condition, const std::string& body,
                           bool has_in, bool has_out, bool has_stage) {
       std::vector<std::string> buffers;
-      const std::string half = own_lag % 2 == 0 ? "turn % 2" : "(turn + 1) % 2";
+      const std::string half = own_lag % 2 == 0 ? "iteration % 2" : "(iteration + 1) % 2";
       if (has_in && size.in > 0)
         buffers.push_back(cat("Tile in = inputs + ", half, " * ", size.in, ';'));
       if (has_out) buffers.push_back(cat("Tile out = outputs + ", half, " * ", size.out, ';'));
@@ -84,15 +84,16 @@ class Bang final : public Dialect {
     const std::string share =
         lag > 0 ? "taskIdY, taskDimY, __is_mpu() ? 0 : coreId"
                 : cat("taskId", number > 0 ? cat(" + ", number) : "", ", taskDim, 0");
-    return cat(
-        "  // ", phase.comment, '\n', launch.after_barrier > 0 ? "  if (!__is_mpu()) {\n" : "  {\n",
-        "    const Walk walk = ", phase.walk, ";\n    const Share share = share_of(walk, ", share,
-        ");\n    for (int turn = 0; turn < share.items + ", lag + 2, "; ++turn) {\n      Item t;\n",
-        step(0, "t.fresh && __is_mpu()", phase.stage, false, false, true),
-        step(lag + 2, "t.last" + computes, phase.store, false, true, false),
-        step(lag, "t.exists" + computes, phase.load, true, false, lag > 0),
-        step(lag + 1, "t.exists" + computes, phase.compute, true, size.out > 0, false),
-        lag > 0 ? "      __sync_cluster();\n" : "      __sync();\n", "    }\n  }\n");
+    return cat("  // ", phase.comment, '\n',
+               launch.after_barrier > 0 ? "  if (!__is_mpu()) {\n" : "  {\n",
+               "    const Walk walk = ", phase.walk, ";\n    const Share share = share_of(walk, ",
+               share, ");\n    for (int iteration = 0; iteration < share.items + ", lag + 2,
+               "; ++iteration) {\n      Item t;\n",
+               step(0, "t.fresh && __is_mpu()", phase.stage, false, false, true),
+               step(lag + 2, "t.last" + computes, phase.store, false, true, false),
+               step(lag, "t.exists" + computes, phase.load, true, false, lag > 0),
+               step(lag + 1, "t.exists" + computes, phase.compute, true, size.out > 0, false),
+               lag > 0 ? "      __sync_cluster();\n" : "      __sync();\n", "    }\n  }\n");
   }
 };
 

@@ -9,7 +9,7 @@
 namespace tw {
 namespace {
 
-/// Packs a product's weights as one panel, unless their columns are consecutive already.
+/// Packs a GEMM's weights as one panel, unless their columns are consecutive already.
 TiledKernel with_row_major_weights(Kernel kernel) {
   const Stage& stage = kernel.stages[0];
   if (stage.kind != StageKind::Contract || kernel.directives != nullptr) return {std::move(kernel)};
@@ -37,11 +37,8 @@ Program compile_for_scratchpad(const Graph& graph, const CompileOptions& options
     model.kernels.push_back(kernels.tiled(number).kernel);
     program.kernels.push_back(kernels.describe(number));
   }
-  const auto observer = [dump](const std::string& name, const std::string& source) {
-    if (dump.enabled()) dump.file(name, source);
-  };
-  program.code = std::make_shared<scratchpad::SimulatedCard>(std::move(model), program.kernels,
-                                                             simulates, observer);
+  program.code =
+      scratchpad::make_simulated_card(std::move(model), program.kernels, simulates, dump);
   return program;
 }
 

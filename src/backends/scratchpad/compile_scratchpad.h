@@ -12,8 +12,8 @@ inline constexpr Preferences kScratchpadPreferences{.schedules = ScheduleTarget:
                                                     .uses_winograd = false,
                                                     .takes_shortcuts = false};
 
-/// Optimises a graph and cuts it into fused groups. Source is
-/// printed for each set of sizes. Unless it `simulates`, the program refuses to run.
+/// Optimises a graph and cuts it into fused groups. Source is printed later, for each set of sizes.
+/// Unless `simulates`, the program can be exported but refuses to run.
 [[nodiscard]] Program compile_for_scratchpad(const Graph& graph, const CompileOptions& options,
                                              Chip chip, bool simulates);
 

@@ -16,7 +16,7 @@ std::string Dialect::print_step(int lag, const std::string& condition,
                                 const std::vector<std::string>& before, const std::string& body,
                                 const std::vector<std::string>& after) {
   if (before.empty() && body.empty() && after.empty()) return "";
-  std::string text = cat("      t = item_at(walk, share, turn", lag > 0 ? cat(" - ", lag) : "",
+  std::string text = cat("      t = item_at(walk, share, iteration", lag > 0 ? cat(" - ", lag) : "",
                          ");\n      if (", condition, ") {\n");
   for (const std::string& statement : before) text += cat("        ", statement, '\n');
   std::istringstream lines(body);

@@ -10,9 +10,16 @@
 
 namespace tw::scratchpad {
 
-/// On-chip memory, in floats.
+[[nodiscard]] inline int64_t count_pieces(int64_t size, int64_t piece) {
+  return (size + piece - 1) / piece;
+}
+[[nodiscard]] inline int64_t round_up(int64_t size, int64_t unit) {
+  return count_pieces(size, unit) * unit;
+}
+
+/// On-chip memory, in floats. `in`, `out` and `shared` are double-buffered, so each exists twice.
 struct Footprint {
-  int64_t in = 0;  ///< There are two of this, of `out` and of `shared`.
+  int64_t in = 0;
   int64_t out = 0;
   int64_t work = 0;
   int64_t weights = 0;
@@ -38,9 +45,9 @@ struct LoweredPhase {
   std::string walk;  ///< The initializer of a Walk.
   std::string stage, load, compute, store;
   Footprint footprint;
-  TileSizes pitches;  ///< The tile, rounded up as it lies on the chip.
-  int64_t teams = 1;  ///< How many could have work.
-  int64_t team_size = 1;
+  TileSizes pitches;          ///< The tile, rounded up as it lies on the chip.
+  int64_t shares = 1;         ///< The most parts that its tiles can be divided into.
+  int64_t sharing_cores = 1;  ///< The cores that work on each part, with the same weights.
   int scalar_loops = 0;
   bool may_fail = false;
 };
@@ -63,14 +70,14 @@ class Dialect {
   std::string suffix;  ///< Of the kernels' file.
   std::string queue_type;
   std::vector<std::string> memory_names;  ///< Local, weights, and perhaps shared.
-  int64_t system_bytes = 0;               ///< Of main memory, for the matrix unit.
+  int64_t system_bytes = 0;               ///< The main memory that the vendor's GEMM needs.
 
   // Vector instructions, by what they take after their result.
   std::map<Op, std::string> on_tiles;
   std::map<Op, std::string> with_scalar;
   std::map<Op, std::string> with_repeated_row;
   std::string transpose;       ///< Empty if there is none.
-  int64_t spare_matrices = 0;  ///< That `keep_weights` needs, as its last argument.
+  int64_t spare_matrices = 0;  ///< The scratch that `keep_weights` takes as its last argument.
 
   /// The tile that starts `offset` floats into another.
   [[nodiscard]] virtual std::string at(const std::string& tile,
@@ -80,14 +87,14 @@ class Dialect {
                                              const TileSizes& pitches) const = 0;
 
   [[nodiscard]] virtual std::string print_kernel(const LoweredLaunch& launch) const = 0;
-  /// The host's statement, on `queue`.
+  /// The host's statement that launches it on `queue`.
   [[nodiscard]] virtual std::string print_launch(const LoweredLaunch& launch, const Chip& chip,
                                                  const std::string& arguments) const = 0;
 
  protected:
   /// The declarations that every kernel starts with.
   [[nodiscard]] static std::string print_locals(const LoweredLaunch& launch);
-  /// `if (condition) { before body after }` for item `turn - lag`, unless all three are empty.
+  /// `if (condition) { before body after }` for item `iteration - lag`, unless all three are empty.
   [[nodiscard]] static std::string print_step(int lag, const std::string& condition,
                                               const std::vector<std::string>& before,
                                               const std::string& body,

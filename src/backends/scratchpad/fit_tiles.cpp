@@ -6,8 +6,6 @@
 namespace tw::scratchpad {
 namespace {
 
-int64_t count_pieces(int64_t size, int64_t piece) { return round_up(size, piece) / piece; }
-
 /// The length of equal pieces of at most `most`, in whole units if there are several.
 int64_t even_piece(int64_t size, int64_t most, int64_t unit) {
   return std::min(size, round_up(count_pieces(size, count_pieces(size, most)), unit));
@@ -16,22 +14,23 @@ int64_t even_piece(int64_t size, int64_t most, int64_t unit) {
 class TileFitter {
  public:
   TileFitter(const Phase& phase, const Chip& chip)
-      : phase_(phase), chip_(chip), is_product_(phase.form == Phase::Form::Product) {
-    is_product_ ? start_product() : start_vectors();
+      : phase_(phase), chip_(chip), is_gemm_(phase.form == Phase::Form::Gemm) {
+    is_gemm_ ? start_gemm() : start_vectors();
   }
 
-  /// `alone`: no other phase of the launch has a say in how local memory is divided.
+  /// Shrinks the tile until it fits. Unless the phase is `alone` in its launch, each of the five
+  /// regions of local memory is as large as any phase needs, so each may take only a fifth.
   std::optional<LoweredPhase> fit(const ScalarContext& context, bool scalars_only, bool alone) {
     constexpr int64_t kRegions = 5;
     do {
       PhaseChoices choices{.tile = tile_, .scalars_only = scalars_only};
-      if (is_product_) choose_reuse(choices);
+      if (is_gemm_) choose_reuse(choices);
       LoweredPhase lowered = lower_phase(phase_, choices, dialect_of(chip_), context);
       const Footprint& size = lowered.footprint;
       const int64_t bytes =
           alone ? size.local_bytes() : 4 * kRegions * std::max({size.in, size.out, size.work});
       if (bytes <= chip_.local_bytes && 4 * size.weights <= chip_.weight_bytes) return lowered;
-    } while (is_product_ ? shrink_product() : halve_rows() || halve_lanes() || halve_terms());
+    } while (is_gemm_ ? shrink_gemm() : halve_rows() || halve_lanes() || halve_terms());
     return std::nullopt;
   }
 
@@ -56,7 +55,7 @@ class TileFitter {
   bool halve_rows() { return phase_.wishes.tile_rows == 0 && halve(tile_.rows, phase_.rows, 1); }
   bool halve_lanes() {
     return phase_.wishes.tile_lanes == 0 &&
-           halve(tile_.lanes, phase_.lanes, is_product_ ? kColumnUnit : kPitchUnit);
+           halve(tile_.lanes, phase_.lanes, is_gemm_ ? kColumnUnit : kPitchUnit);
   }
   bool halve_terms() {
     return !phase_.needs_whole_rows && halve(tile_.terms, phase_.terms, kPitchUnit);
@@ -72,6 +71,7 @@ class TileFitter {
   }
 
   void start_vectors() {
+    // All three are guesses.
     constexpr int64_t kLargestTile = 16384;
     constexpr int64_t kWorthACore = 2048;
     // The first load and the last store of a core overlap nothing, so they should be a small part.
@@ -89,9 +89,9 @@ class TileFitter {
     while (is_too_coarse() && (halve_rows() || halve_lanes())) continue;
   }
 
-  void start_product() {
-    constexpr int64_t kLongestSide = 256;
-    constexpr int64_t kFewestRows = 16;
+  void start_gemm() {
+    constexpr int64_t kLongestSide = 256;  // A guess.
+    constexpr int64_t kFewestRows = 16;    // A guess.
     tile_.terms = even_piece(phase_.terms, kLongestSide, kPitchUnit);
     start(kLongestSide, kLongestSide, kColumnUnit);
     // Narrower strips of weights may stay on the chip.
@@ -102,43 +102,43 @@ class TileFitter {
       continue;
   }
 
-  bool shrink_product() {
+  bool shrink_gemm() {
     if (tile_.terms >= std::max(tile_.rows, tile_.lanes) && halve_terms()) return true;
     if (tile_.lanes >= tile_.rows && halve_lanes()) return true;
     if (tile_.rows > tile_.terms && halve_rows()) return true;
     return halve_terms() || halve_rows() || halve_lanes();
   }
 
-  /// A cluster shares its weights if that spares main memory a good part of the reads.
+  /// A cluster shares its weights if that at least halves their reads from main memory.
   void choose_reuse(PhaseChoices& choices) const {
     choices.keeps_weights = steps() * matrix_bytes() <= chip_.weight_bytes;
     const int64_t strips = phase_.outers * count_pieces(phase_.lanes, tile_.lanes);
-    const auto reads = [&](int64_t team_size) {
-      const int64_t all = strips * count_pieces(phase_.rows, tile_.rows * team_size);
-      return choices.keeps_weights ? std::max(strips, std::min(all, chip_.cores() / team_size))
+    const auto reads = [&](int64_t sharing_cores) {
+      const int64_t all = strips * count_pieces(phase_.rows, tile_.rows * sharing_cores);
+      return choices.keeps_weights ? std::max(strips, std::min(all, chip_.cores() / sharing_cores))
                                    : all;
     };
-    const bool fills_a_team = count_pieces(phase_.rows, tile_.rows) >= chip_.cluster_cores;
-    if (fills_a_team && phase_.wishes.shares == 0 && 2 * matrix_bytes() <= chip_.shared_bytes &&
+    const bool fills_a_cluster = count_pieces(phase_.rows, tile_.rows) >= chip_.cluster_cores;
+    if (fills_a_cluster && phase_.wishes.shares == 0 && 2 * matrix_bytes() <= chip_.shared_bytes &&
         can_share_weights(phase_) && 2 * reads(chip_.cluster_cores) <= reads(1))
-      choices.team_size = chip_.cluster_cores;
+      choices.sharing_cores = chip_.cluster_cores;
   }
 
   const Phase& phase_;
   const Chip& chip_;
-  bool is_product_;
+  bool is_gemm_;
   TileSizes tile_;
 };
 
 void choose_tasks(LoweredLaunch& launch, const Chip& chip) {
-  int64_t teams = 0;
-  for (const LoweredPhase& phase : launch.phases) teams += phase.teams;
-  const int64_t team_size = launch.phases[0].team_size;
+  int64_t shares = 0;
+  for (const LoweredPhase& phase : launch.phases) shares += phase.shares;
+  const int64_t sharing_cores = launch.phases[0].sharing_cores;
   launch.union_clusters = launch.after_barrier > 0 ? chip.reduction_clusters
-                          : team_size > 1          ? 1
+                          : sharing_cores > 1      ? 1
                                                    : 0;
   launch.tasks = launch.after_barrier > 0 ? chip.reduction_clusters * chip.cluster_cores
-                                          : std::min(teams * team_size, chip.cores());
+                                          : std::min(shares * sharing_cores, chip.cores());
 }
 
 ScalarContext context_for(const std::vector<Buffer>& buffers, std::vector<Expr>& checks) {
@@ -166,7 +166,7 @@ std::optional<LoweredKernel> try_to_fit(const PhasedKernel& kernel, const Chip& 
                                             chip.local_bytes, " bytes of a core"),
                                         "split the result's last two indices by less");
       }
-      // Too many operands for a row of each: they are read where they are.
+      // If even one row of each operand is too much, scalar code reads them from main memory.
       if (!fitted && !phase.needs_whole_rows)
         fitted = TileFitter(phase, chip).fit(context, true, alone);
       if (!fitted) return std::nullopt;

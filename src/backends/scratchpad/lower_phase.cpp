@@ -8,8 +8,6 @@ namespace {
 
 using Region = Place::Region;
 
-int64_t pieces_of(int64_t size, int64_t piece) { return round_up(size, piece) / piece; }
-
 class PhaseLowering {
  public:
   PhaseLowering(const Phase& phase, const PhaseChoices& choices, const Dialect& dialect,
@@ -19,7 +17,7 @@ class PhaseLowering {
         pitches_(pitches_of(phase, choices.tile)),
         steps_(phase.form == Phase::Form::Serial
                    ? 1
-                   : phase.folds * pieces_of(phase.terms, choices.tile.terms)),
+                   : phase.folds * count_pieces(phase.terms, choices.tile.terms)),
         out_(dialect, context, choices.scalars_only),
         text_(out_.compute),
         rows_{phase.row(), "t.row", "t.rows", pitches_.rows},
@@ -35,14 +33,14 @@ class PhaseLowering {
       case Phase::Form::Map: finish_tile({}); break;
       case Phase::Form::Fold: finish_tile(fold()); break;
       case Phase::Form::Serial: finish_tile(reduce_serially()); break;
-      case Phase::Form::Product: finish_tile(multiply()); break;
+      case Phase::Form::Gemm: finish_tile(multiply()); break;
       case Phase::Form::Rows: reduce_rows(); break;
     }
     return describe();
   }
 
  private:
-  /// What follows is loaded and computed only for some items.
+  /// Until `close_when`, loads and arithmetic happen only for the items that meet `condition`.
   void open_when(const char* condition) {
     for (ScalarWriter* writer : {&out_.load, &out_.compute}) writer->open("if (", condition, ')');
   }
@@ -77,7 +75,7 @@ class PhaseLowering {
     return sums;
   }
 
-  /// Sets what lies past the terms of each row.
+  /// Fills the padding after each row's terms with `value`.
   void fill_tails(Place tile, Expr value, Place spare) {
     if (phase_.terms % pitches_.terms == 0 && choices_.tile.terms == pitches_.terms) return;
     text_.line("fill_tails(", out_.at(tile), ", t.rows, t.terms, ", pitches_.terms, ", ",
@@ -121,7 +119,7 @@ class PhaseLowering {
         out_.reserve(Region::Work, std::max(dialect.spare_matrices * matrix, pitches_.terms));
 
     open_when("t.fresh");
-    const Place right = choices_.team_size > 1
+    const Place right = choices_.sharing_cores > 1
                             ? copy_in_through_cluster(out_, {terms_, lanes_}, term.arg(1))
                             : whole_tile({terms_, lanes_}, term.arg(1));
     // Both factors are padded with zeros, since rubbish times zero may be NaN.
@@ -198,8 +196,8 @@ class PhaseLowering {
     constexpr std::array kForms = {"Element-wise", "A reduction of tiles", "A scalar reduction",
                                    "A product", "Along rows"};
     const TileSizes& tile = choices_.tile;
-    const int64_t tiles = phase_.outers * pieces_of(phase_.lanes, tile.lanes) *
-                          pieces_of(phase_.rows, tile.rows * choices_.team_size);
+    const int64_t tiles = phase_.outers * count_pieces(phase_.lanes, tile.lanes) *
+                          count_pieces(phase_.rows, tile.rows * choices_.sharing_cores);
     if (std::max({tiles * steps_, phase_.rows, phase_.lanes, phase_.folds, phase_.terms}) >
         INT32_MAX / 2)
       throw UserError("a kernel is too large to count its tiles in 32 bits", "use a smaller batch");
@@ -210,7 +208,7 @@ class PhaseLowering {
                        steps_ > 1 ? cat(" and ", steps_, " steps.") : "."),
         .walk = cat('{', phase_.outers, ", ", phase_.rows, ", ", tile.rows, ", ", phase_.lanes,
                     ", ", tile.lanes, ", ", phase_.form == Phase::Form::Serial ? 1 : phase_.folds,
-                    ", ", phase_.terms, ", ", tile.terms, ", ", choices_.team_size, ", ", unit,
+                    ", ", phase_.terms, ", ", tile.terms, ", ", choices_.sharing_cores, ", ", unit,
                     ", ", choices_.keeps_weights ? "true}" : "false}"),
         .stage = out_.stage.text(),
         .load = out_.load.text(),
@@ -218,8 +216,8 @@ class PhaseLowering {
         .store = out_.store.text(),
         .footprint = out_.footprint,
         .pitches = pitches_,
-        .teams = tiles / unit,
-        .team_size = choices_.team_size,
+        .shares = tiles / unit,
+        .sharing_cores = choices_.sharing_cores,
         .scalar_loops = out_.scalar_loops,
         .may_fail = out_.load.may_fail() || out_.compute.may_fail()};
   }
@@ -237,7 +235,7 @@ class PhaseLowering {
 
 TileSizes pitches_of(const Phase& phase, const TileSizes& tile) {
   return {tile.rows,
-          round_up(tile.lanes, phase.form == Phase::Form::Product ? kColumnUnit : kPitchUnit),
+          round_up(tile.lanes, phase.form == Phase::Form::Gemm ? kColumnUnit : kPitchUnit),
           round_up(tile.terms, kPitchUnit)};
 }
 

@@ -85,7 +85,8 @@ class ProjectMaker {
   }
 
  private:
-  struct Stay {
+  /// A tensor or a workspace in main memory, and the uses during which it is live.
+  struct Allocation {
     Interval steps;
     int64_t bytes = 0;
     int64_t offset = 0;
@@ -100,7 +101,7 @@ class ProjectMaker {
     return project_.slices > 1 && !shape.empty() && shape[0] == model_.batch;
   }
 
-  /// Equal slices, each with enough to copy to be worth a launch of every kernel.
+  /// Equal slices, each large enough to repay a launch of every kernel. The limits are guesses.
   void choose_slices() {
     constexpr int64_t kMostSlices = 4;
     constexpr int64_t kLeastSliceBytes = 1 << 20;
@@ -124,9 +125,9 @@ class ProjectMaker {
                             use.name};
   }
 
-  int add_stay(Interval steps, int64_t bytes) {
-    stays_.push_back({steps, (bytes + kTensorAlignment - 1) / kTensorAlignment * kTensorAlignment});
-    return static_cast<int>(stays_.size()) - 1;
+  int add_allocation(Interval steps, int64_t bytes) {
+    allocations_.push_back({steps, round_up(bytes, kTensorAlignment)});
+    return static_cast<int>(allocations_.size()) - 1;
   }
 
   /// Gives every tensor and workspace its place in a queue's memory, and fills in the table.
@@ -134,12 +135,12 @@ class ProjectMaker {
     const Interval always{0, std::ssize(segment_.uses) + 1};
     for (const SegmentTensor& tensor : segment_.tensors) {
       const bool is_constant = tensor.home == SegmentTensor::Home::Constant;
-      add_stay(tensor.home == SegmentTensor::Home::Slot ? always : Interval{},
-               is_constant ? 0 : sizes_(tensor.bytes));
+      add_allocation(tensor.home == SegmentTensor::Home::Slot ? always : Interval{},
+                     is_constant ? 0 : sizes_(tensor.bytes));
     }
-    faults_ = add_stay(always, model_.chip.cores() * kFaultRecordBytes);
-    const int system = add_stay(always, 0);
-    std::vector<int> stay_of_entry;
+    faults_ = add_allocation(always, model_.chip.cores() * kFaultRecordBytes);
+    const int system = add_allocation(always, 0);
+    std::vector<int> allocation_of_entry;
     for (int64_t step = 0; step < std::ssize(segment_.uses); ++step) {
       const KernelUse& use = segment_.uses[step];
       const std::vector<Buffer>& built = model_.kernels[use.kernel].buffers;
@@ -147,28 +148,29 @@ class ProjectMaker {
       first_entries_.push_back(table_.size());
       auto operand = use.operands.begin();
       for (size_t i = 0; i < kernel.buffers.size(); ++i) {
-        auto [stay, first] =
+        auto [allocation, first] =
             i < built.size() && built[i].is_parameter() ? *operand++ : KernelUse::Operand{};
         const Buffer& buffer = kernel.buffers[i];
-        if (stay >= 0 && buffer.scope == Scope::Weights) {
-          first += constants_.offset_of(segment_.tensors[std::exchange(stay, -1)].constant);
-        } else if (stay >= 0) {
-          stays_[stay].steps = stays_[stay].steps.joined({step, step + 1});
+        if (allocation >= 0 && buffer.scope == Scope::Weights) {
+          first += constants_.offset_of(segment_.tensors[std::exchange(allocation, -1)].constant);
+        } else if (allocation >= 0) {
+          allocations_[allocation].steps = allocations_[allocation].steps.joined({step, step + 1});
         } else if (buffer.size.defined()) {
-          stay = add_stay({step, step + 1}, sizes_(buffer.size) * byte_size(buffer.dtype));
+          allocation =
+              add_allocation({step, step + 1}, sizes_(buffer.size) * byte_size(buffer.dtype));
         }
         table_.push_back(first);
-        stay_of_entry.push_back(stay);
+        allocation_of_entry.push_back(allocation);
       }
       table_.insert(table_.end(), {0, 0});
-      stay_of_entry.insert(stay_of_entry.end(), {faults_, system});
+      allocation_of_entry.insert(allocation_of_entry.end(), {faults_, system});
       for (const LoweredLaunch& launch : kernel.launches) {
-        if (launch.footprint.weights > 0) stays_[system].bytes = dialect_.system_bytes;
+        if (launch.footprint.weights > 0) allocations_[system].bytes = dialect_.system_bytes;
       }
     }
-    project_.memory_bytes = first_fit(stays_, static_cast<int>(always.end));
+    project_.memory_bytes = first_fit(allocations_, static_cast<int>(always.end));
     for (size_t i = 0; i < table_.size(); ++i)
-      table_[i] += stay_of_entry[i] < 0 ? 0 : stays_[stay_of_entry[i]].offset;
+      table_[i] += allocation_of_entry[i] < 0 ? 0 : allocations_[allocation_of_entry[i]].offset;
   }
 
   std::string print_kernels() {
@@ -191,28 +193,17 @@ class ProjectMaker {
     return text + "}\n";
   }
 
-  [[nodiscard]] std::string print_ports(const std::vector<ProjectPort>& ports) const {
-    std::string text;
-    for (const auto& [slot, description] : ports) {
+  [[nodiscard]] std::string print_plan(const ProjectPorts& ports) const {
+    const auto place = [&](int slot, bool /*is_output*/) {
       const auto tensor = std::ranges::find(segment_.tensors, slot, &SegmentTensor::slot);
       const bool is_read = tensor != segment_.tensors.end();
-      text +=
-          cat("    {", c_string(description), ", ",
-              is_read ? stays_[tensor - segment_.tensors.begin()].offset : -1, ", ",
-              is_read ? sizes_(tensor->bytes) : 0, is_sliced(slot) ? ", true},\n" : ", false},\n");
-    }
-    return text;
-  }
-
-  [[nodiscard]] std::string print_plan(const ProjectPorts& ports) const {
-    std::string text =
-        cat("// The plan, for one set of sizes.\n\nconst std::vector<Port> kInputs = {\n",
-            print_ports(ports.inputs), "};\nconst std::vector<Port> kOutputs = {\n",
-            print_ports(ports.outputs), "};\nconst std::vector<const char*> kChecks = {\n");
-    for (const Expr check : project_.checks) text += cat("    ", c_string(check.name()), ",\n");
-    return cat(text, "};\nconstexpr int kSlices = ", project_.slices,
+      return cat(is_read ? allocations_[tensor - segment_.tensors.begin()].offset : -1, ", ",
+                 is_read ? sizes_(tensor->bytes) : 0, is_sliced(slot) ? ", true" : ", false");
+    };
+    return cat(print_ports(ports, place), print_checks(project_.checks),
+               "constexpr int kSlices = ", project_.slices,
                ";\nconstexpr int kTasks = ", model_.chip.cores(),
-               ";\nconstexpr size_t kFaultsAt = ", stays_[faults_].offset,
+               ";\nconstexpr size_t kFaultsAt = ", allocations_[faults_].offset,
                ";\nconstexpr size_t kMemoryBytes = ", project_.memory_bytes,
                ";\nconstexpr size_t kWeightBytes = ", constants_.bytes(),
                ";\nconstexpr size_t kTableBytes = ", table_.size() * sizeof(int64_t), ";\n");
@@ -248,7 +239,7 @@ class ProjectMaker {
   Sizes sizes_;
   DeviceConstants constants_;
   std::map<int, Lowered> kernels_;
-  std::vector<Stay> stays_;  ///< The segment's tensors come first.
+  std::vector<Allocation> allocations_;  ///< The segment's tensors come first.
   int faults_ = 0;
   std::vector<int64_t> table_;
   std::vector<size_t> first_entries_;  ///< In the table, for each use.

@@ -13,7 +13,7 @@ namespace {
 
 int64_t count_of(std::span<const Expr> extents) { return product(extents).as_int().value(); }
 
-/// Adds a stage's phase to the rows that earlier stages pass on, if it reads just what they hold.
+/// Appends `next` to `run`, if it reads `run`'s results only at the points where they are computed.
 bool join_rows(Phase& run, const Phase& next) {
   const bool is_per_row = next.terms == 1 && next.reductions.empty();
   if (next.terms != run.terms && !is_per_row) return false;
@@ -58,7 +58,7 @@ class PhaseCutter {
   }
 
  private:
-  /// Makes each private buffer a workspace for all rows. Most are then found to need none.
+  /// Makes each private buffer a workspace for all rows. `drop_unread_workspaces` removes most.
   void move_rows_to_main_memory() {
     const Expr rows = kernel_.row_axes > 0 ? kernel_.stages[0].extents[0] : 1;
     const auto moved = [&](int buffer, Expr offset) {
@@ -108,7 +108,7 @@ class PhaseCutter {
     kernel_.directives = nullptr;
   }
 
-  /// Makes one phase of as many stages from `first` on as can be, if that is several.
+  /// Joins two or more stages, from `first` on, into one phase. Returns how many, or else 0.
   size_t add_row_stages(size_t first) {
     std::optional<Phase> run;
     size_t count = 0;
@@ -126,18 +126,18 @@ class PhaseCutter {
 
   void add_stage(Stage stage) {
     tidy_axes(stage, 0);
-    if (add_shared_reduction(stage)) return;
+    if (add_split_k(stage)) return;
     PhaseGroup pieces;
     for (const Stage& piece : split_at_guards(stage)) {
       Phase phase = phase_of(piece);
       // The matrix unit is set up once a launch.
-      PhaseGroup& group = phase.form == Phase::Form::Product ? launches_.emplace_back() : pieces;
+      PhaseGroup& group = phase.form == Phase::Form::Gemm ? launches_.emplace_back() : pieces;
       group.phases.push_back(std::move(phase));
     }
     if (!pieces.phases.empty()) launches_.push_back(std::move(pieces));
   }
 
-  /// The reduction over `parts` runs of `length`, from run `first` on, each into a row of `buffer`.
+  /// Reduces `parts` runs of `length` terms, from run `first` on, each into a row of `buffer`.
   static Phase partial_results(const Stage& whole, int buffer, int64_t first, int64_t parts,
                                int64_t stride, int64_t length) {
     const int outputs = whole.output_axes;
@@ -157,9 +157,9 @@ class PhaseCutter {
     return phase_of(stage);
   }
 
-  /// Where there are too few results to keep the cores busy, each reduces a part of the terms.
-  bool add_shared_reduction(Stage stage) {
-    constexpr int64_t kLongReduction = 1 << 16;
+  /// If there are too few results to keep the cores busy, gives each core a part of the terms.
+  bool add_split_k(Stage stage) {
+    constexpr int64_t kLongReduction = 1 << 16;  // A guess.
     const int outputs = stage.output_axes;
     const bool has_barrier = chip_.reduction_clusters > 0;
     const int64_t parts =

@@ -16,11 +16,10 @@ namespace tw::scratchpad {
 struct Phase {
   enum class Form : uint8_t {
     Map,
-    Fold,     ///< Combines whole tiles, one for each fold.
-    Serial,   ///< Scalar code goes through the folds, for each point.
-    Product,  ///< The term is a left factor over rows and terms, times a right over terms and
-              ///< lanes.
-    Rows,     ///< Has one lane. Vectors run along the terms, which stores may vary along too.
+    Fold,    ///< Combines whole tiles, one for each fold.
+    Serial,  ///< Scalar code goes through the folds, for each point.
+    Gemm,    ///< The term is A, over rows and terms, times B, over terms and lanes.
+    Rows,    ///< Has one lane. Vectors run along the terms, and so may stores.
   };
   struct Reduction {
     Reducer reducer = Reducer::None;
@@ -31,7 +30,8 @@ struct Phase {
   struct Wishes {
     int64_t tile_rows = 0;
     int64_t tile_lanes = 0;
-    int64_t shares = 0;  ///< The cores get whole ones of this many equal parts of the outers.
+    int64_t shares =
+        0;  ///< The outers form this many equal parts, each of which stays on one core.
     std::optional<SourcePlace> place;
   };
 
@@ -42,7 +42,7 @@ struct Phase {
   bool needs_whole_rows = false;  ///< It is several stages, which pass rows on within the chip.
   Wishes wishes;
 
-  // The variables of its expressions. None collapses into a constant.
+  // The variables of its expressions. An extent of 1 would simplify to the constant 0.
   [[nodiscard]] Expr outer() const { return var(0, std::max<int64_t>(outers, 2)); }
   [[nodiscard]] Expr row() const { return var(1, std::max<int64_t>(rows, 2)); }
   [[nodiscard]] Expr lane() const { return var(2, std::max<int64_t>(lanes, 2)); }
@@ -50,14 +50,14 @@ struct Phase {
   [[nodiscard]] Expr term() const { return var(4, std::max<int64_t>(terms, 2)); }
 };
 
-/// Phases that need nothing of each other, except across the barrier.
+/// The phases of one launch. They are independent, except across the barrier.
 struct PhaseGroup {
   std::vector<Phase> phases;
   int after_barrier = 0;  ///< The first phase that waits for all cores. Zero if none does.
 };
 
 struct PhasedKernel {
-  /// The kernel's, and perhaps more. One that has a size is a workspace in main memory.
+  /// The kernel's buffers, then any that were added. One with a size is a workspace in main memory.
   std::vector<Buffer> buffers;
   std::vector<PhaseGroup> launches;
 };

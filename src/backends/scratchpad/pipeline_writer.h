@@ -10,11 +10,7 @@ namespace tw::scratchpad {
 /// Rows on the chip start at multiples of this many elements, which suits every vendor's vectors.
 inline constexpr int64_t kPitchUnit = 32;
 
-[[nodiscard]] inline int64_t round_up(int64_t size, int64_t unit) {
-  return (size + unit - 1) / unit * unit;
-}
-
-/// Floats of a core's local memory.
+/// A range of floats in a core's local memory.
 struct Place {
   enum class Region : uint8_t { In, Out, Work };
   Region region = Region::Work;
@@ -34,7 +30,7 @@ class PipelineWriter {
         compute(context),
         store(context) {}
 
-  /// Memory that serves nothing else.
+  /// Memory that is never reused.
   Place reserve(Place::Region region, int64_t floats) {
     int64_t& used = region == Place::Region::In    ? footprint.in
                     : region == Place::Region::Out ? footprint.out
@@ -43,7 +39,7 @@ class PipelineWriter {
     return {region, std::exchange(used, used + floats), floats};
   }
 
-  /// Memory for a temporary, which an earlier one of the same size may have had.
+  /// Memory for a temporary. It reuses a place of the same size that was given back.
   Place borrow(int64_t floats) {
     const auto found = returned_.find(floats);
     if (found == returned_.end()) return reserve(Place::Region::Work, floats);

@@ -1,21 +1,15 @@
 #include "backends/scratchpad/simulated_card.h"
 
-#include <cstring>
 #include <filesystem>
+#include <map>
+#include <mutex>
 #include <sstream>
 
-#include "backends/source/whole_request.h"
+#include "base/process.h"
 #include "runtime/trace_steps.h"
 
 namespace tw::scratchpad {
 namespace {
-
-[[noreturn]] void throw_fault(const Project& project, const std::string& record) {
-  std::array<int64_t, 5> fields{};
-  std::memcpy(fields.data(), record.data(), sizeof fields);
-  const Expr check = project.checks[fields[0] - 1];
-  throw check_failure(check.op(), check.name(), fields[1], fields[2], fields[3], fields[4]);
-}
 
 /// The lane of a pipe or a link, which runs beside the kernels and has a group of its own.
 Trace::Call call_beside(Trace& trace, const std::string& name) {
@@ -42,46 +36,14 @@ void start_estimates(Trace& trace, const Chip& chip) {
   }
 }
 
-}  // namespace
+/// A project that has been built against the simulator.
+struct Built {
+  ScratchFolder folder;
+  Project project;
+};
 
-SimulatedCard::SimulatedCard(ChipModel model, std::vector<KernelInfo> kernels, bool simulates,
-                             Observer observer)
-    : model_(std::move(model)),
-      kernels_(std::move(kernels)),
-      simulates_(simulates),
-      observer_(std::move(observer)) {}
-
-const SimulatedCard::Built& SimulatedCard::built(const Routine& routine, const Step& step,
-                                                 const Sizes& sizes, bool may_slice) {
-  constexpr size_t kProjectsKept = 64;
-  const auto& action = std::get<SegmentStep>(step.action);
-  Dims key = sizes(action.symbols);
-  std::string name = cat("kernels-", action.number);
-  for (const int64_t size : key) name += cat('-', size);
-  key.insert(key.end(), {action.number, may_slice ? 1 : 0});
-  if (const auto found = projects_.find(key); found != projects_.end()) return *found->second;
-
-  ProjectPorts ports;
-  for (const int slot : step.inputs) ports.inputs.push_back({slot, routine.slots[slot].name});
-  for (const int slot : step.outputs) ports.outputs.push_back({slot, routine.slots[slot].name});
-  auto own = std::make_unique<Built>();
-  own->project = make_project(model_, routine, step, sizes, ports, may_slice);
-  observer_(name, own->project.files[0].contents);
-  write_project(std::exchange(own->project.files, {}), own->folder.path());
-  if (objects_ == nullptr) objects_ = std::make_unique<ScratchFolder>();
-  const ProgramResult result = run_program(
-      {"sh", own->folder.file("simulator/build.sh"), std::filesystem::absolute(objects_->path())});
-  if (!result.succeeded) {
-    objects_.reset();
-    constexpr size_t kLongestLog = 2000;
-    throw UserError(cat("cannot build the simulator: ", result.output.substr(0, kLongestLog)),
-                    "install g++, or name a C++17 compiler in CXX");
-  }
-  if (projects_.size() >= kProjectsKept) projects_.clear();
-  return *(projects_[key] = std::move(own));
-}
-
-bool SimulatedCard::execute(const Built& built, const Step& step, std::span<Tensor> slots) {
+/// Returns false if a check failed.
+bool execute(const Built& built, const Step& step, std::span<Tensor> slots) {
   const ScratchFolder& folder = built.folder;
   for (size_t i = 0; i < step.inputs.size(); ++i) {
     const Tensor& input = slots[step.inputs[i]];
@@ -102,73 +64,132 @@ bool SimulatedCard::execute(const Built& built, const Step& step, std::span<Tens
   return true;
 }
 
-/// simulator/card.cpp describes the report.
-void SimulatedCard::trace(Trace& trace, const Built& built, const Segment& segment,
-                          const Sizes& sizes) const {
-  if (!trace.device.estimated) start_estimates(trace, model_.chip);
-  const int64_t zero_ns = trace.last_end_ns();
-  const auto [groups, added] = trace.first_groups.try_emplace(&segment, trace.groups.size());
-  if (added) {
-    for (const KernelUse& use : segment.uses) trace.groups.push_back({use.kernel, use.nodes});
-  }
-  trace.runs.push_back({trace.calls.size(), 1, std::make_shared<std::vector<Trace::Block>>()});
-  std::vector<Trace::Call> work = whole_calls(segment, kernels_, sizes);
-  const std::vector<int>& uses = built.project.launch_uses;
-  size_t launches = 0;
-  std::istringstream report(built.folder.read("report"));
-  for (std::string line; std::getline(report, line);) {
-    std::istringstream words(line);
-    std::string kind;
-    std::string name;
-    Trace::Call call;
-    words >> kind >> name;
-    if (kind == "busy") continue;
-    if (kind == "launch") {
-      const int use = uses[launches++ % uses.size()];
-      call = std::exchange(work[use], {});
-      call.group = groups->second + use;
-      trace.runs.back().outside_bytes += call.outside_bytes;
-    } else {
-      call = call_beside(trace, kind == "span" ? cat(name, " pipe of one core") : name);
+class SimulatedCard final : public SharedRunner {
+ public:
+  SimulatedCard(ChipModel model, std::vector<KernelInfo> kernels, bool simulates, Dump dump)
+      : model_(std::move(model)),
+        kernels_(std::move(kernels)),
+        simulates_(simulates),
+        dump_(std::move(dump)) {}
+
+  void run(const Routine& routine, const Step& step, const Sizes& sizes, std::span<Tensor> slots,
+           RequestStats& stats) override {
+    if (!simulates_) {
+      throw UserError(
+          cat("Tilewright cannot open a card of ", model_.chip.name()),
+          cat("add --device ", kSimulators[model_.chip.language == "bang" ? 0 : 1].device,
+              ", or write a project for the card with `compile --emit-source`"));
     }
-    words >> call.start_ns >> call.end_ns;
-    if (kind == "copy") words >> call.bytes;
-    call.start_ns += zero_ns;
-    call.end_ns += zero_ns;
-    trace.calls.push_back(call);
+    const std::scoped_lock lock(mutex_);
+    const Built* own = &built(routine, step, sizes, true);
+    if (!execute(*own, step, slots)) {
+      // Run it again whole, so that the error's position counts from the start of the request.
+      if (own->project.slices > 1) {
+        own = &built(routine, step, sizes, false);
+        execute(*own, step, slots);
+      }
+      throw_if_faulted(own->project.checks, own->folder.read("fault.bin").data());
+    }
+    stats.arena_bytes = std::max(stats.arena_bytes, own->project.memory_bytes);
+    stats.launches += own->project.slices * std::ssize(own->project.launch_uses);
+    if (Trace* const current = Trace::current())
+      trace(*current, *own, std::get<SegmentStep>(step.action).segment, sizes);
   }
-}
 
-void SimulatedCard::run(const Routine& routine, const Step& step, const Sizes& sizes,
-                        std::span<Tensor> slots, RequestStats& stats) {
-  if (!simulates_) {
-    throw UserError(cat("Tilewright cannot open a card of ", model_.chip.name()),
-                    cat("add --device ", kSimulators[model_.chip.language == "bang" ? 0 : 1].device,
-                        ", or write a project for the card with `compile --emit-source`"));
+  /// Reports the on-chip memory of each kernel.
+  [[nodiscard]] ExportReport export_project(const Program& program,
+                                            const ExportRequest& request) const override {
+    const WholeRequest whole = whole_request(program, request);
+    if (request.directory.empty() && !whole.obstacle.empty())
+      return {{{cat("Its kernels get their sizes in a request, because of ", whole.obstacle)}}};
+    whole.require_no_obstacle();
+    const Project project = make_project(model_, program.main, *whole.step, whole.sizes,
+                                         project_ports(program, request));
+    if (!request.directory.empty()) write_project(project.files, request.directory);
+    return {project.memory_table};
   }
-  const std::scoped_lock lock(mutex_);
-  const Built* own = &built(routine, step, sizes, true);
-  if (!execute(*own, step, slots)) {
-    // A position counts from the start of the request, and not of a slice.
-    if (own->project.slices > 1) execute(*(own = &built(routine, step, sizes, false)), step, slots);
-    throw_fault(own->project, own->folder.read("fault.bin"));
-  }
-  stats.arena_bytes = std::max(stats.arena_bytes, own->project.memory_bytes);
-  stats.launches += own->project.slices * std::ssize(own->project.launch_uses);
-  if (Trace* const current = Trace::current())
-    trace(*current, *own, std::get<SegmentStep>(step.action).segment, sizes);
-}
 
-ExportReport SimulatedCard::export_project(const Program& program,
-                                           const ExportRequest& request) const {
-  const WholeRequest whole = whole_request(program, request);
-  if (request.directory.empty() && !whole.obstacle.empty())
-    return {{{cat("Its kernels get their sizes in a request, because of ", whole.obstacle)}}};
-  whole.require_no_obstacle();
-  const Project project =
-      make_project(model_, program.main, *whole.step, whole.sizes, project_ports(program, request));
-  if (!request.directory.empty()) write_project(project.files, request.directory);
-  return {project.memory_table};
+ private:
+  const Built& built(const Routine& routine, const Step& step, const Sizes& sizes, bool may_slice) {
+    constexpr size_t kProjectsKept = 64;  // A guess.
+    const auto& action = std::get<SegmentStep>(step.action);
+    Dims key = sizes(action.symbols);
+    std::string name = cat("kernels-", action.number);
+    for (const int64_t size : key) name += cat('-', size);
+    key.insert(key.end(), {action.number, may_slice ? 1 : 0});
+    if (const auto found = projects_.find(key); found != projects_.end()) return *found->second;
+
+    ProjectPorts ports;
+    for (const int slot : step.inputs) ports.inputs.push_back({slot, routine.slots[slot].name});
+    for (const int slot : step.outputs) ports.outputs.push_back({slot, routine.slots[slot].name});
+    auto own = std::make_unique<Built>();
+    own->project = make_project(model_, routine, step, sizes, ports, may_slice);
+    if (dump_.enabled()) dump_.file(name, own->project.files[0].contents);
+    write_project(std::exchange(own->project.files, {}), own->folder.path());
+    if (objects_ == nullptr) objects_ = std::make_unique<ScratchFolder>();
+    const ProgramResult result = run_program({"sh", own->folder.file("simulator/build.sh"),
+                                              std::filesystem::absolute(objects_->path())});
+    if (!result.succeeded) {
+      objects_.reset();
+      constexpr size_t kLongestLog = 2000;
+      throw UserError(cat("cannot build the simulator: ", result.output.substr(0, kLongestLog)),
+                      "install g++, or name a C++17 compiler in CXX");
+    }
+    if (projects_.size() >= kProjectsKept) projects_.clear();
+    return *(projects_[key] = std::move(own));
+  }
+
+  /// simulator/card.cpp describes the report.
+  void trace(Trace& trace, const Built& built, const Segment& segment, const Sizes& sizes) const {
+    if (!trace.device.estimated) start_estimates(trace, model_.chip);
+    const int64_t zero_ns = trace.last_end_ns();
+    const auto [groups, added] = trace.first_groups.try_emplace(&segment, trace.groups.size());
+    if (added) {
+      for (const KernelUse& use : segment.uses) trace.groups.push_back({use.kernel, use.nodes});
+    }
+    trace.runs.push_back({trace.calls.size(), 1, std::make_shared<std::vector<Trace::Block>>()});
+    std::vector<Trace::Call> work = whole_calls(segment, kernels_, sizes);
+    const std::vector<int>& uses = built.project.launch_uses;
+    size_t launches = 0;
+    std::istringstream report(built.folder.read("report"));
+    for (std::string line; std::getline(report, line);) {
+      std::istringstream words(line);
+      std::string kind;
+      std::string name;
+      Trace::Call call;
+      words >> kind >> name;
+      if (kind == "busy") continue;
+      if (kind == "launch") {
+        const int use = uses[launches++ % uses.size()];
+        call = std::exchange(work[use], {});
+        call.group = groups->second + use;
+        trace.runs.back().outside_bytes += call.outside_bytes;
+      } else {
+        call = call_beside(trace, kind == "span" ? cat(name, " pipe of one core") : name);
+      }
+      words >> call.start_ns >> call.end_ns;
+      if (kind == "copy") words >> call.bytes;
+      call.start_ns += zero_ns;
+      call.end_ns += zero_ns;
+      trace.calls.push_back(call);
+    }
+  }
+
+  ChipModel model_;
+  std::vector<KernelInfo> kernels_;
+  bool simulates_;
+  Dump dump_;
+  std::mutex mutex_;
+  std::unique_ptr<ScratchFolder> objects_;  ///< Of the emulation, which all projects share.
+  std::map<Dims, std::unique_ptr<Built>> projects_;
+};
+
+}  // namespace
+
+std::shared_ptr<ProgramCode> make_simulated_card(ChipModel model, std::vector<KernelInfo> kernels,
+                                                 bool simulates, Dump dump) {
+  return std::make_shared<SimulatedCard>(std::move(model), std::move(kernels), simulates,
+                                         std::move(dump));
 }
 
 }  // namespace tw::scratchpad

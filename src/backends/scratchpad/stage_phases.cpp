@@ -1,9 +1,9 @@
 #include "backends/scratchpad/stage_phases.h"
 
 #include <algorithm>
-#include <bit>
 #include <numeric>
 
+#include "backends/source/scalar_writer.h"
 #include "expr/index.h"
 #include "expr/traverse.h"
 #include "kernel/axes.h"
@@ -52,16 +52,11 @@ Phase gather_axes(const Stage& stage, Form form, const AxisRoles& roles, int num
     result = load(kAccumulator - number, stage.term.dtype(), at);
     phase.reductions.push_back({stage.reducer, substitute(stage.term, point), result});
   }
-  for (const Store& store : stage.stores) {
-    const Expr value = replace_loads(substitute(store.value, point), [&](Expr read) {
-      return read.id() == kAccumulator ? result : read;
-    });
-    phase.stores.push_back({store.buffer, substitute(store.offset, point), value});
-  }
+  phase.stores = stores_at(stage, point, result);
   return phase;
 }
 
-bool is_product(const Stage& stage) {
+bool is_gemm(const Stage& stage) {
   if (!Contraction::describes(stage) || stage.output_axes == 0) return false;
   const Contraction gemm(stage);
   return gemm.accumulator == DType::F32 && gemm.last_axis(Contraction::kK) >= 0 &&
@@ -69,9 +64,9 @@ bool is_product(const Stage& stage) {
 }
 
 Form form_of(const Stage& stage) {
-  constexpr int64_t kLongEnough = 16;
+  constexpr int64_t kLongEnough = 16;  // A guess.
   if (stage.kind == StageKind::Map) return Form::Map;
-  if (is_product(stage)) return Form::Product;
+  if (is_gemm(stage)) return Form::Gemm;
   if (stage.term.dtype() != DType::F32 || stage.axes() == stage.output_axes) return Form::Serial;
   const auto suits_vectors = [&](int axis) {
     return axis >= 0 && stage.term.uses_var(axis) && is_contiguous({&stage.term, 1}, axis);
@@ -87,13 +82,13 @@ Form form_of(const Stage& stage) {
 Phase phase_in_form(const Stage& stage, Form form, int outer_axes) {
   const int outputs = stage.output_axes;
   const int row_end = form == Form::Rows ? outputs : outputs - 1;
-  const int fold_end = stage.axes() - (form == Form::Rows || form == Form::Product ? 1 : 0);
+  const int fold_end = stage.axes() - (form == Form::Rows || form == Form::Gemm ? 1 : 0);
   AxisRoles roles{.lanes = axes_from(row_end, outputs),
                   .folds = axes_from(outputs, fold_end),
                   .terms = axes_from(fold_end, stage.axes())};
   for (int axis = 0; axis < row_end; ++axis) {
     const bool changes_weights =
-        form == Form::Product && Contraction(stage).role_of(axis) != Contraction::kM;
+        form == Form::Gemm && Contraction(stage).role_of(axis) != Contraction::kM;
     (axis < outer_axes || changes_weights ? roles.outers : roles.rows).push_back(axis);
   }
   return gather_axes(stage, form, roles);
@@ -153,7 +148,7 @@ void tidy_axes(Stage& stage, int first) {
 }
 
 std::vector<Stage> split_at_guards(const Stage& stage) {
-  constexpr size_t kMostPieces = 512;
+  constexpr size_t kMostPieces = 512;  // A guess.
   std::vector<Stage> pieces;
   for (std::vector<Stage> open = {stage}; !open.empty();) {
     const Stage piece = std::move(open.back());
@@ -185,8 +180,8 @@ std::optional<Phase> as_row_phase(const Stage& stage, int row_axes, int number) 
 
 Phase directed_phase(Kernel kernel) {
   using Kind = Directive::Kind;
-  const UserSchedule& said = kernel.directives->schedules[0];
-  for (const Directive& step : said.steps) {
+  const UserSchedule& schedule = kernel.directives->schedules[0];
+  for (const Directive& step : schedule.steps) {
     if (step.kind == Kind::Split || step.kind == Kind::Fuse || step.kind == Kind::BindWorkers)
       continue;
     throw step.place.error("a scratchpad schedule can only split, fuse and bind",
@@ -195,7 +190,7 @@ Phase directed_phase(Kernel kernel) {
   const DirectedSchedule directed = follow_directives(kernel);
   const Stage& stage = kernel.stages[0];
   const int last = stage.output_axes - 1;
-  Phase::Wishes wishes{.place = said.place};
+  Phase::Wishes wishes{.place = schedule.place};
   for (size_t i = 0; i < directed.loops.size(); ++i) {
     const ScheduledLoop& loop = directed.schedule.loops()[i];
     if (loop.step == 1) continue;

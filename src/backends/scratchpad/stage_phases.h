@@ -6,10 +6,10 @@ namespace tw::scratchpad {
 
 // From one stage of constant, non-zero extents to phases.
 
-/// Drops the axes of one point from `first` on, and makes the last axes as long as is free.
+/// From axis `first` on: drops axes of extent 1, and fuses the last axes where that costs nothing.
 void tidy_axes(Stage& stage, int first);
 
-/// Cuts a concatenation where its pieces meet, so that each piece is plain.
+/// Cuts a concatenation where its pieces meet, so that no piece needs a guard to choose.
 [[nodiscard]] std::vector<Stage> split_at_guards(const Stage& stage);
 
 [[nodiscard]] Phase phase_of(const Stage& stage);

@@ -102,7 +102,7 @@ void TileWriter::release(Expr expr) {
   if (--uses_[expr] == 0 && value.is_borrowed) out_.give_back(value.place);
 }
 
-/// If it has yet to be computed, and has all its rows, it goes to `into`.
+/// Computes `expr` unless it is known. A new result with all its rows goes to `into`, if given.
 const TileWriter::Value& TileWriter::evaluate(Expr expr, const Place* into) {
   if (const auto found = values_.find(expr); found != values_.end()) return found->second;
   const bool one_row = !frame_.rows.varies(expr) && frame_.rows.room > 1;

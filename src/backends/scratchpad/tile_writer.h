@@ -12,17 +12,17 @@ namespace tw::scratchpad {
 
 /// Computes expressions on whole tiles, an instruction a node, and has their operands loaded.
 ///
-/// What is the same along a row is scalar code, once a row. What no instruction can do, such as
-/// integer arithmetic, becomes a scalar loop around as little as possible.
+/// A value that is constant along a row is scalar code, run once a row. What no instruction can do,
+/// such as integer arithmetic, becomes a scalar loop around as little as possible.
 class TileWriter {
  public:
-  /// Nothing will be asked for but `roots`, each once.
+  /// Requires: only `roots` are asked for, each once.
   TileWriter(PipelineWriter& out, Frame frame, std::span<const Expr> roots);
 
   /// Says where the result of a reduction is: a tile, or if it has no lanes, an element a row.
   void know(Expr result, Place place);
 
-  /// A float32 root with all its rows. It stays until `release`.
+  /// Computes a float32 root as a whole tile, which stays valid until `release`.
   [[nodiscard]] Place tile(Expr root);
   void release(Expr root);
 

@@ -5,7 +5,7 @@
 namespace tw {
 namespace {
 
-constexpr int64_t kShortestBlock = 64;
+constexpr int64_t kShortestBlock = 64;  // A guess.
 
 }  // namespace
 

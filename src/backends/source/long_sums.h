@@ -6,8 +6,8 @@
 
 namespace tw {
 
-// A running sum of n terms can lose n ulp, and one in blocks about twice the root of n. Devices may
-// lack float64, so the blocks are added up in float32.
+// A running sum of n terms can be off by n ulp, and a sum in blocks by about 2 sqrt(n). Devices
+// may lack float64, so the blocks are added up in float32.
 
 /// Whether one thread's share of a reduction, of `terms` terms, is to be summed in blocks.
 [[nodiscard]] bool is_long_sum(Reducer reducer, Expr term, Expr terms);

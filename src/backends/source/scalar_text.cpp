@@ -97,7 +97,7 @@ std::string index_text(Expr expr, Text type, Text a, Text b) {
   return integer_text(op, type == "int" ? DType::I32 : DType::I64, a, b);
 }
 
-/// Follows `convert`.
+/// Gives what `convert` does on the host, also for floats beyond the integer's range.
 std::string cast_text(DType from, DType to, Text a, MathNames names) {
   if (to == DType::Bool) return cat(a, " != 0");
   const std::string type = cat('(', value_type(to), ')');

@@ -7,12 +7,12 @@
 
 namespace tw {
 
-// Scalar types and operations, in the C that all dialects share once the prelude has been read.
+// Scalar types and operations, as C that is valid in every dialect after `scalar_functions`.
 
 /// Whether `expf` is the float form of `exp`, or functions are overloaded as in OpenCL.
 enum class MathNames : uint8_t { C, Overloaded };
 
-/// The types and functions of the prelude. A dialect defines FUNCTION before them.
+/// The types and helpers that the text below uses. A dialect defines FUNCTION before them.
 [[nodiscard]] std::string_view scalar_functions();
 
 /// The type of an element in memory, as in `i32`. A Bool is a byte.

@@ -2,26 +2,26 @@
 
 #include <algorithm>
 
-#include "backends/gpu/gpu_code.h"
 #include "base/error.h"
-#include "expr/index.h"
 #include "expr/traverse.h"
 
 namespace tw {
 namespace {
 
-/// Stands for a buffer's address among the known values.
+/// The key of a buffer's address in `known_`.
 Expr pointer_key(int buffer) { return load(buffer, DType::Index, {}); }
 
 }  // namespace
 
-void ScalarWriter::close() {
-  for (const Expr expr : scopes_.back().known) known_.erase(expr);
-  variables_ -= scopes_.back().variables;
-  const size_t start = scopes_.back().start;
-  const bool is_empty = text_.find('\n', start) + 1 == text_.size();
-  scopes_.pop_back();
-  is_empty ? text_.resize(start) : line('}');
+void ScalarWriter::close(size_t scopes) {
+  for (; scopes > 0; --scopes) {
+    for (const Expr expr : scopes_.back().known) known_.erase(expr);
+    variables_ -= scopes_.back().variables;
+    const size_t start = scopes_.back().start;
+    const bool is_empty = text_.find('\n', start) + 1 == text_.size();
+    scopes_.pop_back();
+    is_empty ? text_.resize(start) : line('}');
+  }
 }
 
 void ScalarWriter::remember(Expr expr, std::string text) {
@@ -54,7 +54,7 @@ std::string ScalarWriter::count(Expr size) {
   return value(size);
 }
 
-/// A size that the absolute value of `index` never exceeds. Undefined if data has a say in that.
+/// A size that the absolute value of `index` never exceeds. Undefined if it depends on data.
 Expr ScalarWriter::magnitude(Expr index) {
   if (const auto found = magnitudes_.find(index); found != magnitudes_.end()) return found->second;
   const auto of_operands = [&](Op op, int first, int second) {
@@ -87,7 +87,7 @@ Expr ScalarWriter::magnitude(Expr index) {
   return magnitudes_[index] = bound;
 }
 
-/// Subscripts take 32 bits where they can, since a GPU does 64-bit arithmetic in pieces.
+/// Whether to compute a subscript in 32 bits, which is faster on a GPU. Notes what that assumes.
 bool ScalarWriter::is_narrow(Expr index) {
   const Expr bound = magnitude(index);
   if (bound.defined() && !bound.is_const() && std::ranges::count(narrow_, bound) == 0)
@@ -202,6 +202,17 @@ Expr combine(Reducer reducer, Expr sum, Expr term) {
   if (reducer == Reducer::Sum && term.op() == Op::Mul && is_float(term.dtype()))
     return fma(term.arg(0), term.arg(1), sum);
   return binary(combiner_of(reducer), sum, term);
+}
+
+std::vector<Store> stores_at(const Stage& stage, const Indices& point, Expr reduced) {
+  std::vector<Store> stores;
+  for (const Store& store : stage.stores) {
+    const Expr value = replace_loads(substitute(store.value, point), [&](Expr read) {
+      return read.id() == kAccumulator ? reduced : read;
+    });
+    stores.push_back({store.buffer, substitute(store.offset, point), value});
+  }
+  return stores;
 }
 
 }  // namespace tw

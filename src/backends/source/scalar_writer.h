@@ -10,6 +10,9 @@
 
 namespace tw {
 
+/// The most that a 32-bit subscript may be. It leaves room to round up to a whole tile.
+inline constexpr int64_t kLargestNarrow = (int64_t{1} << 31) - (1 << 20);
+
 /// Where source finds one of a kernel's buffers.
 struct Placement {
   std::string address;  ///< In C: a pointer to bytes.
@@ -20,7 +23,7 @@ struct Placement {
 struct ScalarContext {
   std::vector<Buffer> buffers;
   std::vector<Placement> places;        ///< One a buffer.
-  std::vector<Expr>* checks = nullptr;  ///< The program's, which a writer adds to.
+  std::vector<Expr>* checks = nullptr;  ///< The program's list, which a writer adds to.
   std::string fault_record;             ///< In C: where a failed check is reported.
   MathNames math_names = MathNames::C;
   bool has_float64 = true;
@@ -45,14 +48,14 @@ class ScalarWriter {
     line(parts..., sizeof...(parts) > 0 ? " {" : "{");
     scopes_.push_back({start});
   }
-  void close();
+  void close(size_t scopes = 1);
 
-  /// A variable that stands for `text`, until the scope closes. Subscripts are simplified on the
-  /// strength of `extent`, so it may be used only where it is below that.
+  /// An index variable that prints as `text`, until the scope closes. Simplification assumes that
+  /// it is below `extent`, so use it only where that holds.
   [[nodiscard]] Expr index(const std::string& text, Expr extent);
   /// The same for any other value, such as an accumulator.
   [[nodiscard]] Expr named(const std::string& text, DType dtype);
-  /// Has `text` stand for an expression that has no value yet, until the scope closes.
+  /// Makes `expr` print as `text`, unless it has a name already, until the scope closes.
   void remember(Expr expr, std::string text);
 
   /// Writes what computes `expr`, and returns a name or a literal.
@@ -100,5 +103,8 @@ class ScalarWriter {
 
 /// One step of a reduction. No multiplication but this one is fused with an addition.
 [[nodiscard]] Expr combine(Reducer reducer, Expr sum, Expr term);
+
+/// The stores of `stage` at one point, given the result of its reduction if it has one.
+[[nodiscard]] std::vector<Store> stores_at(const Stage& stage, const Indices& point, Expr reduced);
 
 }  // namespace tw

@@ -78,8 +78,8 @@ TEST(Gpu, OperationsMatchTheirDefinitions) {
   }
 }
 
-// The sizes reach, in turn: no work, the product of few rows, the tiled one, and the large one.
-TEST(Gpu, EveryVariantOfAProductIsRight) {
+// The sizes reach: no work, the GEMV, the GEMM in small tiles, and the one in large tiles.
+TEST(Gpu, EveryAlgorithmOfAGemmIsRight) {
   const RandomModel model = model_of(R"(
       $0: float32[N,12] = input 'x' defines N
       $1: float32[12,132] = input 'w'
@@ -91,9 +91,9 @@ TEST(Gpu, EveryVariantOfAProductIsRight) {
     expect_interpreters_results(*on_gpu(model.graph, warp), model);
 }
 
-// Few results and many terms: teams share out the depth. Each factor is read in both directions, in
+// Few results and many terms: a block uses split-K. Each factor is read in both directions, in
 // vectors and singly, and no size is a multiple of a tile.
-constexpr const char* kDeepProducts = R"(
+constexpr const char* kDeepGemms = R"(
     $0: float32[37,420] = input 'a'
     $1: float32[420,76] = input 'b'
     $2: float32[421,44] = input 'c'
@@ -103,8 +103,8 @@ constexpr const char* kDeepProducts = R"(
     output 'y' = $4
     output 'z' = $5)";
 
-TEST(Gpu, TeamsShareTheDepthOfAProduct) {
-  const RandomModel model = model_of(kDeepProducts, {1});
+TEST(Gpu, SplitKIsRight) {
+  const RandomModel model = model_of(kDeepGemms, {1});
   for (const Warp warp : {Warp::Narrow, Warp::Wide})
     expect_interpreters_results(*on_gpu(model.graph, warp), model);
 }
@@ -117,7 +117,7 @@ TEST(Gpu, TensorCoresRoundOnlyTheFactors) {
       $2: float32[N,132] = sum[12] $0[i0, i2] * $1[i2, i1]
       output 'y' = $2)";
   for (const ProductPrecision precision : {ProductPrecision::Tf32, ProductPrecision::F16}) {
-    for (const char* text : {kDeepProducts, large}) {
+    for (const char* text : {kDeepGemms, large}) {
       RandomModel model = model_of(text, {9000});
       const auto executable = on_gpu(model.graph, Warp::Narrow, {.precision = precision});
       expect_interpreters_results(*executable, model, 2e-3);

@@ -31,7 +31,7 @@ TEST(Scratchpad, RandomGraphsGiveTheInterpretersResults) {
 }
 
 // No size is a whole number of tiles, and the second is enough for a cluster to share weights.
-TEST(Scratchpad, ProductsHaveTailsOnEverySide) {
+TEST(Scratchpad, GemmsHaveTailsOnEverySide) {
   const RandomModel model = model_of(R"(
       $0: float32[N,301] = input 'x' defines N
       $1: float32[301,133] = input 'w'

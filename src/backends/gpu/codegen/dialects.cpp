@@ -1,5 +1,4 @@
-#include "backends/gpu/codegen/dialects.h"
-
+#include "backends/gpu/codegen/print_source.h"
 #include "base/text.h"
 
 namespace tw::gpu {
@@ -8,7 +7,7 @@ namespace {
 // MUSA follows CUDA in all that is used here, but for shuffles, which its targets do without.
 constexpr const char* kCudaMacros = R"(
 #define ENTRY extern "C" __global__ __launch_bounds__(THREADS, RESIDENT)
-#define ROUTINE static __device__ __forceinline__
+#define DEVICE_FUNCTION static __device__ __forceinline__
 #define FUNCTION static __device__ __forceinline__
 #define GLOBAL
 #define SHARED
@@ -34,11 +33,11 @@ constexpr const char* kCudaMacros = R"(
 
 constexpr const char* kNvidiaMacros = R"(
 #define SHUFFLE(value, distance) __shfl_xor_sync(0xffffffffU, value, distance)
-// CUDA's own loses digits near the zeros of the function.
+// CUDA's lgammaf loses digits near the zeros of the function.
 #define lgammaf(x) ((float)lgamma((double)(x)))
 #ifdef __CUDA_ARCH__
-// Asked for anew by each routine. Otherwise all that any of them derives from the thread's number
-// is computed before the entry point's loop, and fills the registers.
+// Each device function reads the thread's number anew. Otherwise the compiler hoists all that they
+// derive from it out of the entry point's loop, and runs out of registers.
 FUNCTION int own_thread() {
   int thread;
   asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
@@ -96,8 +95,8 @@ constexpr const char* kOpenClMacros = R"(
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
 #define ENTRY __kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
-// PoCL 3.1 loses the local array of arguments in a routine that is not inlined.
-#define ROUTINE static __attribute__((always_inline))
+// PoCL 3.1 loses the local array of arguments in a function that is not inlined.
+#define DEVICE_FUNCTION static __attribute__((always_inline))
 #define FUNCTION static inline
 #define GLOBAL __global
 #define SHARED __local
@@ -124,10 +123,10 @@ constexpr const char* kOpenClMacros = R"(
 #define bits_of_float as_int
 #define double_of_bits(bits) as_double((long)(bits))
 #define bits_of_double as_long
-// Where a routine's threads diverge and meet again only after the switch, PoCL 3.1 takes them all
+// Where a function's threads diverge and meet again only after the switch, PoCL 3.1 takes them all
 // along the path of the first. An empty statement that cannot be removed makes them meet before.
 #ifdef POCL_DEVICE_ADDRESS_BITS
-#define END_ROUTINE __asm__ volatile("" ::: "memory"); break
+#define END_CASE __asm__ volatile("" ::: "memory"); break
 #endif
 )";
 

@@ -21,14 +21,14 @@ bool is_numbered(std::string_view name, std::string_view prefix) {
 GpuTarget gpu_target(std::string_view name) {
   GpuTarget target{.name = std::string(name)};
   if (is_numbered(name, "cuda:sm_")) {
-    // Earlier ones lack the instructions that are used here.
+    // Earlier architectures lack the `mma` shapes that dialects.cpp uses.
     target.has_tensor_cores = std::stoi(target.architecture().substr(3)) >= 80;
     return target;
   }
 
   target.has_shuffle = false;
   target.blocks_may_wait = false;
-  target.compute_units = 32;
+  target.compute_units = 32;  // A guess, for a device that is absent.
   if (is_numbered(name, "musa:mp_")) {
     target.dialect = GpuDialect::Musa;
     // The S80, S3000 and S4000. The vendor's own code shuffles on none but later cards.

@@ -1,8 +1,6 @@
-#include "backends/gpu/codegen/lower_directed.h"
-
 #include <algorithm>
 
-#include "backends/source/scalar_text.h"
+#include "backends/gpu/codegen/algorithms.h"
 #include "expr/index.h"
 #include "expr/traverse.h"
 #include "kernel/directed.h"
@@ -10,7 +8,8 @@
 namespace tw::gpu {
 namespace {
 
-/// Each loop is one digit of its axis, so loops may stand in any order.
+/// An axis's index is the sum of its loops' counters times their steps, so loops may stand in any
+/// order. The constructor decides who runs each loop, and `lower` prints them.
 class DirectedLowering {
  public:
   DirectedLowering(const KernelContext& context, const DirectedSchedule& directed)
@@ -27,7 +26,7 @@ class DirectedLowering {
       const bool serial = loops_[loop].kind == LoopKind::Serial;
       if (reduces && binding != Binding::None)
         refuse(loop, "belongs to the reduction", "bind indices of the result");
-      if (!serial && !turns(loop).is_const())
+      if (!serial && !trips(loop).is_const())
         refuse(loop, "has no fixed length", "split it, and unroll the inner loop");
       if (binding == Binding::Workers) {
         of_blocks_.push_back(loop);
@@ -43,15 +42,15 @@ class DirectedLowering {
     }
   }
 
-  LoweredRoutine lower() {
-    name_digits("block", of_blocks_);
-    out_.open("for (int item = thread; item < ", out_.count(product(turns(of_threads_))),
+  LoweredFunction lower() {
+    define_counters("block", of_blocks_);
+    out_.open("for (int item = thread; item < ", out_.count(product(trips(of_threads_))),
               "; item += ", threads_, ')');
-    name_digits("item", of_threads_);
+    define_counters("item", of_threads_);
     open_loops(outer_);
     std::string sum = "sums[0";
     for (const int loop : registers_)
-      sum = cat("sums[(", sum.substr(5), ") * ", turns(loop), " + d", loop);
+      sum = cat("sums[(", sum.substr(5), ") * ", trips(loop), " + d", loop);
     sum += ']';
     if (stage_.kind != StageKind::Map) reduce(sum);
 
@@ -60,8 +59,8 @@ class DirectedLowering {
     const Expr reduced =
         stage_.kind == StageKind::Map ? Expr() : out_.named(sum, stage_.term.dtype());
     out_.store(std::array{stores_at(stage_, point, reduced)});
-    close(registers_.size() + outer_.size() + 2);
-    return out_.finish(product(turns(of_blocks_)));
+    out_.close(registers_.size() + outer_.size() + 2);
+    return out_.finish(product(trips(of_blocks_)));
   }
 
  private:
@@ -70,15 +69,15 @@ class DirectedLowering {
   }
 
   void add_register_loop(int loop) {
-    constexpr int64_t kMostRegisters = 128;
+    constexpr int64_t kMostRegisters = 128;  // A guess.
     if (loops_[loop].kind == LoopKind::Serial)
       refuse(loop, "stands inside the reduction", "unroll it, or move it outside");
     registers_.push_back(loop);
-    if (size_at(product(turns(registers_)), 1) > kMostRegisters)
+    if (size_at(product(trips(registers_)), 1) > kMostRegisters)
       refuse(loop, "gives a thread more sums than it has registers", "split by less");
   }
 
-  [[nodiscard]] Expr turns(int loop) const {
+  [[nodiscard]] Expr trips(int loop) const {
     const ScheduledLoop& own = loops_[loop];
     int64_t enclosing = INT64_MAX;
     for (const ScheduledLoop& other : loops_) {
@@ -88,30 +87,26 @@ class DirectedLowering {
     return ceil_div(enclosing == INT64_MAX ? stage_.extents[own.axis] : enclosing, own.step);
   }
 
-  [[nodiscard]] Shape turns(const std::vector<int>& loops) const {
+  [[nodiscard]] Shape trips(const std::vector<int>& loops) const {
     Shape all;
-    for (const int loop : loops) all.push_back(turns(loop));
+    for (const int loop : loops) all.push_back(trips(loop));
     return all;
   }
 
-  void name_digits(const char* position, const std::vector<int>& loops) {
-    const Indices digits = delinearize(out_.index(position, product(turns(loops))), turns(loops));
+  void define_counters(const char* position, const std::vector<int>& loops) {
+    const Indices counters = delinearize(out_.index(position, product(trips(loops))), trips(loops));
     for (size_t i = 0; i < loops.size(); ++i)
-      out_.line("const int d", loops[i], " = ", out_.value(digits[i]), ';');
+      out_.line("const int d", loops[i], " = ", out_.value(counters[i]), ';');
   }
 
   void open_loops(const std::vector<int>& loops) {
     for (const int loop : loops) {
       out_.open(loops_[loop].kind == LoopKind::Serial ? "" : "UNROLL ", "for (int d", loop,
-                " = 0; d", loop, " < ", out_.count(turns(loop)), "; ++d", loop, ')');
+                " = 0; d", loop, " < ", out_.count(trips(loop)), "; ++d", loop, ')');
     }
   }
 
-  void close(size_t scopes) {
-    for (size_t i = 0; i < scopes; ++i) out_.close();
-  }
-
-  /// Opens a scope in which the first so many axes are within their ranges, which splits may pass.
+  /// Opens a scope in which the first `axes` indices are in range: a split loop may overshoot.
   Indices open_point(int axes) {
     std::string in_range = "true";
     for (int axis = 0; axis < axes; ++axis) {
@@ -131,7 +126,7 @@ class DirectedLowering {
 
   void reduce(const std::string& sum) {
     const DType dtype = stage_.term.dtype();
-    const Expr count = product(turns(registers_));
+    const Expr count = product(trips(registers_));
     out_.line(value_type(dtype), " sums[", max(count, 1), "];");
     out_.line("UNROLL for (int i = 0; i < ", count,
               "; ++i) sums[i] = ", out_.value(identity_of(stage_.reducer, dtype)), ';');
@@ -139,25 +134,25 @@ class DirectedLowering {
     open_loops(inner_);
     const Expr term = substitute(stage_.term, open_point(stage_.axes()));
     out_.line(sum, " = ", out_.value(combine(stage_.reducer, out_.named(sum, dtype), term)), ';');
-    close(inner_.size() + 2);
+    out_.close(inner_.size() + 2);
   }
 
   const Stage& stage_;
   const DirectedSchedule& directed_;
   const std::vector<ScheduledLoop>& loops_;
   int threads_;
-  RoutineWriter out_;
+  FunctionWriter out_;
   // Positions in `loops_`.
   std::vector<int> of_blocks_;
   std::vector<int> of_threads_;
   std::vector<int> outer_;
   std::vector<int> inner_;      ///< From the reduction's first loop on.
-  std::vector<int> registers_;  ///< Those of them that are the result's.
+  std::vector<int> registers_;  ///< Those of `inner_` that run over the result.
 };
 
 }  // namespace
 
-LoweredRoutine lower_directed(KernelContext context) {
+LoweredFunction lower_directed(KernelContext context) {
   for (const Directive& step : context.kernel.directives->schedules[0].steps) {
     if (step.kind == Directive::Kind::StageOperand || step.kind == Directive::Kind::StageResult) {
       throw step.place.error(

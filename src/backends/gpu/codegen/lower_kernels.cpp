@@ -2,9 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/gpu/codegen/lower_directed.h"
-#include "backends/gpu/codegen/lower_points.h"
-#include "backends/gpu/codegen/lower_product.h"
+#include "backends/gpu/codegen/algorithms.h"
 #include "backends/gpu/codegen/print_source.h"
 #include "expr/index.h"
 #include "expr/traverse.h"
@@ -13,7 +11,7 @@
 namespace tw::gpu {
 namespace {
 
-/// With every symbol set to `size`.
+/// Whether `condition` holds with every symbol set to `size`.
 bool holds_at(Expr condition, int64_t size) {
   return replace_symbols(condition, [&](Expr) { return Expr(size); }) == boolean(true);
 }
@@ -21,7 +19,7 @@ bool holds_at(Expr condition, int64_t size) {
 class CodeBuilder {
  public:
   explicit CodeBuilder(const GpuTarget& target) : code_{.target = target}, whole_target_(target) {
-    code_.target.shared_bytes -= entrys_shared_bytes(target);
+    code_.target.shared_bytes -= entry_shared_bytes(target);
   }
 
   void add(GpuKernelSource source) {
@@ -31,15 +29,15 @@ class CodeBuilder {
     arguments_ = context.argument_count();
     const Stage& stage = context.kernel.stages[0];
     if (context.kernel.directives != nullptr)
-      return add_variant("a user's schedule", {lower_directed(context)});
-    if (context.kernel.stages.size() > 1) return add_variant("rows", {lower_rows(context)});
-    // A product whose factors have simplified to something else is a plain reduction.
-    if (Contraction::describes(stage)) return add_product(context);
+      return add_algorithm("a user's schedule", {lower_directed(context)});
+    if (context.kernel.stages.size() > 1) return add_algorithm("rows", {lower_rows(context)});
+    // A contraction whose factors have simplified to something else is a plain reduction.
+    if (Contraction::describes(stage)) return add_gemm(context);
     if (stage.kind != StageKind::Map && !add_split_reduction(context)) return;
-    add_variant(stage.kind == StageKind::Map ? "map" : "reduction", {lower_points(context)});
+    add_algorithm(stage.kind == StageKind::Map ? "map" : "reduction", {lower_points(context)});
   }
 
-  /// What was decided for the latest kernel, or nothing if a routine does not fit the target.
+  /// What was decided for the latest kernel, or nothing if a function does not fit the target.
   [[nodiscard]] std::optional<Candidate> candidate() const {
     if (std::ranges::max(shared_bytes_) > code_.target.shared_bytes) return std::nullopt;
     return Candidate{choices_.made()};
@@ -73,68 +71,70 @@ class CodeBuilder {
     return context;
   }
 
-  void add_variant(const char* kind, std::vector<LoweredRoutine> phases, Expr suits = boolean(true),
-                   int entry = 0) {
-    GpuVariant variant{suits, {}, phases[0].workspace_bytes};
-    for (LoweredRoutine& phase : phases) {
-      const int number = static_cast<int>(code_.routines.size());
-      variant.phases.push_back(number);
-      phase.routine.entry = entry;
-      code_.routines.push_back(std::move(phase.routine));
+  void add_algorithm(const char* kind, std::vector<LoweredFunction> functions,
+                     Expr suits = boolean(true), int entry = 0) {
+    GpuAlgorithm algorithm{suits, {}, functions[0].workspace_bytes};
+    for (LoweredFunction& lowered : functions) {
+      const int number = static_cast<int>(code_.functions.size());
+      algorithm.functions.push_back(number);
+      lowered.function.entry = entry;
+      code_.functions.push_back(std::move(lowered.function));
       sources_[entry].push_back({number, cat("Kernel ", code_.kernels.size() - 1, ": ", kind),
-                                 std::move(phase.body), arguments_});
-      shared_bytes_[entry] = std::max(shared_bytes_[entry], phase.shared_bytes);
+                                 std::move(lowered.body), arguments_});
+      shared_bytes_[entry] = std::max(shared_bytes_[entry], lowered.shared_bytes);
     }
-    code_.kernels.back().push_back(std::move(variant));
+    code_.kernels.back().push_back(std::move(algorithm));
   }
 
-  /// Returns whether sizes are left that it does not suit.
+  /// Adds split-K for few, long sums. Returns whether some sizes still need another algorithm.
   bool add_split_reduction(const KernelContext& context) {
-    constexpr int64_t kMostPoints = 1024;
-    constexpr int64_t kFewestTerms = 16384;
+    constexpr int64_t kMostPoints = 1024;    // A guess.
+    constexpr int64_t kFewestTerms = 16384;  // A guess.
     const Stage& stage = context.kernel.stages[0];
     const Expr points = product(std::span(stage.extents).first(stage.output_axes));
     const Expr terms = product(std::span(stage.extents).subspan(stage.output_axes));
     const Expr suits = le(points, kMostPoints) & ge(terms, kFewestTerms);
     if (suits == boolean(false) || size_at(points, 1) > kMostPoints) return true;
-    const auto phases = lower_split_reduction(context);
-    add_variant("split reduction", {phases.begin(), phases.end()}, suits);
+    add_algorithm("split reduction", lower_split_reduction(context), suits);
     return suits != boolean(true);
   }
 
-  void add_product(const KernelContext& context) {
-    // A tile would be mostly padding, or its slabs would take longer to fill than to do without.
+  /// Adds those that some size can reach of: a GEMV, a GEMM in large tiles, and one in small tiles.
+  void add_gemm(const KernelContext& context) {
+    // All guesses. Below the first two, a tile would be mostly padding or not repay its staging.
     constexpr int64_t kFewestTiledRows = 8;
     constexpr int64_t kFewestTiledTerms = 1 << 20;
     constexpr int64_t kFewestLargeRows = 96;
     constexpr int64_t kFewestLargeColumns = 48;
+    constexpr int kFewestLargeBlocks = 32;
     const Stage& stage = context.kernel.stages[0];
-    const Contraction shape(stage);
-    const Expr rows = shape.size(Contraction::kM);
+    const Contraction gemm(stage);
+    const Expr rows = gemm.size(Contraction::kM);
     Expr is_small = lt(rows, kFewestTiledRows);
     if (const Expr terms = product(stage.extents); terms.is_const())
       is_small = is_small | lt(terms, kFewestTiledTerms);
     if (holds_at(is_small, 1)) {
-      add_variant("small product", {lower_points(context, 1)}, is_small);
+      add_algorithm("GEMV", {lower_points(context, 1)}, is_small);
       if (is_small.is_const()) return;
     }
     Expr is_large =
-        ge(rows, kFewestLargeRows) & ge(shape.size(Contraction::kN), kFewestLargeColumns);
+        ge(rows, kFewestLargeRows) & ge(gemm.size(Contraction::kN), kFewestLargeColumns);
     if (is_large != boolean(false)) {
-      LoweredRoutine large =
-          lower_product(context, tuned("large_", large_tile(shape, code_.target)));
-      is_large = is_large & ge(large.routine.blocks, std::max(code_.target.compute_units, 32));
-      if (is_large != boolean(false)) add_variant("large product", {std::move(large)}, is_large, 1);
+      LoweredFunction large = lower_gemm(context, tuned("large_", large_tile(gemm, code_.target)));
+      is_large = is_large & ge(large.function.blocks,
+                               std::max(code_.target.compute_units, kFewestLargeBlocks));
+      if (is_large != boolean(false)) add_algorithm("large GEMM", {std::move(large)}, is_large, 1);
       if (is_large == boolean(true)) return;
     }
     std::vector<int64_t> sizes = {1, 4, 16, 64, 256};
     std::erase_if(sizes, [&](int64_t size) { return holds_at(is_small | is_large, size); });
     if (sizes.empty()) sizes = {1};
-    add_variant("product",
-                {lower_product(context, tuned("", quickest_tile(shape, code_.target, sizes)))});
+    add_algorithm("GEMM",
+                  {lower_gemm(context, tuned("", quickest_tile(gemm, code_.target, sizes)))});
   }
 
-  /// No pick changes the order in which a point's terms are added. On tensor cores any would.
+  /// Applies the tuner's picks, which must not change the order in which terms are added. On
+  /// tensor cores any pick would, so none is offered.
   BlockTile tuned(const std::string& prefix, BlockTile tile) {
     if (code_.target.uses_tensor_cores()) return tile;
     const auto pick = [&](const char* name, int& value, std::vector<int64_t> values) {
@@ -146,11 +146,11 @@ class CodeBuilder {
     return tile;
   }
 
-  GpuCode code_;  ///< Its target has only the shared memory that is left for routines.
+  GpuCode code_;  ///< Its target has only the shared memory that is left for device functions.
   const GpuTarget& whole_target_;
   int arguments_ = 0;  ///< Of the latest kernel.
   Choices choices_;
-  std::array<std::vector<RoutineSource>, kGpuEntries.size()> sources_;
+  std::array<std::vector<FunctionSource>, kGpuEntries.size()> sources_;
   std::array<int64_t, kGpuEntries.size()> shared_bytes_{};
 };
 

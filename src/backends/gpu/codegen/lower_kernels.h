@@ -16,9 +16,9 @@ struct GpuKernelSource {
   Picks picks;  ///< Ignored if they are illegal.
 };
 
-/// Lowers a program's kernels to source for a GPU, choosing for each the variants that it needs.
+/// Lowers a program's kernels to source for a GPU, choosing for each the algorithms that it needs.
 ///
-/// Ensures: a routine's results do not depend on which block runs it, or when.
+/// Ensures: a device function's results do not depend on which block runs it, or when.
 /// Throws UserError if the target lacks a type that a kernel computes in.
 [[nodiscard]] GpuCode lower_to_gpu(std::vector<GpuKernelSource> kernels, const GpuTarget& target);
 

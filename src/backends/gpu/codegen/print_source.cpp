@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backends/gpu/codegen/dialects.h"
 #include "backends/source/scalar_text.h"
 #include "base/text.h"
 
@@ -23,8 +22,8 @@ FUNCTION void report(GLOBAL char* record, int check, i64 value, i64 lowest, i64 
 #ifndef PAUSE
 #define PAUSE {}
 #endif
-#ifndef END_ROUTINE
-#define END_ROUTINE break
+#ifndef END_CASE
+#define END_CASE break
 #endif
 #define COUNTER(offset) ((GLOBAL int*)(memory + (offset)))
 
@@ -48,7 +47,7 @@ FUNCTION void count_one(GLOBAL int* counter) {
   ADD_ROW(i + 2, j, a.z, b); ADD_ROW(i + 3, j, a.w, b)
 
 // The fields of a task in the table.
-enum { kRoutine, kCounter, kBlocks, kBlocksInTurn, kArguments, kWaits, kFields };
+enum { kFunction, kCounter, kBlocks, kBlocksInChunk, kArguments, kWaits, kFields };
 
 #define PARAMETERS(ARGUMENTS_SPACE)                                                   \
   GLOBAL const char* RESTRICT constants, GLOBAL char* memory, ARGUMENTS_SPACE const i64* args, \
@@ -57,31 +56,31 @@ enum { kRoutine, kCounter, kBlocks, kBlocksInTurn, kArguments, kWaits, kFields }
   constants, memory, task + kFields, (SHARED char*)shared, block, (int)THREAD_ID
 )";
 
-// An acquire empties the first-level cache, so all that a turn needs of the table is copied to
-// shared memory before it waits.
+// The entry point finds a chunk's task, waits for the tasks before it, and calls its device
+// function. An acquire empties the first-level cache, so the task is copied to shared memory first.
 constexpr const char* kEntryStart =
     R"((GLOBAL const char* RESTRICT constants, GLOBAL char* memory,
     GLOBAL const i64* RESTRICT table, const i64 launch) {
   SHARED_ARRAY float4 shared[SHARED_VECTORS];
   SHARED_ARRAY i64 copy[kFields + COPIED_ARGUMENTS];
-  SHARED_ARRAY int turn, task_number, task_place, turn_in_task;
+  SHARED_ARRAY int chunk, task_number, task_place, chunk_in_task;
   const int thread = (int)THREAD_ID, tasks = (int)table[launch];
   const bool persistent = table[launch + 1] >= 0;
   GLOBAL const i64* starts = table + launch + 2;
-  const int turns = (int)starts[2 * tasks];
+  const int chunks = (int)starts[2 * tasks];
   int earliest = 0;
-  if (thread == 0) turn = persistent ? ATOMIC_ADD(COUNTER(table[launch + 1]), 1) : (int)BLOCK_ID;
+  if (thread == 0) chunk = persistent ? ATOMIC_ADD(COUNTER(table[launch + 1]), 1) : (int)BLOCK_ID;
   for (;;) {
     BARRIER;
-    if (turn >= turns) break;
+    if (chunk >= chunks) break;
     for (int i = earliest + thread; i < tasks; i += THREADS) {
       const int start = (int)starts[2 * i], end = (int)starts[2 * i + 2];
       const int place = (int)starts[2 * i + 1];
-      if (start > turn) break;
-      if (turn >= end) continue;
+      if (start > chunk) break;
+      if (chunk >= end) continue;
       task_number = i;
       task_place = place;
-      turn_in_task = turn - start;
+      chunk_in_task = chunk - start;
       break;
     }
     BARRIER;
@@ -93,10 +92,10 @@ constexpr const char* kEntryStart =
     for (int i = THREADS - 1 - thread; i < waits; i += THREADS)
       wait_until(COUNTER(task[fields + 2 * i]), (int)task[fields + 2 * i + 1]);
     BARRIER;
-    const int run = (int)copy[kBlocksInTurn], blocks = (int)copy[kBlocks];
-    const int first = turn_in_task * run, end = blocks - first < run ? blocks : first + run;
+    const int run = (int)copy[kBlocksInChunk], blocks = (int)copy[kBlocks];
+    const int first = chunk_in_task * run, end = blocks - first < run ? blocks : first + run;
     ROLLED for (int block = first; block < end; ++block) {
-      switch ((int)copy[kRoutine]) {
+      switch ((int)copy[kFunction]) {
 )";
 
 constexpr const char* kEntryEnd = R"(      }
@@ -104,40 +103,40 @@ constexpr const char* kEntryEnd = R"(      }
     }
     if (!persistent) break;
     // These are in different warps, so neither waits for the other.
-    if (thread == 0) turn = ATOMIC_ADD(COUNTER(table[launch + 1]), 1);
+    if (thread == 0) chunk = ATOMIC_ADD(COUNTER(table[launch + 1]), 1);
     if (thread == THREADS - 1) count_one(COUNTER(copy[kCounter]));
   }
 }
 )";
 
-/// A routine with more arguments reads them from the table.
+/// A device function with more arguments reads them from the table. The share is a guess.
 int most_copied_arguments(const GpuTarget& target) {
   return static_cast<int>(target.shared_bytes / 128);
 }
 
 }  // namespace
 
-int64_t entrys_shared_bytes(const GpuTarget& target) {
+int64_t entry_shared_bytes(const GpuTarget& target) {
   return 128 + int64_t{8} * most_copied_arguments(target);
 }
 
 std::string print_source(const GpuTarget& target, int entry,
-                         const std::vector<RoutineSource>& routines, int64_t shared_bytes) {
-  std::string functions;
+                         const std::vector<FunctionSource>& functions, int64_t shared_bytes) {
+  std::string definitions;
   std::string cases;
   int copied = 0;
-  for (const auto& [number, comment, body, arguments] : routines) {
+  for (const auto& [number, comment, body, arguments] : functions) {
     const bool is_copied = arguments <= most_copied_arguments(target);
     if (is_copied) copied = std::max(copied, arguments);
-    functions += cat("\n// ", comment, "\nROUTINE void routine_", number, "(PARAMETERS(",
-                     is_copied ? "SHARED" : "GLOBAL", ")) {\n", body, "}\n");
-    cases += cat("        case ", number, ": routine_", number, "(ARGUMENTS(",
-                 is_copied ? "copy" : "task", ")); END_ROUTINE;\n");
+    definitions += cat("\n// ", comment, "\nDEVICE_FUNCTION void function_", number, "(PARAMETERS(",
+                       is_copied ? "SHARED" : "GLOBAL", ")) {\n", body, "}\n");
+    cases += cat("        case ", number, ": function_", number, "(ARGUMENTS(",
+                 is_copied ? "copy" : "task", ")); END_CASE;\n");
   }
   return cat("// Generated by Tilewright for ", target.name, ".\n#define THREADS ",
              target.block_threads, "\n#define RESIDENT ", entry == 0 ? 2 : 1,
              "\n#define SHARED_VECTORS ", shared_bytes / 16 + 1, "\n#define COPIED_ARGUMENTS ",
-             copied, dialect_text(target), scalar_functions(), kSharedFunctions, functions,
+             copied, dialect_text(target), scalar_functions(), kSharedFunctions, definitions,
              "\nENTRY void ", kGpuEntries[entry], kEntryStart, cases, kEntryEnd);
 }
 

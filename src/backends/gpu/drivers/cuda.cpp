@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
-#include <mutex>
 #include <optional>
 
 #include "backends/gpu/drivers/cuda_api.h"
@@ -60,7 +58,7 @@ class Session {
 
 using SharedSession = std::shared_ptr<const Session>;
 
-/// A handle, and the function that frees it. A failure to free has nobody left to be told.
+/// A handle, and the function that frees it. A failure to free is ignored.
 template <typename Handle>
 struct Held {
   Held(SharedSession owner, Status (*free)(Handle)) : session(std::move(owner)), release(free) {}
@@ -85,40 +83,20 @@ Address address_of(const DeviceBuffer& buffer) {
   return static_cast<const CuBuffer&>(buffer).handle;
 }
 
-struct CuKernel final : DeviceKernel {
+struct CuKernel final : DeviceKernel, Held<Module> {
+  CuKernel(const SharedSession& owner, const std::string& code, const char* name)
+      : Held(owner, owner->api.ModuleUnload) {
+    TW_CALL(*session, ModuleLoadData, &handle, code.c_str());
+    TW_CALL(*session, ModuleGetFunction, &function, handle, name);
+  }
+
   [[nodiscard]] int resident_blocks(int threads) const override {
     int blocks = 0;
     TW_CALL(*session, OccupancyMaxActiveBlocksPerMultiprocessor, &blocks, function, threads, 0);
     return std::max(blocks * session->info.compute_units, 1);
   }
 
-  const Session* session = nullptr;
   Function function = nullptr;
-};
-
-class CuModule final : public DeviceModule, Held<Module> {
- public:
-  CuModule(const SharedSession& owner, const std::string& code)
-      : Held(owner, owner->api.ModuleUnload) {
-    TW_CALL(*session, ModuleLoadData, &handle, code.c_str());
-  }
-
-  const DeviceKernel& kernel(const std::string& name) override {
-    const std::scoped_lock lock(mutex_);
-    CuKernel& kernel = kernels_[name];
-    kernel.session = session.get();
-    if (kernel.function == nullptr)
-      TW_CALL(*session, ModuleGetFunction, &kernel.function, handle, name.c_str());
-    return kernel;
-  }
-
- private:
-  std::mutex mutex_;
-  std::map<std::string, CuKernel> kernels_;
-};
-
-struct CuRecording final : CommandGraph, Held<GraphExec> {
-  using Held::Held;
 };
 
 class CuQueue final : public DeviceQueue, Held<Stream> {
@@ -166,7 +144,7 @@ class CuQueue final : public DeviceQueue, Held<Stream> {
     return static_cast<int64_t>(1e6 * ms);
   }
 
-  std::unique_ptr<CommandGraph> record(FunctionRef<void()> add_commands) override {
+  std::function<void()> record(FunctionRef<void()> add_commands) override {
     const Api& api = session->api;
     const auto begin = [&] { return api.StreamBeginCapture(handle, kCaptureRelaxed); };
     if (!api.has_graphs || session->attempt(begin) != kSuccess) return nullptr;
@@ -179,13 +157,9 @@ class CuQueue final : public DeviceQueue, Held<Stream> {
       throw;
     }
     session->call("StreamEndCapture", end);
-    auto recording = std::make_unique<CuRecording>(session, api.GraphExecDestroy);
+    const auto recording = std::make_shared<Held<GraphExec>>(session, api.GraphExecDestroy);
     TW_CALL(*session, GraphInstantiateWithFlags, &recording->handle, graph.handle, 0);
-    return recording;
-  }
-
-  void replay(const CommandGraph& recording) override {
-    TW_CALL(*session, GraphLaunch, static_cast<const CuRecording&>(recording).handle, handle);
+    return [this, recording] { TW_CALL(*session, GraphLaunch, recording->handle, handle); };
   }
 };
 
@@ -195,8 +169,8 @@ class CuDevice final : public Device {
 
   [[nodiscard]] const DeviceInfo& info() const override { return session_->info; }
 
-  std::unique_ptr<DeviceModule> load(const std::string& code) override {
-    return std::make_unique<CuModule>(session_, code);
+  std::unique_ptr<DeviceKernel> load(const std::string& code, const char* name) override {
+    return std::make_unique<CuKernel>(session_, code, name);
   }
   std::unique_ptr<DeviceBuffer> allocate(int64_t bytes) override {
     return std::make_unique<CuBuffer>(session_, bytes);
@@ -247,7 +221,7 @@ class CuDriver final : public Driver {
     expect(api_.DeviceGetName(name.data(), name.size() - 1, device), "DeviceGetName");
     size_t memory = 0;
     expect(api_.DeviceTotalMem(&memory, device), "DeviceTotalMem");
-    // A device that offers cooperative launches promises what waiting blocks need.
+    // Cooperative launch implies that resident blocks make progress, which a megakernel needs.
     int cooperative = 0;
     if (api_.DeviceGetAttribute(&cooperative, kCooperativeLaunch, device) != kSuccess)
       cooperative = 0;

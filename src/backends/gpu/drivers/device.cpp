@@ -62,12 +62,11 @@ std::shared_ptr<Device> open_device(std::string_view name) {
   TW_ASSERT(api != nullptr, name);
   const size_t index = index_in(name);
   const std::scoped_lock lock(mutex);
-  if (const auto found = opened.find({api, index}); found != opened.end()) {
-    if (std::shared_ptr<Device> device = found->second.lock()) return device;
-  }
+  std::weak_ptr<Device>& known = opened[{api, index}];
+  if (std::shared_ptr<Device> device = known.lock()) return device;
   const std::unique_ptr<Driver> driver = api->open();
   std::shared_ptr<Device> device = driver->open(find_device(*driver, name));
-  opened[{api, index}] = device;
+  known = device;
   return device;
 }
 
@@ -90,20 +89,16 @@ void check_usable(std::string_view name) {
   static_cast<void>(compile_for_gpu(find_device(*api->open(), name).target(), ""));
 }
 
-std::vector<ApiStatus> survey_devices() {
-  std::vector<ApiStatus> statuses;
+void survey_devices(FunctionRef<void(const DeviceInfo&)> found,
+                    FunctionRef<void(std::string_view, const UserError&)> failed) {
   for (const Api& api : kApis) {
-    ApiStatus& status = statuses.emplace_back(ApiStatus{.api = std::string(api.name)});
     try {
-      const std::unique_ptr<Driver> driver = api.open();
-      status.devices = driver->list();
+      for (const DeviceInfo& device : api.open()->list()) found(device);
       check_compiler(api.name);
     } catch (const UserError& error) {
-      status.problem = error.cause();
-      status.fix = error.fix();
+      failed(api.name, error);
     }
   }
-  return statuses;
 }
 
 }  // namespace tw

@@ -3,11 +3,11 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "base/function_ref.h"
 
@@ -15,7 +15,7 @@ namespace tw {
 
 // What the runtime needs of a GPU, whoever made it. Every call checks the driver's status, and
 // throws UserError with the device, the call and the driver's own word for what went wrong.
-// A Device and its modules may be used from many threads, a queue from one at a time. Whatever a
+// A Device and its kernels may be used from many threads, a queue from one at a time. Whatever a
 // Device makes keeps the device open.
 
 struct DeviceInfo {
@@ -26,7 +26,7 @@ struct DeviceInfo {
   int compute_units = 1;
   int warp_size = 1;
   int max_block_threads = 1;
-  int64_t shared_bytes = 0;  ///< That one block may declare.
+  int64_t shared_bytes = 0;  ///< The shared memory that one block may declare.
   int64_t memory_bytes = 0;
   bool has_doubles = true;
   /// Whether a block that has started keeps running while another waits for it.
@@ -44,18 +44,12 @@ class DeviceBuffer {
   virtual ~DeviceBuffer() = default;
 };
 
-/// A kernel of a module, which owns it.
+/// An entry point, with the code that it was loaded from.
 class DeviceKernel {
  public:
   virtual ~DeviceKernel() = default;
   /// How many blocks of this shape the whole device holds at once.
   [[nodiscard]] virtual int resident_blocks(int threads) const = 0;
-};
-
-class DeviceModule {
- public:
-  virtual ~DeviceModule() = default;
-  [[nodiscard]] virtual const DeviceKernel& kernel(const std::string& name) = 0;
 };
 
 /// A kernel takes the buffers, and then the scalar.
@@ -67,14 +61,8 @@ struct KernelLaunch {
   int64_t scalar = 0;
 };
 
-/// Commands that were recorded once, to be submitted together.
-class CommandGraph {
- public:
-  virtual ~CommandGraph() = default;
-};
-
-/// Commands run in order, and later than the call that adds them: all that they name must stay
-/// alive, and host memory untouched, until `finish` returns. Destroying a queue waits for it.
+/// A stream. Commands run in order, and later than the call that adds them: all that they name must
+/// stay alive, and host memory untouched, until `finish` returns. Destroying a queue waits for it.
 class DeviceQueue {
  public:
   virtual ~DeviceQueue() = default;
@@ -88,9 +76,11 @@ class DeviceQueue {
   [[nodiscard]] virtual int64_t time(const KernelLaunch& launch) = 0;
 
   /// Records what `add_commands` adds to this queue, and runs none of it. Copies must be of pinned
-  /// memory. Returns null if the device cannot record these commands.
-  [[nodiscard]] virtual std::unique_ptr<CommandGraph> record(FunctionRef<void()> add_commands) = 0;
-  virtual void replay(const CommandGraph& recording) = 0;
+  /// memory. Returns a function that submits them all as one graph, or null if the device cannot.
+  /// It must not be called once the queue is gone.
+  [[nodiscard]] virtual std::function<void()> record(FunctionRef<void()> /*add_commands*/) {
+    return nullptr;
+  }
 };
 
 class Device {
@@ -99,8 +89,9 @@ class Device {
 
   [[nodiscard]] virtual const DeviceInfo& info() const = 0;
 
-  /// `code` comes from `compile_for_gpu`.
-  [[nodiscard]] virtual std::unique_ptr<DeviceModule> load(const std::string& code) = 0;
+  /// `code` comes from `compile_for_gpu`, and `name` is its entry point.
+  [[nodiscard]] virtual std::unique_ptr<DeviceKernel> load(const std::string& code,
+                                                           const char* name) = 0;
 
   /// Uninitialised, and aligned for any vector.
   [[nodiscard]] virtual std::unique_ptr<DeviceBuffer> allocate(int64_t bytes) = 0;
@@ -126,16 +117,5 @@ struct CompiledSource {
 /// Compiles for a target such as `cuda:sm_90`, and needs no device. OpenCL's binaries are good for
 /// one version of one driver, so its source stays source. Throws UserError.
 [[nodiscard]] CompiledSource compile_for_gpu(std::string_view target, const std::string& source);
-
-/// What one API offers on this machine.
-struct ApiStatus {
-  std::string api;
-  std::vector<DeviceInfo> devices;
-  /// If there are no devices, or kernels cannot be compiled for them: why, and what to do.
-  std::string problem;
-  std::string fix;
-};
-
-[[nodiscard]] std::vector<ApiStatus> survey_devices();
 
 }  // namespace tw

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backends/gpu/drivers/device.h"
+#include "base/error.h"
 
 namespace tw {
 
@@ -21,6 +22,10 @@ class Driver {
 [[nodiscard]] std::unique_ptr<Driver> cuda_driver();
 [[nodiscard]] std::unique_ptr<Driver> musa_driver();
 [[nodiscard]] std::unique_ptr<Driver> opencl_driver();
+
+/// Reports the devices of every API, and why an API has none or cannot compile for them.
+void survey_devices(FunctionRef<void(const DeviceInfo&)> found,
+                    FunctionRef<void(std::string_view api, const UserError&)> failed);
 
 /// Throws UserError if what compiles an API's kernels is missing.
 void check_compiler(std::string_view api);

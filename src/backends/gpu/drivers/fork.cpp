@@ -9,7 +9,7 @@
 namespace tw {
 namespace {
 
-// Sets of `bit_of_api`.
+// Bit sets, indexed by `bit_of_api`.
 std::atomic<unsigned> started_apis = 0;
 std::atomic<unsigned> inherited_apis = 0;
 

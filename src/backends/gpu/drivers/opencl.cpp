@@ -1,11 +1,14 @@
 #include <algorithm>
-#include <map>
 #include <mutex>
 
 #include "backends/gpu/drivers/driver.h"
 #include "backends/gpu/drivers/fork.h"
 #include "backends/gpu/drivers/opencl_api.h"
 #include "base/error.h"
+
+// Calls a function of the API, and checks its status.
+#define TW_CALL(session, function, ...) \
+  (session).call("cl" #function, [&] { return (session).api.function(__VA_ARGS__); })
 
 namespace tw::cl {
 namespace {
@@ -57,6 +60,11 @@ struct Session {
     if (status != kSuccess) check(status, call, info.id());
   }
 
+  void call(const char* name, FunctionRef<Status()> function) const {
+    refuse_inherited_driver("opencl");
+    expect(function(), name);
+  }
+
   /// Calls one of the functions whose last parameter is a place for their status.
   template <typename Function, typename Handle, typename... Arguments>
   Owned<Handle> create(const char* call, Function function, Status (*release)(Handle),
@@ -82,7 +90,7 @@ struct Session {
   DeviceId device;
   DeviceInfo info;
   Owned<Context> context;
-  /// A kernel's arguments are its state, from being set until it is enqueued.
+  /// Held from setting a kernel's arguments until it is enqueued, since the kernel stores them.
   std::mutex launch_mutex;
 };
 
@@ -126,17 +134,9 @@ class MappedBuffer {
   void* data_ = nullptr;
 };
 
-struct ClKernel final : DeviceKernel {
-  ClKernel(Owned<Kernel> kernel, int units) : handle(std::move(kernel)), compute_units(units) {}
-  [[nodiscard]] int resident_blocks(int /*threads*/) const override { return compute_units; }
-
-  Owned<Kernel> handle;
-  int compute_units;
-};
-
-class ClModule final : public DeviceModule {
+class ClKernel final : public DeviceKernel {
  public:
-  ClModule(std::shared_ptr<Session> session, const std::string& source)
+  ClKernel(std::shared_ptr<Session> session, const std::string& source, const char* name)
       : session_(std::move(session)) {
     const Api& api = session_->api;
     const char* text = source.c_str();
@@ -152,17 +152,14 @@ class ClModule final : public DeviceModule {
       throw InternalError(cat(session_->info.id(), " rejects the kernels:\n", build_log()));
     }
     session_->expect(status, "clBuildProgram");
+    kernel_ = session_->create("clCreateKernel", api.CreateKernel, api.ReleaseKernel,
+                               program_.get(), name);
   }
 
-  const DeviceKernel& kernel(const std::string& name) override {
-    const std::scoped_lock lock(mutex_);
-    if (const auto found = kernels_.find(name); found != kernels_.end()) return found->second;
-    const Api& api = session_->api;
-    Owned<Kernel> kernel = session_->create("clCreateKernel", api.CreateKernel, api.ReleaseKernel,
-                                            program_.get(), name.c_str());
-    return kernels_.try_emplace(name, std::move(kernel), session_->info.compute_units)
-        .first->second;
+  [[nodiscard]] int resident_blocks(int /*threads*/) const override {
+    return session_->info.compute_units;
   }
+  [[nodiscard]] Kernel handle() const { return kernel_.get(); }
 
  private:
   [[nodiscard]] std::string build_log() const {
@@ -174,42 +171,34 @@ class ClModule final : public DeviceModule {
 
   std::shared_ptr<Session> session_;
   Owned<Program> program_;
-  std::mutex mutex_;
-  std::map<std::string, ClKernel> kernels_;
+  Owned<Kernel> kernel_;
 };
 
 class ClQueue final : public DeviceQueue {
  public:
   explicit ClQueue(std::shared_ptr<Session> session)
-      : session_(std::move(session)), api_(session_->api), queue_(session_->create_queue()) {}
+      : session_(std::move(session)), queue_(session_->create_queue()) {}
   ~ClQueue() override {
-    if (!driver_is_inherited("opencl")) api_.Finish(queue_.get());
+    if (!driver_is_inherited("opencl")) session_->api.Finish(queue_.get());
   }
 
   void upload(const DeviceBuffer& to, int64_t offset, std::span<const std::byte> from) override {
-    refuse_inherited_driver("opencl");
     if (from.empty()) return;
-    session_->expect(api_.EnqueueWriteBuffer(queue_.get(), memory_of(to), 0, offset, from.size(),
-                                             from.data(), 0, nullptr, nullptr),
-                     "clEnqueueWriteBuffer");
+    TW_CALL(*session_, EnqueueWriteBuffer, queue_.get(), memory_of(to), 0, offset, from.size(),
+            from.data(), 0, nullptr, nullptr);
   }
 
   void download(std::span<std::byte> to, const DeviceBuffer& from, int64_t offset) override {
-    refuse_inherited_driver("opencl");
     if (to.empty()) return;
-    session_->expect(api_.EnqueueReadBuffer(queue_.get(), memory_of(from), 0, offset, to.size(),
-                                            to.data(), 0, nullptr, nullptr),
-                     "clEnqueueReadBuffer");
+    TW_CALL(*session_, EnqueueReadBuffer, queue_.get(), memory_of(from), 0, offset, to.size(),
+            to.data(), 0, nullptr, nullptr);
     // A download ends a batch of commands, which must start while the host prepares the next.
-    session_->expect(api_.Flush(queue_.get()), "clFlush");
+    TW_CALL(*session_, Flush, queue_.get());
   }
 
   void launch(const KernelLaunch& launch) override { enqueue(launch); }
 
-  void finish() override {
-    refuse_inherited_driver("opencl");
-    session_->expect(api_.Finish(queue_.get()), "clFinish");
-  }
+  void finish() override { TW_CALL(*session_, Finish, queue_.get()); }
 
   int64_t time(const KernelLaunch& launch) override {
     finish();
@@ -217,29 +206,20 @@ class ClQueue final : public DeviceQueue {
     finish();
     const auto moment = [&](uint32_t which) {
       uint64_t ns = 0;
-      session_->expect(api_.GetEventProfilingInfo(event.get(), which, sizeof ns, &ns, nullptr),
-                       "clGetEventProfilingInfo");
+      TW_CALL(*session_, GetEventProfilingInfo, event.get(), which, sizeof ns, &ns, nullptr);
       return ns;
     };
     return static_cast<int64_t>(moment(kCommandEnd) - moment(kCommandStart));
   }
 
-  std::unique_ptr<CommandGraph> record(FunctionRef<void()> /*add_commands*/) override {
-    return nullptr;
-  }
-  void replay(const CommandGraph& /*recording*/) override {
-    TW_UNREACHABLE("nothing was recorded");
-  }
-
  private:
   Owned<Event> enqueue(const KernelLaunch& launch) {
     refuse_inherited_driver("opencl");
-    const Kernel kernel = static_cast<const ClKernel*>(launch.kernel)->handle.get();
+    const Kernel kernel = static_cast<const ClKernel*>(launch.kernel)->handle();
     const std::scoped_lock lock(session_->launch_mutex);
     uint32_t position = 0;
     const auto pass = [&](const auto& value) {
-      session_->expect(api_.SetKernelArg(kernel, position++, sizeof value, &value),
-                       "clSetKernelArg");
+      TW_CALL(*session_, SetKernelArg, kernel, position++, sizeof value, &value);
     };
     for (const DeviceBuffer* buffer : launch.buffers) pass(memory_of(*buffer));
     pass(launch.scalar);
@@ -247,14 +227,12 @@ class ClQueue final : public DeviceQueue {
     const size_t local = launch.threads;
     const size_t global = launch.blocks * local;
     Event event = nullptr;
-    session_->expect(api_.EnqueueNDRangeKernel(queue_.get(), kernel, 1, nullptr, &global, &local, 0,
-                                               nullptr, &event),
-                     "clEnqueueNDRangeKernel");
-    return {event, {api_.ReleaseEvent}};
+    TW_CALL(*session_, EnqueueNDRangeKernel, queue_.get(), kernel, 1, nullptr, &global, &local, 0,
+            nullptr, &event);
+    return {event, {session_->api.ReleaseEvent}};
   }
 
   std::shared_ptr<Session> session_;
-  const Api& api_;
   Owned<Queue> queue_;
 };
 
@@ -264,8 +242,8 @@ class ClDevice final : public Device {
 
   [[nodiscard]] const DeviceInfo& info() const override { return session_->info; }
 
-  std::unique_ptr<DeviceModule> load(const std::string& code) override {
-    return std::make_unique<ClModule>(session_, code);
+  std::unique_ptr<DeviceKernel> load(const std::string& code, const char* name) override {
+    return std::make_unique<ClKernel>(session_, code, name);
   }
 
   std::unique_ptr<DeviceBuffer> allocate(int64_t bytes) override {
@@ -348,6 +326,8 @@ class ClDriver final : public Driver {
 
 }  // namespace
 }  // namespace tw::cl
+
+#undef TW_CALL
 
 namespace tw {
 

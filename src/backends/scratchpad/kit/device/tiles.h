@@ -7,8 +7,8 @@
 // `folds` times each run of `tile_terms` out of `terms`. An item is one step of one tile.
 struct Walk {
   int outers, rows, tile_rows, lanes, tile_lanes, folds, terms, tile_terms;
-  int team_size;       // Cores that take neighbouring rows, in step, and so need the same weights.
-  int unit;            // Tiles that stay together on one team.
+  int sharing_cores;   // Cores that take neighbouring rows, in step, and so need the same weights.
+  int unit;            // Tiles that stay together in one share.
   bool keeps_weights;  // Those of all steps stay on the chip, from one tile to the next.
 };
 
@@ -28,13 +28,13 @@ FUNCTION int smaller(int a, int b) { return a < b ? a : b; }
 FUNCTION int pieces(int size, int piece) { return (size + piece - 1) / piece; }
 FUNCTION int steps_of(const Walk& walk) { return walk.folds * pieces(walk.terms, walk.tile_terms); }
 FUNCTION int bands_of(const Walk& walk) {
-  return pieces(walk.rows, walk.tile_rows * walk.team_size);
+  return pieces(walk.rows, walk.tile_rows * walk.sharing_cores);
 }
 
-FUNCTION Share share_of(const Walk& walk, int team, int teams, int member) {
+FUNCTION Share share_of(const Walk& walk, int number, int shares, int member) {
   const i64 units = walk.outers * pieces(walk.lanes, walk.tile_lanes) * bands_of(walk) / walk.unit;
-  const int begin = (int)(units * (team % teams) / teams) * walk.unit;
-  const int end = (int)(units * (team % teams + 1) / teams) * walk.unit;
+  const int begin = (int)(units * (number % shares) / shares) * walk.unit;
+  const int end = (int)(units * (number % shares + 1) / shares) * walk.unit;
   const Share share = {begin, (end - begin) * steps_of(walk), member};
   return share;
 }
@@ -48,7 +48,7 @@ FUNCTION Item item_at(const Walk& walk, const Share& share, int number) {
   t.outer = strip / strips;
   t.lane = strip % strips * walk.tile_lanes;
   t.lanes = smaller(walk.tile_lanes, walk.lanes - t.lane);
-  t.row = (band * walk.team_size + share.member) * walk.tile_rows;
+  t.row = (band * walk.sharing_cores + share.member) * walk.tile_rows;
   t.rows = smaller(walk.tile_rows, walk.rows - t.row);
   t.step = step;
   t.fold = step / runs;

@@ -112,7 +112,7 @@ int main(int count, char** words) {
   char* const faults = allocate_pinned(kSlices * fault_bytes);
   for (size_t i = 0; i < kSlices * fault_bytes; ++i) faults[i] = 0;
 
-  // The queues take turns, so one slice's copies overlap another's kernels.
+  // The queues alternate, so one slice's copies overlap another's kernels.
   for (int slice = 0; slice < kSlices; ++slice) {
     const Queue queue = queues[slice % queues.size()];
     char* const memory = memories[slice % queues.size()];

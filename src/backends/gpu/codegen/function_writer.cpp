@@ -1,11 +1,8 @@
-#include "backends/gpu/codegen/routine_writer.h"
+#include "backends/gpu/codegen/function_writer.h"
 
-#include <algorithm>
+#include <array>
 #include <unordered_set>
 
-#include "backends/source/scalar_text.h"
-#include "base/error.h"
-#include "expr/index.h"
 #include "expr/traverse.h"
 
 namespace tw::gpu {
@@ -20,13 +17,13 @@ Expr neighbour_of(Expr read, int distance) {
 
 }  // namespace
 
-RoutineWriter::RoutineWriter(const KernelContext& context)
+FunctionWriter::FunctionWriter(const KernelContext& context)
     : ScalarWriter(
           {context.kernel.buffers, context.places, context.checks,
            cat("memory + args[", context.argument_count() - 1, ']'),
            context.target.dialect == GpuDialect::OpenCl ? MathNames::Overloaded : MathNames::C,
            context.target.has_float64}) {
-  // More addresses than this would fill the registers, so each is fetched where it is used.
+  // A guess. More pointers would fill the registers, so then each is loaded where it is used.
   constexpr size_t kMostPointersKept = 12;
   for (size_t i = 0; i < context.sizes.size(); ++i) {
     static_cast<void>(is_narrow(context.sizes[i]));
@@ -38,18 +35,18 @@ RoutineWriter::RoutineWriter(const KernelContext& context)
   }
 }
 
-bool RoutineWriter::starts_vector(int buffer, Expr offset) const {
+bool FunctionWriter::starts_vector(int buffer, Expr offset) const {
   return buffer >= 0 && context_.places[buffer].aligned &&
          context_.buffers[buffer].dtype == DType::F32 && offset % kVector == 0;
 }
 
-std::string RoutineWriter::vector_at(int buffer, Expr offset) {
+std::string FunctionWriter::vector_at(int buffer, Expr offset) {
   const std::string position = value(offset);
   return cat("*(", context_.places[buffer].shared ? "SHARED" : "GLOBAL", " float4*)(",
              pointer(buffer), " + ", position, ')');
 }
 
-void RoutineWriter::load_vectors(std::span<const Expr> exprs) {
+void FunctionWriter::load_vectors(std::span<const Expr> exprs) {
   std::vector<Expr> reads;
   std::unordered_set<Expr> wanted;
   for (const Expr root : exprs) {
@@ -72,13 +69,13 @@ void RoutineWriter::load_vectors(std::span<const Expr> exprs) {
   }
 }
 
-void RoutineWriter::store(std::span<const std::vector<Store>> points) {
+void FunctionWriter::store(std::span<const std::vector<Store>> points) {
   std::vector<Expr> values;
   for (const std::vector<Store>& point : points) {
     for (const Store& one : point) values.push_back(one.value);
   }
   load_vectors(values);
-  // Every load comes before the first store, which the compiler could not move it past.
+  // All loads go first: the device's compiler cannot hoist one above a store that may alias it.
   for (const Expr expr : values) static_cast<void>(value(expr));
   for (size_t i = 0; i < points[0].size(); ++i) {
     const Store& first = points[0][i];
@@ -98,10 +95,11 @@ void RoutineWriter::store(std::span<const std::vector<Store>> points) {
   }
 }
 
-LoweredRoutine RoutineWriter::finish(Expr blocks) {
+LoweredFunction FunctionWriter::finish(Expr blocks, int64_t shared_bytes) {
   narrow_.push_back(blocks);
   return {{.blocks = blocks, .narrow = std::move(narrow_)},
-          cat(may_fail() ? "  bool failed = false;\n" : "", text())};
+          cat(may_fail() ? "  bool failed = false;\n" : "", text()),
+          shared_bytes};
 }
 
 bool is_consecutive(Expr read, const Stage& stage, int axis) {
@@ -112,17 +110,6 @@ bool is_consecutive(Expr read, const Stage& stage, int axis) {
     return substitute(read.arg(0), point);
   };
   return offset_at(1) - offset_at(0) == 1;
-}
-
-std::vector<Store> stores_at(const Stage& stage, const Indices& point, Expr reduced) {
-  std::vector<Store> stores;
-  for (const Store& store : stage.stores) {
-    const Expr value = replace_loads(substitute(store.value, point), [&](Expr read) {
-      return read.id() == kAccumulator ? reduced : read;
-    });
-    stores.push_back({store.buffer, substitute(store.offset, point), value});
-  }
-  return stores;
 }
 
 }  // namespace tw::gpu

@@ -1,13 +1,10 @@
 #pragma once
 
-#include <array>
 #include <string>
 #include <vector>
 
 #include "backends/gpu/gpu_code.h"
 #include "backends/source/scalar_writer.h"
-#include "base/text.h"
-#include "kernel/tile_ir.h"
 
 namespace tw::gpu {
 
@@ -20,32 +17,32 @@ struct KernelContext {
   Kernel kernel;
   std::vector<Placement> places;  ///< One a buffer. Those that the kernel owns have no address.
   std::vector<Expr> sizes;        ///< The symbols among its arguments.
-  int first_size = 0;             ///< Where those start.
-  std::vector<Expr>* checks = nullptr;  ///< The program's, which routines add to.
+  int first_size = 0;             ///< The position of the first of them.
+  std::vector<Expr>* checks = nullptr;  ///< The program's list, which lowerings add to.
 
   /// After the sizes come the workspace and the fault record.
   [[nodiscard]] int argument_count() const {
     return first_size + static_cast<int>(sizes.size()) + 2;
   }
-  /// In C: the start of the variant's workspace.
+  /// In C: the start of the algorithm's workspace.
   [[nodiscard]] std::string workspace() const {
     return cat("memory + args[", first_size + std::ssize(sizes), ']');
   }
 };
 
-/// A routine's body, and what the planner and the entry point must know of it.
-struct LoweredRoutine {
-  GpuRoutine routine;
+/// A device function's body, and what the planner and the entry point must know of it.
+struct LoweredFunction {
+  DeviceFunction function;
   std::string body;
   int64_t shared_bytes = 0;
   Expr workspace_bytes = 0;
 };
 
-/// The printer of one routine's body. In scope from the start are `block`, the number of the
-/// virtual block, `thread`, and `shared`, the block's shared memory.
-class RoutineWriter : public ScalarWriter {
+/// Prints the body of one device function. In scope from the start are `block` (the number of the
+/// virtual block), `thread` and `shared` (the block's shared memory).
+class FunctionWriter : public ScalarWriter {
  public:
-  explicit RoutineWriter(const KernelContext& context);
+  explicit FunctionWriter(const KernelContext& context);
 
   /// Gives a buffer that the kernel owns its place.
   void place(int buffer, Placement place) { context_.places[buffer] = std::move(place); }
@@ -55,7 +52,7 @@ class RoutineWriter : public ScalarWriter {
   /// Does the stores of one point, or of kVector points, with vectors where it can.
   void store(std::span<const std::vector<Store>> points);
 
-  [[nodiscard]] LoweredRoutine finish(Expr blocks);
+  [[nodiscard]] LoweredFunction finish(Expr blocks, int64_t shared_bytes = 0);
 
  private:
   std::string vector_at(int buffer, Expr offset);
@@ -64,8 +61,5 @@ class RoutineWriter : public ScalarWriter {
 
 /// Whether `read` moves by one element when `axis` of `stage` does, at least within a vector.
 [[nodiscard]] bool is_consecutive(Expr read, const Stage& stage, int axis);
-
-/// The stores of `stage` at one point, given the result of its reduction if it has one.
-[[nodiscard]] std::vector<Store> stores_at(const Stage& stage, const Indices& point, Expr reduced);
 
 }  // namespace tw::gpu

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "backends/gpu/codegen/function_writer.h"
+#include "backends/gpu/codegen/gemm_tiles.h"
+
+namespace tw::gpu {
+
+// The ways to compute a kernel. lower_kernels.cpp chooses among them.
+
+/// What a symbolic size is taken to be when work is divided among threads. A guess.
+inline constexpr int64_t kTypicalSize = 256;
+
+/// A kernel of one stage: a map, a reduction or a GEMV. A virtual block takes consecutive points.
+/// Neighbouring threads take neighbouring points or neighbouring terms, whichever coalesces.
+[[nodiscard]] LoweredFunction lower_points(const KernelContext& context,
+                                           int64_t typical_size = kTypicalSize);
+
+/// A kernel of several stages. Some of a block's threads take a row through them all, and keep
+/// intermediate results in shared memory, or in the workspace if they do not fit.
+[[nodiscard]] LoweredFunction lower_rows(const KernelContext& context);
+
+/// Split-K across blocks, for a reduction with too few points to occupy the device. The first
+/// function reduces parts of the terms into the workspace, and the second reduces those.
+[[nodiscard]] std::vector<LoweredFunction> lower_split_reduction(const KernelContext& context);
+
+/// A virtual block computes one tile of C, and then its epilogue. Slabs of A and B pass through
+/// shared memory, and while one pair is multiplied the next is prefetched into registers.
+[[nodiscard]] LoweredFunction lower_gemm(const KernelContext& context, const BlockTile& tile);
+
+/// A kernel with a user's schedule. Loops bound to workers number the virtual blocks, those bound
+/// to threads are divided within a block, and each thread runs the other loops in order. If no
+/// loop is bound to threads, the serial loops outside the reduction are treated as if they were.
+///
+/// Throws a UserError that points at a step that a GPU cannot follow.
+[[nodiscard]] LoweredFunction lower_directed(KernelContext context);
+
+}  // namespace tw::gpu

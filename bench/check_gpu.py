@@ -23,7 +23,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from torch_twins import TWINS, make_twin
+from torch_workloads import WORKLOADS, make_workload
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
@@ -36,8 +36,8 @@ Result = float | str
 
 
 def export(name: str, batch: int, folder: Path) -> None:
-    """Write a twin as a case, with PyTorch's answer on the CPU as the expected one."""
-    model, inputs = make_twin(name, batch)
+    """Write a workload as a case, with PyTorch's answer on the CPU as the expected one."""
+    model, inputs = make_workload(name, batch)
     arguments = tuple(inputs.values())
     folder.mkdir()
     np.savez(folder / "inputs.npz", **{key: value.numpy() for key, value in inputs.items()})
@@ -61,7 +61,7 @@ def time_rival(name: str, batch: int, device: str, rival: str) -> float:
     Prints a line once it is prepared, and then waits for one, so that it has the device to itself.
     """
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    model, inputs = make_twin(name, batch)
+    model, inputs = make_workload(name, batch)
     expected = model(*inputs.values()).numpy()
     model = model.to(device)
 
@@ -164,11 +164,11 @@ class Checker:
     def seconds_left(self) -> float:
         return max(self.deadline - time.monotonic(), 0.001)
 
-    def check(self, case: Path, form: str) -> list[str]:
+    def check(self, case: Path, fusion: str) -> list[str]:
         run = [self.args.binary, "run", str(check_cases.model_in(case))]
-        run += ["--device", self.args.device, "--block-fusion", form]
+        run += ["--device", self.args.device, "--block-fusion", fusion]
         return [
-            f"{case.name} ({form}): {fault}"
+            f"{case.name} ({fusion}): {fault}"
             for inputs in sorted(case.glob("inputs*.npz"))
             if (fault := check_cases.check(run, inputs, self.seconds_left()))
         ]
@@ -198,7 +198,7 @@ def report(name: str, results: dict[str, Result]) -> None:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/check_gpu.sh", description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(TWINS), help=", ".join(TWINS))
+    parser.add_argument("models", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
     parser.add_argument("--binary", default=str(ROOT / "build/tilewright"))
     parser.add_argument("--device", default="cuda", help="as for tilewright; default: cuda")
     parser.add_argument("--batch", type=int, default=1)
@@ -206,8 +206,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--json", type=Path, help="also writes the results to this file")
     parser.add_argument("--time-rival", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if unknown := set(args.models) - set(TWINS):
-        parser.error(f"there is no model {unknown.pop()!r}; choose among {', '.join(TWINS)}")
+    if unknown := set(args.models) - set(WORKLOADS):
+        parser.error(f"there is no model {unknown.pop()!r}; choose among {', '.join(WORKLOADS)}")
     if args.batch < 1:
         parser.error("--batch must be 1 or more")
     if not args.time_rival and not Path(args.binary).is_file():
@@ -228,19 +228,19 @@ def main() -> int:
     subprocess.run([args.binary, "devices"], check=False)
     print(f"\nPyTorch {torch.__version__}, on {args.device if on_cuda else 'the CPU'}", flush=True)
     traps = [case for case in sorted((ROOT / "tests/traps").iterdir()) if case.is_dir()]
-    forms = ["persistent"] if args.device == "cpu" else ["persistent", "waves"]
+    fusions = ["persistent"] if args.device == "cpu" else ["persistent", "waves"]
     race: dict[str, dict[str, Result]] = {}
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as running:
-        twins = [Path(scratch, name) for name in args.models]
+        exported = [Path(scratch, name) for name in args.models]
         rivals = {}
         for name in args.models:
             for kind in ["eager", "graphed", "compiled"] if on_cuda else ["eager", "compiled"]:
                 rivals[name, kind] = Rival(name, kind, args, Path(scratch, f"{name}-{kind}.log"))
                 running.callback(rivals[name, kind].stop)
 
-        for twin in twins:
-            export(twin.name, args.batch, twin)
-        jobs = [(case, form) for case in twins + traps for form in forms]
+        for case in exported:
+            export(case.name, args.batch, case)
+        jobs = [(case, fusion) for case in exported + traps for fusion in fusions]
         with ThreadPoolExecutor(min(torch.get_num_threads(), 8)) as pool:
             faults = sum(pool.map(lambda job: checker.check(*job), jobs), [])
         print(*(f"FAIL {fault}\n" for fault in faults), sep="", end="")
@@ -249,7 +249,7 @@ def main() -> int:
         if not faults:
             for rival in rivals.values():
                 rival.wait_until_prepared(checker.deadline - TIMING_SHARE * args.seconds)
-            race = {twin.name: {"tilewright": checker.measure(twin)} for twin in twins}
+            race = {case.name: {"tilewright": checker.measure(case)} for case in exported}
             for (name, kind), rival in rivals.items():
                 race[name][kind] = rival.measure(checker.seconds_left() / 2)
     for name, results in race.items():

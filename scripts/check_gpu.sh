@@ -9,7 +9,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 if [[ ${1:-} == --bundle ]]; then
   exec tar czf "${2:?give the file to write}" -C "$root" build/tilewright scripts/check_gpu.sh \
-    bench/check_gpu.py bench/torch_twins.py tests/check_cases.py tests/traps
+    bench/check_gpu.py bench/torch_workloads.py tests/check_cases.py tests/traps
 fi
 
 python=${PYTHON:-python3}

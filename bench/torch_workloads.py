@@ -204,7 +204,7 @@ def bert_inputs(batch: int) -> Inputs:
     return {"ids": torch.randint(VOCABULARY, (batch, LENGTH)), "mask": mask.long()}
 
 
-TWINS: dict[str, tuple[Callable[[], nn.Module], Callable[[int], Inputs]]] = {
+WORKLOADS: dict[str, tuple[Callable[[], nn.Module], Callable[[int], Inputs]]] = {
     "ranker": (Ranker, ranker_inputs),
     "lstm": (Lstm, lambda batch: {"sequence": torch.randn(batch, 100, 256)}),
     "resnet50": (resnet50, lambda batch: {"image": torch.randn(batch, 3, 224, 224)}),
@@ -212,8 +212,8 @@ TWINS: dict[str, tuple[Callable[[], nn.Module], Callable[[int], Inputs]]] = {
 }
 
 
-def make_twin(name: str, batch: int) -> tuple[nn.Module, Inputs]:
+def make_workload(name: str, batch: int) -> tuple[nn.Module, Inputs]:
     """Return a model and a request, both the same on every call."""
     torch.manual_seed(0)
-    make_model, make_inputs = TWINS[name]
+    make_model, make_inputs = WORKLOADS[name]
     return make_model().eval(), make_inputs(batch)

@@ -1,7 +1,7 @@
 #include "arrays.h"
 #include "definitions.h"
 #include "options.h"
-#include "profile/profile_json.h"
+#include "profile/formats.h"
 #include "profile/profile_model.h"
 #include "unlocked.h"
 

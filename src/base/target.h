@@ -19,7 +19,8 @@ struct Target {
   /// The memory that neighbouring workers share: a CPU's L3.
   int64_t cluster_bytes = int64_t{32} << 20;
 
-  // Rates of one worker. They rank alternatives, so only their ratios need to be about right.
+  // Rates of one worker. Guesses, the same for every processor: they only rank alternatives, so
+  // only their ratios need to be about right.
   double cycles_per_ns = 3;
   double private_bytes_per_ns = 70;
   double cluster_bytes_per_ns = 45;

@@ -27,7 +27,7 @@ class Trace {
   /// One call of a kernel, on one box of its grid. The times of one request share a clock.
   struct Call {
     int group = 0;
-    int worker = 0;  ///< Its lane. The calls of a lane do not overlap.
+    int track = 0;  ///< The calls of one track do not overlap.
     int64_t start_ns = 0;
     int64_t end_ns = 0;
     // The box's share of what the whole kernel does.
@@ -40,7 +40,7 @@ class Trace {
   struct Block {
     int64_t offset = 0;
     int64_t bytes = 0;
-    std::vector<int> calls;  ///< Counted from its run's first. The first of them writes it.
+    std::vector<int> calls;  ///< Positions after Run::first_call. The first writes the tensor.
   };
 
   /// One run of a segment.
@@ -51,17 +51,17 @@ class Trace {
     double outside_bytes = 0;  ///< As for a call, but what several kernels read counts once.
   };
 
-  /// A row of the timeline.
-  struct Lane {
+  /// One line of the timeline: a worker or a stream.
+  struct Track {
     std::string name;
-    /// It moves data beside the lanes that compute, so its time is no part of the latency.
+    /// It moves data beside the tracks that compute, so its time is no part of the latency.
     bool transfers = false;
   };
 
   /// What ran the calls. The defaults mean this machine's CPU, whose roofline is measured.
   struct Device {
     std::string name;
-    std::vector<Lane> lanes;  ///< Those not listed are workers, known by their numbers.
+    std::vector<Track> tracks;  ///< Those not listed are workers, known by their numbers.
     /// The times come from a cost model, on a clock that starts at zero with each request.
     bool estimated = false;
     // The roofline of the whole device. Zero where it is not known.
@@ -82,7 +82,7 @@ class Trace {
   /// The clock that calls are timed by.
   [[nodiscard]] static int64_t now_ns();
 
-  /// Where an estimated request goes on.
+  /// With estimated times: when the next call of the request starts.
   [[nodiscard]] int64_t last_end_ns() const { return calls.empty() ? 0 : calls.back().end_ns; }
 
   Device device;

@@ -119,7 +119,7 @@ void BenchRequests::invent(const NoticeSink& notice) {
 }
 
 void BenchRequests::sample_rows() {
-  constexpr int64_t kDistinctRows = 16;
+  constexpr int64_t kDistinctRows = 16;  // A guess.
   std::mt19937_64 random(kBenchSeed);
   rows_.clear();
   for (size_t i = 0; i < batched_.size(); ++i) {
@@ -134,6 +134,18 @@ std::optional<int64_t> BenchRequests::fixed_batch() const {
   if (std::ranges::count(batched_, true) > 0) return std::nullopt;
   const auto largest = std::ranges::max_element(rows_, {}, &Tensor::size);
   return largest != rows_.end() && largest->rank() > 1 ? largest->dims()[0] : 1;
+}
+
+void BenchRequests::check_batches(const std::vector<int64_t>& batches) const {
+  const std::optional<int64_t> fixed = fixed_batch();
+  if (!fixed || std::ranges::count(batches, *fixed) == std::ssize(batches)) return;
+  throw UserError(cat("the model's batch is fixed at ", *fixed),
+                  "leave out --batch, or export the model with an open batch size");
+}
+
+int64_t BenchRequests::batch_for(int64_t asked) const {
+  if (asked > 0) check_batches({asked});
+  return asked > 0 ? asked : fixed_batch().value_or(given_rows_);
 }
 
 int64_t BenchRequests::bytes_per_sample() const {

@@ -4,11 +4,15 @@
 #include <optional>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "model/model.h"
 
 namespace tw {
 
 inline constexpr uint64_t kBenchSeed = 20240229;
+
+/// Reads the rows that the user gave for a model. With none, values are made up.
+using RowsReader = FunctionRef<std::vector<NamedTensor>(const Model&)>;
 
 /// Makes a valid request of any size, from the user's rows or from nothing.
 class BenchRequests {
@@ -22,8 +26,10 @@ class BenchRequests {
   [[nodiscard]] bool is_batched(size_t input) const { return batched_[input]; }
   /// Set if no input has an open leading size.
   [[nodiscard]] std::optional<int64_t> fixed_batch() const;
-  /// The size of the request as it was given: the fixed batch, the user's rows, or else 1.
-  [[nodiscard]] int64_t own_batch() const { return fixed_batch().value_or(given_rows_); }
+  /// Throws UserError if the model fixes its batch at a size other than these.
+  void check_batches(const std::vector<int64_t>& batches) const;
+  /// `asked`, once checked. For 0: the fixed batch, the user's rows, or else 1.
+  [[nodiscard]] int64_t batch_for(int64_t asked) const;
   [[nodiscard]] int64_t bytes_per_sample() const;
   [[nodiscard]] std::vector<Tensor> make(int64_t batch) const;
   /// With a shape for each input, in the order of `entry`.

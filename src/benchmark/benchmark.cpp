@@ -53,7 +53,7 @@ std::vector<BatchTiming> time_traffic(TrafficKind kind, Model& model,
 }  // namespace
 
 Benchmark benchmark(const std::string& path, ModelOptions options, const BenchOptions& bench,
-                    FunctionRef<std::vector<NamedTensor>(const Model&)> rows_for) {
+                    RowsReader rows_for) {
   Benchmark whole{.streams = bench.sweep.streams, .traffic = traffic_kind(bench)};
   for (const auto& [name, shape] : bench.ranged_shapes)
     options.shapes[name] = constant_sizes(shape);

@@ -3,7 +3,6 @@
 #include <string>
 #include <vector>
 
-#include "base/function_ref.h"
 #include "benchmark/decoding.h"
 #include "benchmark/size_ranges.h"
 #include "benchmark/sweep.h"
@@ -31,11 +30,9 @@ struct Benchmark {
   std::vector<BatchTiming> results;
 };
 
-/// Reads, compiles and times a model. `rows_for` gives the rows to repeat, or none to have values
-/// made up.
+/// Reads, compiles and times a model.
 [[nodiscard]] Benchmark benchmark(const std::string& path, ModelOptions options,
-                                  const BenchOptions& bench,
-                                  FunctionRef<std::vector<NamedTensor>(const Model&)> rows_for);
+                                  const BenchOptions& bench, RowsReader rows_for);
 
 [[nodiscard]] std::string benchmark_as_json(const Benchmark& benchmark);
 

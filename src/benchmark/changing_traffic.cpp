@@ -8,6 +8,7 @@
 namespace tw {
 namespace {
 
+// These four are guesses.
 /// Enough for a P99 that is not just the slowest request.
 constexpr size_t kMostNewSizes = 1000;
 constexpr double kLongestTrafficSeconds = 10;
@@ -63,7 +64,7 @@ BatchTiming time_changing_sizes(Model& model, const std::vector<NamedTensor>& gi
   const std::vector<RequestShapes> shapes =
       draw_shapes(resolve_ranges(*entry, ranges, rows), kMostNewSizes + 1);
   const BenchRequests requests(model, given, shapes.front());
-  if (ranges.batch.is_given()) check_batches(requests, {ranges.batch.least, ranges.batch.most});
+  if (ranges.batch.is_given()) requests.check_batches({ranges.batch.least, ranges.batch.most});
   if (shapes.size() == 1) {
     throw UserError("no input follows the range of batches", "give the range in --shape instead");
   }

@@ -131,8 +131,7 @@ BatchTiming time_decoding(Model& model, int64_t batch, int64_t prompt, int64_t t
   const std::vector<DeclaredTensor> inputs =
       with_one_length(bench_entry_point(model, {})->inputs());
   const BenchRequests requests(model, {}, step_shapes(inputs, std::max<int64_t>(batch, 1), 0, 1));
-  if (batch > 0) check_batches(requests, {batch});
-  DecodedText text(requests, inputs, batch > 0 ? batch : requests.own_batch());
+  DecodedText text(requests, inputs, requests.batch_for(batch));
 
   RequestLog untimed;
   text.extend(prompt, untimed);

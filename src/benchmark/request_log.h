@@ -55,6 +55,6 @@ class RequestLog {
 /// may compile or plan, does not count towards that.
 void warm_up(EntryPoint& entry, std::span<const Tensor> inputs, std::vector<Tensor>& outputs);
 
-inline constexpr double kWarmUpSeconds = 0.05;
+inline constexpr double kWarmUpSeconds = 0.05;  // A guess.
 
 }  // namespace tw

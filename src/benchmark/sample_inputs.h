@@ -25,7 +25,7 @@ namespace tw {
 /// `tensor` to have elements if the result has.
 [[nodiscard]] Tensor repeat_to(const Tensor& tensor, const Dims& dims);
 
-/// `rows` rows, taken from those of `tensor` in turn. Requires it to have at least one.
+/// `rows` rows, taken from those of `tensor` cyclically. Requires it to have at least one.
 [[nodiscard]] Tensor repeat_rows(const Tensor& tensor, int64_t rows);
 
 }  // namespace tw

@@ -1,6 +1,5 @@
 #include "benchmark/sweep.h"
 
-#include <algorithm>
 #include <chrono>
 
 #include "base/error.h"
@@ -11,7 +10,7 @@ namespace {
 
 constexpr int64_t kLargestSweptBatch = 4096;
 constexpr int64_t kLargestSweptInputs = int64_t{2} << 30;
-constexpr size_t kFewestTimings = 5;
+constexpr size_t kFewestTimings = 5;  // A guess.
 
 using Clock = std::chrono::steady_clock;
 
@@ -59,7 +58,7 @@ BatchTiming time_batch(const BenchRequests& requests, int64_t batch, const Sweep
 
 std::vector<int64_t> choose_batches(const BenchRequests& requests, const SweepOptions& options) {
   const std::vector<int64_t>& asked = options.batches;
-  check_batches(requests, asked);
+  requests.check_batches(asked);
   if (const std::optional<int64_t> fixed = requests.fixed_batch()) return {*fixed};
   if (!asked.empty()) return asked;
   std::vector<int64_t> batches = {1};
@@ -71,13 +70,6 @@ std::vector<int64_t> choose_batches(const BenchRequests& requests, const SweepOp
 }
 
 }  // namespace
-
-void check_batches(const BenchRequests& requests, const std::vector<int64_t>& batches) {
-  const std::optional<int64_t> fixed = requests.fixed_batch();
-  if (!fixed || std::ranges::count(batches, *fixed) == std::ssize(batches)) return;
-  throw UserError(cat("the model's batch is fixed at ", *fixed),
-                  "leave out --batch, or export the model with an open batch size");
-}
 
 std::vector<BatchTiming> sweep_batches(const BenchRequests& requests, const SweepOptions& options) {
   const std::vector<int64_t> batches = choose_batches(requests, options);

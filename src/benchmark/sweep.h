@@ -21,9 +21,6 @@ struct SweepOptions {
   ProgressSink progress = [](int64_t, int64_t, const std::string&) {};
 };
 
-/// Throws UserError if the model fixes its batch at a size other than these.
-void check_batches(const BenchRequests& requests, const std::vector<int64_t>& batches);
-
 /// Times each batch size in turn. The result is never empty.
 [[nodiscard]] std::vector<BatchTiming> sweep_batches(const BenchRequests& requests,
                                                      const SweepOptions& options);

@@ -39,10 +39,10 @@ class RoutineBuilder {
   }
 
  private:
-  /// A constant lies wherever its model file has it. Rows that straddle cache lines cost every
-  /// request, so it is moved, unless it is so large that it had better stay in its mapped file.
+  /// A constant lies wherever its model file has it, which may be misaligned for its type. That
+  /// slows every request, so it is copied, unless it is so large that it had better stay mapped.
   Tensor aligned(const Tensor& constant) {
-    constexpr int64_t kLargestMoved = int64_t{256} << 20;
+    constexpr int64_t kLargestMoved = int64_t{256} << 20;  // A guess.
     const auto address = reinterpret_cast<uintptr_t>(constant.data());
     if (address % byte_size(constant.dtype()) == 0 || constant.bytes() > kLargestMoved)
       return constant;

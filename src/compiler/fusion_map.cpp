@@ -53,7 +53,7 @@ class PartFinder {
 
   void add_part(const std::vector<NodeChain>& stages, bool is_kernel) {
     const auto number = static_cast<int>(map_.parts.size());
-    FusionMap::Part part{.is_kernel = is_kernel, .stages = static_cast<int>(stages.size())};
+    FusionMap::Part part{.is_kernel = is_kernel};
     for (const NodeChain& stage : stages) {
       for (const int index : stage) {
         part_of_[index] = number;

@@ -15,7 +15,6 @@ struct FusionMap {
   struct Part {
     Origins nodes;
     bool is_kernel = false;
-    int stages = 0;  ///< Loop nests that a row passes through.
   };
   /// A tensor that goes through memory from one part to another.
   struct Edge {

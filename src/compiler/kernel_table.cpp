@@ -24,33 +24,6 @@ std::vector<std::vector<Expr>> offsets_by_buffer(const Kernel& kernel) {
   return offsets;
 }
 
-KernelInfo describe_kernel(const Kernel& kernel) {
-  KernelInfo info{.granules = kernel.granules,
-                  .row_axes = kernel.row_axes,
-                  .rows_per_tile = kernel.tile.rows,
-                  .sizes = kernel.symbols(),
-                  .work = 0,
-                  .flops = kernel_flops(kernel)};
-  const Stage& first = kernel.stages[0];
-  info.grid.assign(first.extents.begin(), first.extents.begin() + kernel.grid_axes());
-  for (const Stage& stage : kernel.stages) {
-    info.work = info.work +
-                product(std::span(stage.extents).first(stage.output_axes)) * work_per_point(stage);
-  }
-  const bool one_store = kernel.stages.size() == 1 && first.stores.size() == 1;
-  std::vector<std::vector<Expr>> offsets = offsets_by_buffer(kernel);
-  for (size_t i = 0; i < kernel.buffers.size(); ++i) {
-    const Buffer& buffer = kernel.buffers[i];
-    if (!buffer.is_parameter()) continue;
-    const bool overwritable = one_store && buffer.scope == Scope::Input &&
-                              offsets[i] == std::vector{first.stores[0].offset} &&
-                              byte_size(buffer.dtype) == byte_size(first.stores[0].value.dtype());
-    info.parameters.push_back({byte_size(buffer.dtype), buffer.scope == Scope::Output,
-                               std::move(offsets[i]), buffer.size, overwritable});
-  }
-  return info;
-}
-
 }  // namespace
 
 int KernelTable::add(Kernel kernel) {
@@ -88,7 +61,31 @@ Tensor KernelTable::packed(int number, const Tensor& weights, int64_t first) {
 }
 
 KernelInfo KernelTable::describe(int number) const {
-  return describe_kernel(tiled_[number].kernel);
+  const Kernel& kernel = tiled_[number].kernel;
+  KernelInfo info{.granules = kernel.granules,
+                  .row_axes = kernel.row_axes,
+                  .rows_per_tile = kernel.tile.rows,
+                  .sizes = kernel.symbols(),
+                  .work = 0,
+                  .flops = kernel_flops(kernel)};
+  const Stage& first = kernel.stages[0];
+  info.grid.assign(first.extents.begin(), first.extents.begin() + kernel.grid_axes());
+  for (const Stage& stage : kernel.stages) {
+    info.work = info.work +
+                product(std::span(stage.extents).first(stage.output_axes)) * work_per_point(stage);
+  }
+  const bool one_store = kernel.stages.size() == 1 && first.stores.size() == 1;
+  std::vector<std::vector<Expr>> offsets = offsets_by_buffer(kernel);
+  for (size_t i = 0; i < kernel.buffers.size(); ++i) {
+    const Buffer& buffer = kernel.buffers[i];
+    if (!buffer.is_parameter()) continue;
+    const bool overwritable = one_store && buffer.scope == Scope::Input &&
+                              offsets[i] == std::vector{first.stores[0].offset} &&
+                              byte_size(buffer.dtype) == byte_size(first.stores[0].value.dtype());
+    info.parameters.push_back({byte_size(buffer.dtype), buffer.scope == Scope::Output,
+                               std::move(offsets[i]), buffer.size, overwritable});
+  }
+  return info;
 }
 
 }  // namespace tw

@@ -17,9 +17,9 @@ struct CompileOptions {
   int64_t tile_bytes = 0;      ///< The private memory that tiles are cut to. 0: the target's.
   bool relaxed_math = false;   ///< Allows rewrites that change rounding, NaN, Inf or overflow.
   std::string dump_directory;  ///< Where to write the IR of every stage, if anywhere.
-  /// On a GPU, dependent kernels share a launch if the device allows it.
+  /// On a GPU, dependent kernels run in one megakernel if the device allows it.
   bool persistent_blocks = true;
-  ProductPrecision precision = ProductPrecision::F32;  ///< Less needs tensor cores.
+  ProductPrecision precision = ProductPrecision::F32;  ///< Lower ones need tensor cores.
   FusionRules rules;
   TunedPicks tuned;  ///< Overrules the default schedules. It changes no result.
   Refinement refinement = Refinement::WhenRepeated;

@@ -7,25 +7,25 @@
 
 namespace tw {
 
-/// Gives each stay in turn the lowest place that is free for all its steps. Returns the bytes used.
-/// A Stay has the Interval `steps`, `bytes` and `offset`.
-template <typename Stay>
-int64_t first_fit(std::vector<Stay>& stays, int steps) {
+/// Gives each live range, in order, the lowest offset that is free for all its steps. Returns the
+/// bytes used. A LiveRange has the Interval `steps`, `bytes` and `offset`.
+template <typename LiveRange>
+int64_t first_fit(std::vector<LiveRange>& ranges, int steps) {
   std::vector<std::vector<Interval>> taken(steps);
   int64_t end = 0;
-  for (Stay& stay : stays) {
+  for (LiveRange& range : ranges) {
     std::vector<Interval> others;
-    for (int64_t step = stay.steps.begin; step < stay.steps.end; ++step)
+    for (int64_t step = range.steps.begin; step < range.steps.end; ++step)
       others.insert(others.end(), taken[step].begin(), taken[step].end());
     std::ranges::sort(others, {}, &Interval::begin);
-    stay.offset = 0;
+    range.offset = 0;
     for (const Interval& other : others) {
-      if (other.begin >= stay.offset + stay.bytes) break;
-      stay.offset = std::max(stay.offset, other.end);
+      if (other.begin >= range.offset + range.bytes) break;
+      range.offset = std::max(range.offset, other.end);
     }
-    for (int64_t step = stay.steps.begin; step < stay.steps.end; ++step)
-      taken[step].push_back({stay.offset, stay.offset + stay.bytes});
-    end = std::max(end, stay.offset + stay.bytes);
+    for (int64_t step = range.steps.begin; step < range.steps.end; ++step)
+      taken[step].push_back({range.offset, range.offset + range.bytes});
+    end = std::max(end, range.offset + range.bytes);
   }
   return end;
 }

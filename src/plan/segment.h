@@ -29,7 +29,7 @@ struct KernelInfo {
   KernelFunction function = nullptr;
   std::vector<Parameter> parameters;
   Shape grid;                     ///< The extent of each axis.
-  std::vector<int64_t> granules;  ///< The units in which a call counts it.
+  std::vector<int64_t> granules;  ///< For each axis: the indices in one unit of a call's box.
   int row_axes = 0;               ///< See Kernel.
   int64_t rows_per_tile = 1;      ///< Fewer rows than this use the registers poorly.
   std::vector<Expr> sizes;        ///< The symbols that a call passes.
@@ -46,9 +46,14 @@ struct SegmentTensor {
   };
   Home home = Home::Arena;
   Expr bytes;
-  int slot = -1;  ///< A constant has one if a copy of it is read.
+  int slot = -1;  ///< A constant has one only where kernels read a copy of it.
   Tensor constant;
 };
+
+/// Planners spend memory on a tensor up to this size rather than make a worker wait. A guess.
+inline constexpr int64_t kSmallTensorBytes = 64 << 10;
+/// Weights that this many uses read count as recurrent, and so as likely to be cached. A guess.
+inline constexpr int kRecurrentReads = 3;
 
 /// One use of a kernel.
 struct KernelUse {
@@ -69,5 +74,9 @@ struct Segment {
   /// planner proves for itself which kernels keep samples apart.
   Expr batch = 1;
 };
+
+/// For each tensor of a segment: the use that writes it, or -1.
+[[nodiscard]] std::vector<int> writers_of(const Segment& segment,
+                                          std::span<const KernelInfo> kernels);
 
 }  // namespace tw

@@ -1,7 +1,6 @@
 #include "plan/sized_segment.h"
 
 #include <array>
-#include <bit>
 
 namespace tw {
 namespace {
@@ -44,6 +43,18 @@ double distinct_points(Expr offset, std::span<const Interval> box, const Sizes& 
 }
 
 }  // namespace
+
+std::vector<int> writers_of(const Segment& segment, std::span<const KernelInfo> kernels) {
+  std::vector<int> writers(segment.tensors.size(), -1);
+  for (int index = 0; index < std::ssize(segment.uses); ++index) {
+    const KernelUse& use = segment.uses[index];
+    for (size_t i = 0; i < use.operands.size(); ++i) {
+      if (use.operands[i].tensor >= 0 && kernels[use.kernel].parameters[i].written)
+        writers[use.operands[i].tensor] = index;
+    }
+  }
+  return writers;
+}
 
 void for_each_box(std::span<const int64_t> counts, int row_axes, Interval rows, Interval columns,
                   FunctionRef<void(std::span<const Interval>)> body) {
@@ -94,12 +105,6 @@ double SizedSegment::work(const Tile& tile) const {
   const Grid& whole = grid(tile.use);
   return whole.work * static_cast<double>(tile.rows.size() * tile.columns.size()) /
          static_cast<double>(whole.rows * whole.columns);
-}
-
-double SizedSegment::work(int use, std::span<const Interval> box) const {
-  int64_t cells = 1;
-  for (const Interval& range : box) cells *= range.size();
-  return work({use, {0, cells}, {0, 1}});
 }
 
 Interval SizedSegment::rows_holding(int tensor, Interval span) const {

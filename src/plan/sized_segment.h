@@ -21,7 +21,7 @@ struct Touch {
   int tensor = -1;
   bool written = false;
   Interval span;      ///< From the first to the last.
-  int64_t bytes = 0;  ///< About how many of those.
+  int64_t bytes = 0;  ///< About how many within the span it really touches.
 };
 
 /// Calls `body` with each of the few boxes that make up some rows and columns of a grid. `counts`
@@ -48,12 +48,13 @@ class SizedSegment {
   [[nodiscard]] Tile whole(int use) const { return rows_of(use, {0, rows(use)}); }
   /// The tile's share of KernelInfo::work.
   [[nodiscard]] double work(const Tile& tile) const;
-  [[nodiscard]] double work(int use, std::span<const Interval> box) const;
 
   /// The uses that have anything to write, in order.
   [[nodiscard]] const std::vector<int>& uses() const { return uses_; }
   [[nodiscard]] int64_t bytes(int tensor) const { return tensors_[tensor].bytes; }
-  [[nodiscard]] SegmentTensor::Home home(int tensor) const { return segment.tensors[tensor].home; }
+  // Both are false for -1, the tensor of an operand that has none.
+  [[nodiscard]] bool in_arena(int tensor) const { return lives_in(tensor, Home::Arena); }
+  [[nodiscard]] bool is_constant(int tensor) const { return lives_in(tensor, Home::Constant); }
   [[nodiscard]] int writer(int tensor) const { return tensors_[tensor].writer; }
   [[nodiscard]] const std::vector<int>& readers(int tensor) const {
     return tensors_[tensor].readers;
@@ -71,6 +72,7 @@ class SizedSegment {
   [[nodiscard]] std::vector<Touch> touches(int use, std::span<const Interval> box) const;
 
  private:
+  using Home = SegmentTensor::Home;
   struct Grid {
     Dims extents;
     Dims counts;  ///< In granules.
@@ -83,6 +85,9 @@ class SizedSegment {
     int writer = -1;
     std::vector<int> readers;
   };
+  [[nodiscard]] bool lives_in(int tensor, Home home) const {
+    return tensor >= 0 && segment.tensors[tensor].home == home;
+  }
   [[nodiscard]] const Grid& grid(int use) const { return grids_[segment.uses[use].kernel]; }
 
   std::span<const KernelInfo> kernels_;

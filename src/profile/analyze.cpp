@@ -9,7 +9,6 @@
 #include "base/text.h"
 #include "graph/graph.h"
 #include "io/encoding.h"
-#include "profile/timeline.h"
 
 namespace tw {
 namespace {

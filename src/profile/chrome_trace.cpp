@@ -1,4 +1,4 @@
-#include "profile/chrome_trace.h"
+#include "profile/formats.h"
 
 #include "base/text.h"
 #include "io/json.h"
@@ -29,16 +29,15 @@ std::string profile_as_chrome_trace(const Profile& profile) {
   const auto add = [&](char phase, const auto&... fields) {
     json += cat(",\n", R"({"ph":")", phase, R"(","pid":1,)", fields..., '}');
   };
-  // Viewers take thread 0 for the system's idle task, so lanes count from 1.
-  for (size_t lane = 0; lane < timeline.lanes.size(); ++lane) {
-    add('M', R"("tid":)", lane + 1, R"(,"name":"thread_name","args":{"name":)",
-        json_string(timeline.lanes[lane].name), '}');
+  // Viewers take thread 0 for the system's idle task, so tracks count from 1.
+  for (size_t track = 0; track < timeline.tracks.size(); ++track) {
+    add('M', R"("tid":)", track + 1, R"(,"name":"thread_name","args":{"name":)",
+        json_string(timeline.tracks[track].name), '}');
   }
   std::vector<std::string> fields;
-  fields.reserve(profile.kernels.size());
   for (const ProfiledKernel& kernel : profile.kernels) fields.push_back(kernel_fields(kernel));
   for (const Timeline::Call& call : timeline.calls) {
-    add('X', R"("tid":)", call.lane + 1, R"(,"ts":)", microseconds(call.start_ns), R"(,"dur":)",
+    add('X', R"("tid":)", call.track + 1, R"(,"ts":)", microseconds(call.start_ns), R"(,"dur":)",
         microseconds(call.end_ns - call.start_ns), ',', fields[call.kernel]);
   }
   for (const Timeline::Level& level : timeline.levels) {

@@ -30,7 +30,7 @@ struct ProfiledKernel {
   std::vector<ProfiledNode> nodes;
   int number = -1;  ///< As in the dumps. Negative if it is not generated code.
   double ms = 0;
-  double transfer_ms = 0;  ///< On lanes that move data meanwhile.
+  double transfer_ms = 0;  ///< On tracks that move data meanwhile.
   int64_t runs = 0;        ///< More than one in a loop.
   int64_t calls = 0;
   double flops = 0;
@@ -73,7 +73,7 @@ struct ProfileSummary {
 struct Timeline {
   struct Call {
     int kernel = 0;  ///< Its position in Profile::kernels.
-    int lane = 0;
+    int track = 0;
     int64_t start_ns = 0;
     int64_t end_ns = 0;
   };
@@ -92,7 +92,7 @@ struct Timeline {
   };
 
   int64_t length_ns = 0;
-  std::vector<Trace::Lane> lanes;
+  std::vector<Trace::Track> tracks;
   std::vector<Call> calls;  ///< By start.
   std::vector<Block> blocks;
   std::vector<Level> levels;

@@ -1,4 +1,4 @@
-#include "profile/profile_json.h"
+#include "profile/formats.h"
 
 #include <nlohmann/json.hpp>
 
@@ -9,8 +9,8 @@
 namespace tw {
 namespace {
 
-// Keys keep their order when written. Read into that form, a deeply nested file would be copied
-// recursively.
+// Output keeps the order of its keys. Input does not: ordered_json copies recursively as it parses,
+// so a deeply nested file could overflow the stack.
 using Written = nlohmann::ordered_json;
 using Parsed = nlohmann::json;
 

@@ -11,16 +11,14 @@
 #include "io/write_file.h"
 #include "load/full_toolchain.h"
 #include "profile/analyze.h"
-#include "profile/chrome_trace.h"
-#include "profile/profile_json.h"
-#include "profile/report.h"
+#include "profile/formats.h"
 #include "profile/totals.h"
 
 namespace tw {
 namespace {
 
+// Guesses. A report's sweep is briefer than that of `bench`.
 constexpr double kRecordedSeconds = 1;
-// A report's sweep is briefer than that of `bench`.
 constexpr double kSweptSeconds = 0.05;
 constexpr double kSweptSlowMs = 150;
 
@@ -75,8 +73,7 @@ void write_files(const Profile& profile, const ProfileOptions& options) {
 }  // namespace
 
 Profile profile_model(const std::string& path, ModelOptions model_options,
-                      const ProfileOptions& options,
-                      FunctionRef<std::vector<NamedTensor>(const Model&)> rows_for) {
+                      const ProfileOptions& options, RowsReader rows_for) {
   if (!backend_for(model_options).abilities().has_kernels) refuse_device(model_options.device);
   check_files(options);
   const std::optional<Profile> baseline = read_baseline_file(options.baseline_file);
@@ -85,8 +82,7 @@ Profile profile_model(const std::string& path, ModelOptions model_options,
   Model model(path, std::move(model_options), full_toolchain());
   options.progress(0, 3, "compiling");
   const BenchRequests requests(model, rows_for(model));
-  const int64_t batch = options.batch > 0 ? options.batch : requests.own_batch();
-  check_batches(requests, {batch});
+  const int64_t batch = requests.batch_for(options.batch);
   const std::vector<Tensor> inputs = requests.make(batch);
   std::vector<Tensor> outputs;
   RequestStats stats;

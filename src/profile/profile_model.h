@@ -1,10 +1,7 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
-#include "base/function_ref.h"
-#include "model/model.h"
 #include "profile/profile.h"
 
 namespace tw {
@@ -21,10 +18,8 @@ struct ProfileOptions {
 };
 
 /// Reads and compiles a model, runs one request again and again for a second or more, and says
-/// where its time goes. It works on any device that fills in a Trace. `rows_for` gives the rows to
-/// repeat, or none to have values made up. Throws UserError.
+/// where its time goes. It works on any device that fills in a Trace. Throws UserError.
 [[nodiscard]] Profile profile_model(const std::string& path, ModelOptions model_options,
-                                    const ProfileOptions& options,
-                                    FunctionRef<std::vector<NamedTensor>(const Model&)> rows_for);
+                                    const ProfileOptions& options, RowsReader rows_for);
 
 }  // namespace tw

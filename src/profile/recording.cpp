@@ -9,6 +9,7 @@
 namespace tw {
 namespace {
 
+// All of these are guesses.
 constexpr size_t kFewestRounds = 5;
 /// With fewer than this, the recording goes on for up to three times as long.
 constexpr size_t kEnoughRounds = 30;
@@ -18,8 +19,8 @@ constexpr size_t kMostRounds = 500;
 constexpr double kRewarmNs = 300e3;
 constexpr double kLongRequestNs = 20e6;
 
-bool is_transfer(const Trace::Device& device, int lane) {
-  return lane < std::ssize(device.lanes) && device.lanes[lane].transfers;
+bool is_transfer(const Trace::Device& device, int track) {
+  return track < std::ssize(device.tracks) && device.tracks[track].transfers;
 }
 
 double median_of(std::vector<double> values) {
@@ -118,7 +119,7 @@ class Recorder {
     times.length = static_cast<double>(length_ns_);
     times.computing = times.moving = std::vector<double>(trace_.groups.size());
     for (const Trace::Call& call : trace_.calls) {
-      auto& sums = is_transfer(trace_.device, call.worker) ? times.moving : times.computing;
+      auto& sums = is_transfer(trace_.device, call.track) ? times.moving : times.computing;
       sums[call.group] += static_cast<double>(call.end_ns - call.start_ns);
     }
 
@@ -142,16 +143,16 @@ class Recorder {
 
 }  // namespace
 
-int Recording::lane_count() const {
-  int count = std::max(1, static_cast<int>(device.lanes.size()));
+int Recording::track_count() const {
+  int count = std::max(1, static_cast<int>(device.tracks.size()));
   for (const Trace::Run& run : runs) count = std::max(count, run.workers);
-  for (const Trace::Call& call : calls) count = std::max(count, call.worker + 1);
+  for (const Trace::Call& call : calls) count = std::max(count, call.track + 1);
   return count;
 }
 
 int Recording::workers() const {
-  const auto transferring = std::ranges::count(device.lanes, true, &Trace::Lane::transfers);
-  return std::max(1, lane_count() - static_cast<int>(transferring));
+  const auto transferring = std::ranges::count(device.tracks, true, &Trace::Track::transfers);
+  return std::max(1, track_count() - static_cast<int>(transferring));
 }
 
 Recording record_requests(FunctionRef<void()> request, double seconds) {

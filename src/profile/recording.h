@@ -14,8 +14,8 @@ struct Recording {
     double untraced = 0;  ///< The length of the request before, which was not traced.
     double length = 0;
     double span = 0;                ///< From the first call's start to the last one's end.
-    std::vector<double> computing;  ///< For each group, summed over the lanes.
-    std::vector<double> moving;     ///< The same for the lanes that transfer.
+    std::vector<double> computing;  ///< For each group, summed over the tracks.
+    std::vector<double> moving;     ///< The same for the tracks that transfer.
   };
 
   Trace::Device device;
@@ -30,13 +30,13 @@ struct Recording {
   std::vector<Trace::Run> runs;
   int64_t length_ns = 0;
 
-  /// The lanes that compute.
+  /// The tracks that compute.
   [[nodiscard]] int workers() const;
-  [[nodiscard]] int lane_count() const;
+  [[nodiscard]] int track_count() const;
 };
 
-/// Repeats `request` for about `seconds`, traced and untraced in turn, so that both meet the same
-/// noise. A request whose times are estimates is not repeated.
+/// Repeats `request` for about `seconds`, alternately traced and untraced, so that both meet the
+/// same noise. A request whose times are estimates is not repeated.
 [[nodiscard]] Recording record_requests(FunctionRef<void()> request, double seconds);
 
 }  // namespace tw

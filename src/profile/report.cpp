@@ -1,10 +1,7 @@
-#include "profile/report.h"
-
-#include <algorithm>
 
 #include "base/error.h"
 #include "io/json.h"
-#include "profile/profile_json.h"
+#include "profile/formats.h"
 #include "profile/totals.h"
 
 namespace tw {
@@ -31,9 +28,9 @@ std::string timeline_json(const Timeline& timeline) {
   const auto row = [&](int64_t start_ns, const std::vector<int64_t>& numbers) {
     return start_ns <= end_ns ? cat(numbers) : "";
   };
-  const auto lane = [](const Trace::Lane& lane) { return json_string(lane.name); };
+  const auto track = [](const Trace::Track& track) { return json_string(track.name); };
   const auto call = [&](const Timeline::Call& call) {
-    return row(call.start_ns, {call.kernel, call.start_ns, call.end_ns, call.lane});
+    return row(call.start_ns, {call.kernel, call.start_ns, call.end_ns, call.track});
   };
   const auto block = [&](const Timeline::Block& block) {
     return row(block.start_ns,
@@ -42,8 +39,8 @@ std::string timeline_json(const Timeline& timeline) {
   const auto level = [&](const Timeline::Level& level) {
     return row(level.ns, {level.ns, level.bytes});
   };
-  return cat(R"({"length":)", timeline.length_ns, R"(,"end":)", end_ns, R"(,"lanes":)",
-             json_list(timeline.lanes, lane), R"(,"calls":)", json_list(timeline.calls, call),
+  return cat(R"({"length":)", timeline.length_ns, R"(,"end":)", end_ns, R"(,"tracks":)",
+             json_list(timeline.tracks, track), R"(,"calls":)", json_list(timeline.calls, call),
              R"(,"blocks":)", json_list(timeline.blocks, block), R"(,"levels":)",
              json_list(timeline.levels, level), '}');
 }

@@ -1,4 +1,4 @@
-#include "profile/timeline.h"
+#include "profile/analyze.h"
 
 #include <algorithm>
 #include <set>
@@ -68,11 +68,11 @@ std::vector<Timeline::Level> arena_levels(std::span<const Timeline::Block> block
 }  // namespace
 
 Timeline make_timeline(const Recording& recording, std::span<const int> positions) {
-  Timeline timeline{.length_ns = recording.length_ns, .lanes = recording.device.lanes};
-  for (const int count = recording.lane_count(); std::ssize(timeline.lanes) < count;)
-    timeline.lanes.push_back({cat("worker ", timeline.lanes.size())});
+  Timeline timeline{.length_ns = recording.length_ns, .tracks = recording.device.tracks};
+  for (const int count = recording.track_count(); std::ssize(timeline.tracks) < count;)
+    timeline.tracks.push_back({cat("worker ", timeline.tracks.size())});
   for (const Trace::Call& call : recording.calls)
-    timeline.calls.push_back({positions[call.group], call.worker, call.start_ns, call.end_ns});
+    timeline.calls.push_back({positions[call.group], call.track, call.start_ns, call.end_ns});
   std::ranges::stable_sort(timeline.calls, {}, &Timeline::Call::start_ns);
   timeline.blocks = timed_blocks(recording, positions);
   timeline.levels = arena_levels(timeline.blocks);

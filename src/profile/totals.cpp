@@ -10,6 +10,9 @@ namespace {
 
 using Keys = std::vector<std::string>;
 
+Keys name_key(const ProfiledNode& node) { return {node.name}; }
+Keys operator_key(const ProfiledNode& node) { return {node.op}; }
+
 Keys scopes_of(const ProfiledNode& node) {
   constexpr size_t kDeepestScope = 16;
   Keys scopes;
@@ -43,7 +46,6 @@ std::vector<ProfileTotal> totals_by(std::span<const ProfiledKernel> kernels,
     }
   }
   std::vector<ProfileTotal> totals;
-  totals.reserve(by_key.size());
   for (auto& [key, total] : by_key) totals.push_back(std::move(total));
   std::ranges::stable_sort(totals, std::greater(), &ProfileTotal::ms);
   return totals;
@@ -55,7 +57,6 @@ std::vector<ProfileChange> changes_between(const std::vector<ProfileTotal>& befo
   for (const ProfileTotal& total : before) by_name[total.name].before_ms = total.ms;
   for (const ProfileTotal& total : after) by_name[total.name].after_ms = total.ms;
   std::vector<ProfileChange> changes;
-  changes.reserve(by_name.size());
   for (const auto& [name, change] : by_name)
     changes.push_back({name, change.before_ms, change.after_ms});
   std::ranges::stable_sort(changes, std::greater(),
@@ -65,12 +66,8 @@ std::vector<ProfileChange> changes_between(const std::vector<ProfileTotal>& befo
 
 }  // namespace
 
-std::vector<ProfileTotal> totals_by_node(std::span<const ProfiledKernel> kernels) {
-  return totals_by(kernels, [](const ProfiledNode& node) { return Keys{node.name}; });
-}
-
 std::vector<ProfileTotal> totals_by_operator(std::span<const ProfiledKernel> kernels) {
-  return totals_by(kernels, [](const ProfiledNode& node) { return Keys{node.op}; });
+  return totals_by(kernels, operator_key);
 }
 
 std::vector<ProfileTotal> totals_by_scope(std::span<const ProfiledKernel> kernels) {
@@ -91,14 +88,14 @@ std::vector<ProfileTotal> telling_scopes(std::vector<ProfileTotal> scopes) {
 }
 
 ProfileComparison compare_profiles(const Profile& before, const Profile& after) {
-  const auto changes = [&](auto totals) {
-    return changes_between(totals(before.kernels), totals(after.kernels));
+  const auto changes = [&](auto keys_of) {
+    return changes_between(totals_by(before.kernels, keys_of), totals_by(after.kernels, keys_of));
   };
   return {.before = before.summary,
           .kernels_before = before.kernels.size(),
-          .nodes = changes(totals_by_node),
-          .operators = changes(totals_by_operator),
-          .scopes = changes(totals_by_scope)};
+          .nodes = changes(name_key),
+          .operators = changes(operator_key),
+          .scopes = changes(scopes_of)};
 }
 
 }  // namespace tw

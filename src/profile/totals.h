@@ -11,7 +11,6 @@ namespace tw {
 // the same type get equal shares, as when the products of several branches have been merged.
 // Each list has the slowest first.
 
-[[nodiscard]] std::vector<ProfileTotal> totals_by_node(std::span<const ProfiledKernel> kernels);
 [[nodiscard]] std::vector<ProfileTotal> totals_by_operator(std::span<const ProfiledKernel> kernels);
 
 /// The node `a/b/c` counts in the scopes `a` and `a/b`. A node in no scope counts under "".

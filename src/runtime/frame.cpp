@@ -148,7 +148,7 @@ void Frame::perform(const LoopStep& action, const Step& step, StepState& state) 
     check_interrupt();
     body.run();
     again = is_true(body.result(0), step);
-    // The step's outputs and the body's take turns at holding the carried values.
+    // Carried values are double-buffered, between the step's outputs and the body's.
     for (size_t i = 0; i < carried; ++i) {
       std::swap(slots_[step.outputs[i]], body.result(1 + i));
       body.feed(i, slots_[step.outputs[i]]);

@@ -3,27 +3,19 @@
 #include "plan/sized_segment.h"
 
 namespace tw {
-namespace {
-
-/// What a use of a kernel does on its whole grid.
-Trace::Call whole_call(const SizedSegment& sized, int use) {
-  Trace::Call whole{.flops = static_cast<double>(sized.sizes(sized.kernel(use).flops))};
-  for (const Touch& touch : sized.touches(sized.whole(use))) {
-    if (touch.tensor < 0) continue;
-    const auto bytes = static_cast<double>(touch.bytes);
-    whole.bytes += bytes;
-    if (sized.home(touch.tensor) != SegmentTensor::Home::Arena) whole.outside_bytes += bytes;
-  }
-  return whole;
-}
-
-}  // namespace
 
 std::vector<Trace::Call> whole_calls(const Segment& segment, std::span<const KernelInfo> kernels,
                                      const Sizes& sizes) {
   const SizedSegment sized(segment, kernels, sizes);
   std::vector<Trace::Call> wholes(segment.uses.size());
-  for (const int use : sized.uses()) wholes[use] = whole_call(sized, use);
+  for (const int use : sized.uses()) {
+    wholes[use].flops = static_cast<double>(sizes(sized.kernel(use).flops));
+    for (const Touch& touch : sized.touches(sized.whole(use))) {
+      const auto bytes = static_cast<double>(touch.bytes);
+      wholes[use].bytes += bytes;
+      if (!sized.in_arena(touch.tensor)) wholes[use].outside_bytes += bytes;
+    }
+  }
   return wholes;
 }
 

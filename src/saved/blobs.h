@@ -45,7 +45,7 @@ class Blobs {
   std::map<std::string_view, int64_t, ContentOrder> numbers_;
 };
 
-/// The same kind of hash, of plain bytes. The file is read without taking memory, or UserError.
+// The same kind of hash, of plain bytes. The file is streamed, and throws UserError if unreadable.
 [[nodiscard]] std::string digest_of(std::string_view bytes);
 [[nodiscard]] std::string digest_of_file(const std::string& path);
 

@@ -6,10 +6,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <cstdlib>
 #include <ctime>
 
 #include "base/error.h"
+#include "base/process.h"
 #include "io/setting.h"
 #include "io/shared_copy.h"
 
@@ -21,8 +21,7 @@ constexpr std::string_view kEntryEnding = ".entry";
 
 int64_t cache_limit_bytes() {
   constexpr const char* kVariable = "TILEWRIGHT_CACHE_MB";
-  const char* const given = std::getenv(kVariable);
-  if (given == nullptr || *given == '\0') return kDefaultCacheMegabytes << 20;
+  const std::string given = environment_or(kVariable, cat(kDefaultCacheMegabytes));
   const Setting megabytes{.kind = Setting::Kind::Word, .key = kVariable, .text = given};
   return megabytes.as_integer(0, int64_t{1} << 30) << 20;
 }
@@ -37,13 +36,12 @@ bool is_only_ours(const struct stat& folder) {
 std::optional<CacheFolder> CacheFolder::open() {
   const int64_t limit = cache_limit_bytes();
   if (limit == 0) return std::nullopt;
-  const auto absolute_path_in = [](const char* variable) -> std::string {
-    const char* const path = std::getenv(variable);
-    return path != nullptr && *path == '/' ? path : "";
-  };
-  std::string folder = absolute_path_in("XDG_CACHE_HOME");
-  if (folder.empty() && absolute_path_in("HOME").empty()) return std::nullopt;
-  if (folder.empty()) folder = absolute_path_in("HOME") + "/.cache";
+  std::string folder = environment_or("XDG_CACHE_HOME", "");
+  if (!folder.starts_with('/')) {
+    const std::string home = environment_or("HOME", "");
+    if (!home.starts_with('/')) return std::nullopt;
+    folder = home + "/.cache";
+  }
   folder += "/tilewright/programs/";
   for (size_t slash = 0; (slash = folder.find('/', slash + 1)) != std::string::npos;)
     mkdir(folder.substr(0, slash).c_str(), 0700);

@@ -10,30 +10,9 @@ namespace tw {
 namespace {
 
 /// The files that `read_through_cache` gave, while they are in use.
-class DigestedFiles {
- public:
-  void add(const std::shared_ptr<const DigestedFile>& file) {
-    const std::scoped_lock lock(mutex_);
-    std::erase_if(files_, [](const auto& known) { return known.expired(); });
-    files_.push_back(file);
-  }
-
-  /// Null if the bytes lie in none.
-  std::shared_ptr<const DigestedFile> holding(std::string_view bytes) {
-    const std::scoped_lock lock(mutex_);
-    for (const auto& known : files_) {
-      std::shared_ptr<const DigestedFile> file = known.lock();
-      if (file && std::less_equal()(file->content.bytes.begin(), bytes.begin()) &&
-          std::less_equal()(bytes.end(), file->content.bytes.end())) {
-        return file;
-      }
-    }
-    return nullptr;
-  }
-
- private:
-  std::mutex mutex_;
-  std::vector<std::weak_ptr<const DigestedFile>> files_;
+struct DigestedFiles {
+  std::mutex mutex;
+  std::vector<std::weak_ptr<const DigestedFile>> list;
 };
 
 DigestedFiles& digested_files() {
@@ -44,7 +23,7 @@ DigestedFiles& digested_files() {
 }  // namespace
 
 MappedFile read_through_cache(const std::string& path) {
-  constexpr int64_t kSmallestCachedFile = int64_t{1} << 20;
+  constexpr int64_t kSmallestCachedFile = int64_t{1} << 20;  // A guess.
   struct stat status = {};
   if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) ||
       status.st_size < kSmallestCachedFile) {
@@ -66,12 +45,23 @@ MappedFile read_through_cache(const std::string& path) {
     file->content = {read.bytes, read.owner};
     file->digest = digest_of(read.bytes);
   }
-  digested_files().add(file);
+  auto& [mutex, list] = digested_files();
+  const std::scoped_lock lock(mutex);
+  std::erase_if(list, [](const auto& known) { return known.expired(); });
+  list.push_back(file);
   return {path, file->content.bytes, file};
 }
 
 std::shared_ptr<const DigestedFile> digested_file_holding(std::string_view bytes) {
-  return digested_files().holding(bytes);
+  auto& [mutex, list] = digested_files();
+  const std::scoped_lock lock(mutex);
+  for (const auto& known : list) {
+    std::shared_ptr<const DigestedFile> file = known.lock();
+    if (file && std::less_equal()(file->content.bytes.begin(), bytes.begin()) &&
+        std::less_equal()(bytes.end(), file->content.bytes.end()))
+      return file;
+  }
+  return nullptr;
 }
 
 }  // namespace tw

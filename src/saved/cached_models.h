@@ -12,9 +12,9 @@ struct DigestedFile {
   bool is_cached = false;
 };
 
-/// Gives what `map_file` gives, for a model. That copies a file into memory, and this maps the
-/// cache's own copy, so weights that a cached program holds
-/// in packed form take no memory a second time.
+/// Gives what `map_file` gives, for a model. `map_file` copies the file into memory, while this
+/// maps the cache's copy if there is one. Weights that a cached program holds in packed form are
+/// then never paged in.
 [[nodiscard]] MappedFile read_through_cache(const std::string& path);
 
 /// The file from `read_through_cache` that these bytes lie in, or null.

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include <memory>
 #include <optional>
 #include <ranges>
@@ -8,7 +7,7 @@
 #include <unordered_map>
 #include <variant>
 
-#include "expr/expr.h"
+#include "graph/graph.h"
 #include "saved/blobs.h"
 #include "saved/fields.h"
 
@@ -18,6 +17,21 @@ template <typename T, template <typename...> typename Template>
 inline constexpr bool kIsInstance = false;
 template <template <typename...> typename Template, typename... Arguments>
 inline constexpr bool kIsInstance<Template<Arguments...>, Template> = true;
+
+/// Calls `code` with the stored fields of a struct. Encoder and its inverse both follow this.
+template <typename T, typename Code>
+void visit_stored_fields(T& value, Code& code) {
+  using Plain = std::remove_const_t<T>;
+  if constexpr (std::is_same_v<Plain, Origin>) {
+    code(value.name, value.op);  // The rest is for the compiler.
+  } else if constexpr (kIsInstance<Plain, std::pair>) {
+    code(value.first, value.second);
+  } else if constexpr (!std::is_function_v<std::remove_pointer_t<Plain>>) {
+    // A function's address holds in one process only, so the reader has to find it again.
+    static_assert(std::is_aggregate_v<Plain>, "only plain data can be stored");
+    visit_fields(value, code);
+  }
+}
 
 /// Writes plain data as bytes, field by field, so values that differ give bytes that differ. The
 /// layout follows the structs, and only the same release can read it.
@@ -64,8 +78,6 @@ class Encoder {
   void write(const T& value) {
     if constexpr (std::is_arithmetic_v<T> || std::is_enum_v<T>) {
       bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
-    } else if constexpr (requires { write_in_place_of(value, *this); }) {
-      write_in_place_of(value, *this);
     } else if constexpr (kIsInstance<T, std::optional>) {
       write(static_cast<bool>(value));
       if (value) write(*value);
@@ -75,14 +87,11 @@ class Encoder {
     } else if constexpr (kIsInstance<T, std::variant>) {
       write(value.index());
       std::visit(*this, value);
-    } else if constexpr (kIsInstance<T, std::pair>) {
-      (*this)(value.first, value.second);
     } else if constexpr (std::ranges::sized_range<T>) {
       write(value.size());
       for (const typename T::value_type& item : value) write(item);
     } else {
-      static_assert(std::is_aggregate_v<T>, "not plain data: overload write_in_place_of for it");
-      visit_fields(value, *this);
+      visit_stored_fields(value, *this);
     }
   }
 

@@ -21,6 +21,7 @@ Features features_of(int kernel, const Candidate& candidate) {
 
 }  // namespace
 
+// The priors here and in Weight are guesses.
 CostModel::CostModel() : weights_{{"guess", {1, 0.3 * 0.3}}, {"departures", {0.03, 0.01 * 0.01}}} {}
 
 double CostModel::predict(int kernel, const Candidate& candidate) const {
@@ -34,7 +35,7 @@ double CostModel::predict(int kernel, const Candidate& candidate) const {
 
 void CostModel::learn(int kernel, const Candidate& first, const Candidate& second,
                       double log_ratio) {
-  constexpr double kNoise = 0.04;
+  constexpr double kNoise = 0.04;  // The deviation of one measured `log_ratio`. A guess.
   const double surprise = log_ratio - (predict(kernel, second) - predict(kernel, first));
   Features change = features_of(kernel, second);
   for (const auto& [name, value] : features_of(kernel, first)) change[name] -= value;

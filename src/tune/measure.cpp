@@ -12,8 +12,9 @@
 namespace tw::tune {
 namespace {
 
-constexpr double kTurnSeconds = 0.002;
-/// A longer request leaves nothing of the other build in the caches.
+// Guesses, in seconds. A request longer than the second needs no warm-up before a sample, since it
+// soon pushes the other build out of the caches.
+constexpr double kSampleSeconds = 0.002;
 constexpr double kLongestWarmUp = 0.01;
 
 double median_of(std::vector<double> values) {
@@ -32,14 +33,14 @@ class Runner {
   }
 
   /// The mean seconds of each kernel, or else of the whole request.
-  std::vector<double> take_turn(bool by_kernel) {
+  std::vector<double> sample(bool by_kernel) {
     std::optional<Trace> trace;
     if (by_kernel) trace.emplace();
     if (latest_seconds_ < kLongestWarmUp) run();
     if (trace) trace->calls.clear();
     int count = 0;
     const double start = clock_();
-    for (; count == 0 || clock_() - start < kTurnSeconds; ++count) run();
+    for (; count == 0 || clock_() - start < kSampleSeconds; ++count) run();
     latest_seconds_ = (clock_() - start) / count;
     if (!trace) return {latest_seconds_};
     std::vector<double> seconds(build_.kernel_count());
@@ -65,10 +66,10 @@ class Runner {
   double latest_seconds_ = 0;
 };
 
-using Turns = std::vector<std::vector<double>>;
+using Samples = std::vector<std::vector<double>>;
 
-Contrast summarize_turns(const Turns& first, const Turns& second, size_t item) {
-  // The error of a median of normal samples, in median deviations over the root of their number.
+Contrast summarize_samples(const Samples& first, const Samples& second, size_t item) {
+  // For n normal samples, the standard error of the median is this times MAD / sqrt(n).
   constexpr double kErrorPerDeviation = 1.86;
   std::vector<double> seconds;
   std::vector<double> ratios;
@@ -106,16 +107,16 @@ std::vector<Contrast> Stopwatch::contrast(Executable& first, Executable& second,
   const double end = clock_() + effort.seconds / static_cast<double>(requests_.size());
   Runner a(first, request, clock_);
   Runner b(second, request, clock_);
-  Turns of_a;
-  Turns of_b;
+  Samples of_a;
+  Samples of_b;
   for (int pair = 0; pair < effort.pairs || clock_() < end; ++pair) {
-    if (pair % 2 == 1) of_b.push_back(b.take_turn(by_kernel));
-    of_a.push_back(a.take_turn(by_kernel));
-    if (pair % 2 == 0) of_b.push_back(b.take_turn(by_kernel));
+    if (pair % 2 == 1) of_b.push_back(b.sample(by_kernel));
+    of_a.push_back(a.sample(by_kernel));
+    if (pair % 2 == 0) of_b.push_back(b.sample(by_kernel));
   }
   std::vector<Contrast> contrasts;
   for (size_t item = 0; item < of_a[0].size(); ++item)
-    contrasts.push_back(summarize_turns(of_a, of_b, item));
+    contrasts.push_back(summarize_samples(of_a, of_b, item));
   return contrasts;
 }
 

@@ -20,14 +20,14 @@ struct Contrast {
   double error = 0;      ///< The standard error of that.
 };
 
-/// Times two builds of one graph in short turns, so that whatever else the machine does hits both
-/// alike, and takes medians over pairs of turns.
+/// Times two builds of one graph in short alternating samples, so that whatever else the machine
+/// does hits both alike, and takes medians over pairs of samples.
 class Stopwatch {
  public:
   Stopwatch(std::span<const Request> requests, Clock clock)
       : requests_(requests), clock_(std::move(clock)) {}
 
-  /// A measurement lasts `seconds`, but has at least `pairs` pairs of turns for each request.
+  /// A measurement lasts `seconds`, but has at least `pairs` pairs of samples for each request.
   struct Effort {
     double seconds = 0;
     int pairs = 1;

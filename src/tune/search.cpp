@@ -12,8 +12,8 @@ KernelSearch::KernelSearch(const Tunable& tunable, int kernel, const Picks& star
     : tunable_(&tunable), kernel_(kernel) {
   std::optional<Candidate> first = tunable.consider(kernel, start);
   if (!first) first = tunable.consider(kernel, {});
-  holder_ = first.value().picks();
-  points_[holder_] = {first.value(), 0.0};
+  incumbent_ = first.value().picks();
+  points_[incumbent_] = {first.value(), 0.0};
 }
 
 const std::vector<Picks>& KernelSearch::neighbours_of(const Picks& picks) {
@@ -46,7 +46,8 @@ std::vector<Picks> KernelSearch::fastest_first() const {
 }
 
 std::optional<Picks> KernelSearch::propose(const CostModel& model) {
-  constexpr size_t kMostOrigins = 4;
+  // Guesses.
+  constexpr size_t kMostOrigins = 4;  // The fastest candidates, from which walks start.
   constexpr double kHopeless = 0.25;  // A predicted loss that is not worth measuring.
   const auto predicted = [&](const Picks& picks) {
     return model.predict(kernel_, points_.at(picks).candidate);
@@ -72,10 +73,10 @@ std::optional<Picks> KernelSearch::propose(const CostModel& model) {
 }
 
 void KernelSearch::record(const Picks& picks, double log_ratio, CostModel& model) {
-  const Point& holder = points_.at(holder_);
+  const Point& incumbent = points_.at(incumbent_);
   Point& point = points_.at(picks);
-  point.log_time = holder.log_time.value() + log_ratio;
-  model.learn(kernel_, holder.candidate, point.candidate, log_ratio);
+  point.log_time = incumbent.log_time.value() + log_ratio;
+  model.learn(kernel_, incumbent.candidate, point.candidate, log_ratio);
 }
 
 void KernelSearch::reject(const Picks& picks) {
@@ -84,7 +85,8 @@ void KernelSearch::reject(const Picks& picks) {
 
 std::optional<Picks> KernelSearch::challenger(double margin) const {
   const Picks fastest = fastest_first().front();
-  const double gain = points_.at(holder_).log_time.value() - points_.at(fastest).log_time.value();
+  const double gain =
+      points_.at(incumbent_).log_time.value() - points_.at(fastest).log_time.value();
   return gain > margin ? std::optional(fastest) : std::nullopt;
 }
 

@@ -23,12 +23,12 @@ class Workload {
   Workload(const BenchRequests& source, const std::vector<int64_t>& asked, bool has_rows,
            const NoticeSink& notice)
       : source_(source), notice_(notice) {
-    check_batches(source, asked);
+    source.check_batches(asked);
     for (const int64_t batch : asked) add(batch);
     if (!asked.empty()) return;
-    double seconds = add(source.own_batch());
+    double seconds = add(source.batch_for(0));
     if (has_rows || source.fixed_batch()) return;
-    // Slow requests would leave time for few rounds.
+    // Slow requests would leave time for few rounds. A guess, in seconds.
     constexpr double kSlowRequest = 0.004;
     for (const int64_t batch : {16, 256}) {
       if (seconds > kSlowRequest) break;
@@ -88,7 +88,7 @@ std::string database_to_write(const ModelOptions& options) {
 }  // namespace
 
 Report tune_model(const std::string& path, ModelOptions options, const Options& tuning,
-                  FunctionRef<std::vector<NamedTensor>(const Model&)> rows_for) {
+                  RowsReader rows_for) {
   const double start = steady_seconds();
   const auto progress = [&](const std::string& status) {
     const double done = std::min((steady_seconds() - start) / tuning.budget_seconds, 1.0);

@@ -3,7 +3,6 @@
 #include <string>
 #include <vector>
 
-#include "base/function_ref.h"
 #include "benchmark/sweep.h"
 #include "tune/tuner.h"
 
@@ -26,11 +25,9 @@ struct Report {
 };
 
 /// Tunes a model's kernels for this machine, and saves each confirmed gain in the tuning database
-/// as soon as it has it. `rows_for` gives the request to repeat, or nothing to have one made up.
-/// Throws UserError.
+/// as soon as it has it. Throws UserError.
 [[nodiscard]] Report tune_model(const std::string& path, ModelOptions options,
-                                const Options& tuning,
-                                FunctionRef<std::vector<NamedTensor>(const Model&)> rows_for);
+                                const Options& tuning, RowsReader rows_for);
 
 /// What `tune --json` writes.
 [[nodiscard]] std::string report_as_json(const Report& report);

@@ -11,14 +11,22 @@
 namespace tw::tune {
 namespace {
 
-constexpr double kSmallestShare = 0.005;
+// All of these are guesses.
+constexpr double kSmallestShare = 0.005;  ///< Of the time, for a kernel to be searched.
 constexpr double kEpochSeconds = 15;
+constexpr double kSearchingPart = 0.65;  ///< Of an epoch. The rest confirms its winners.
 constexpr double kRoundSeconds = 0.1;
-// Two builds of the very same kernels differ by about this much, as their memory lies differently.
+/// The final timing gets this part of the budget, up to so many seconds.
+constexpr double kClosingPart = 0.05;
+constexpr double kMostClosingSeconds = 3;
+/// The least gains that count. Two builds of the very same kernels differ by about this much, as
+/// their memory lies differently.
 constexpr double kKernelMargin = 0.02;
 constexpr double kModelMargin = 0.01;
+/// A loss counts this many times, so that one request's gain is not paid for by another.
+constexpr double kLossWeight = 3;
 
-/// Picks for some kernels, by number, to take the place of their holders.
+/// Picks for some kernels, by number, to take the place of their incumbents.
 using Trial = std::map<int, Picks>;
 
 /// Whether the second build is surely faster on average, and no request is slower.
@@ -49,20 +57,21 @@ class Tuner {
     task_.progress("finding the kernels that take the time");
     expected_ = results_of(*tunable_.build_exposed({}), task_.requests);
     const std::shared_ptr<Executable> before = tunable_.build(saved_);
-    saved_build_ = holders_ = before;
+    saved_build_ = incumbents_ = before;
     start_searches();
-    const std::vector<Contrast> start = stopwatch_.requests(*before, *holders_, {kRoundSeconds, 3});
+    const std::vector<Contrast> start =
+        stopwatch_.requests(*before, *incumbents_, {kRoundSeconds, 3});
 
-    const double closing = std::min(left() / 20, 3.0);
+    const double closing = std::min(kClosingPart * left(), kMostClosingSeconds);
     const auto epochs = std::max<int64_t>(std::llround(left() / kEpochSeconds), 1);
     bool more = !hot_.empty();
     for (int64_t to_go = epochs; to_go > 0 && more && left() > 0; --to_go)
       more = run_epoch((left() - closing) / static_cast<double>(to_go));
 
     std::vector<Contrast> end(start.size());
-    if (holders_ != before) end = stopwatch_.requests(*before, *holders_, {closing, 5});
+    if (incumbents_ != before) end = stopwatch_.requests(*before, *incumbents_, {closing, 5});
     for (size_t i = 0; i < start.size(); ++i) {
-      const double seconds = (holders_ != before ? end : start)[i].first_seconds;
+      const double seconds = (incumbents_ != before ? end : start)[i].first_seconds;
       const double start_ratio = task_.from_plain ? std::exp(start[i].log_ratio) : 1;
       outcome_.timings.push_back(
           {seconds * start_ratio, seconds, seconds * std::exp(end[i].log_ratio)});
@@ -82,16 +91,17 @@ class Tuner {
     return sum / static_cast<double>(shares_.size());
   }
 
-  [[nodiscard]] PicksByKernel holders_with(const Trial& trial) const {
+  [[nodiscard]] PicksByKernel incumbents_with(const Trial& trial) const {
     PicksByKernel all;
     for (size_t kernel = 0; kernel < keys_.size(); ++kernel)
-      all[keys_[kernel]] = searches_[kernel].holder();
+      all[keys_[kernel]] = searches_[kernel].incumbent();
     for (const auto& [kernel, picks] : trial) all[keys_[kernel]] = picks;
     return all;
   }
 
   void start_searches() {
-    for (const auto& contrasts : stopwatch_.kernels(*holders_, *holders_, {kRoundSeconds, 2})) {
+    for (const auto& contrasts :
+         stopwatch_.kernels(*incumbents_, *incumbents_, {kRoundSeconds, 2})) {
       double total = 0;
       for (const Contrast& kernel : contrasts) total += kernel.first_seconds;
       std::vector<double>& shares = shares_.emplace_back();
@@ -107,20 +117,19 @@ class Tuner {
           is_hot && task_.from_plain ? plainest_picks(tunable_, kernel) : saved_[keys_[kernel]]);
     }
     outcome_.kernels = static_cast<int>(hot_.size());
-    if (task_.from_plain) holders_ = tunable_.build(holders_with({}));
+    if (task_.from_plain) incumbents_ = tunable_.build(incumbents_with({}));
   }
 
   /// Returns whether candidates are left.
   bool run_epoch(double seconds) {
-    const double search_end = task_.clock() + 0.65 * seconds;
+    const double search_end = task_.clock() + kSearchingPart * seconds;
     bool more = true;
     for (double round = 0; more && (round == 0 || task_.clock() + round < search_end);) {
       const double start = task_.clock();
       more = run_round();
       round = task_.clock() - start;
     }
-    const double rest = std::min(search_end - task_.clock(), 0.0) + 0.35 * seconds;
-    confirm(rest);
+    confirm(std::min(search_end - task_.clock(), 0.0) + (1 - kSearchingPart) * seconds);
     return more;
   }
 
@@ -142,8 +151,8 @@ class Tuner {
   }
 
   [[nodiscard]] bool is_right(const Trial& trial) const {
-    return are_identical(results_of(*tunable_.build_exposed(holders_with(trial)), task_.requests),
-                         expected_);
+    return are_identical(
+        results_of(*tunable_.build_exposed(incumbents_with(trial)), task_.requests), expected_);
   }
 
   /// Finds the candidates at fault by halving.
@@ -162,11 +171,10 @@ class Tuner {
     trial.merge(half);
   }
 
-  /// Records and returns the logarithm of each candidate's time over its holder's.
+  /// Records and returns the logarithm of each candidate's time over its incumbent's.
   std::map<int, double> measure(const Trial& trial, Stopwatch::Effort effort) {
-    constexpr double kLossWeight = 3;  // One request's gain should not be paid for by another.
     const auto contrasts =
-        stopwatch_.kernels(*holders_, *tunable_.build(holders_with(trial)), effort);
+        stopwatch_.kernels(*incumbents_, *tunable_.build(incumbents_with(trial)), effort);
     std::map<int, double> ratios;
     for (const auto& [kernel, picks] : trial) {
       double weighted = 0;
@@ -194,44 +202,45 @@ class Tuner {
                   [&](const auto& entry) { return ratios.at(entry.first) > -kKernelMargin; });
     if (winners.empty() || !is_right(winners)) return;
 
-    const Stopwatch::Effort effort{seconds / (holders_ == saved_build_ ? 2 : 4), 7};
-    const std::shared_ptr<Executable> build = tunable_.build(holders_with(winners));
-    // Checking keeps every result in memory, and so has another plan than this build.
-    if (!are_identical(results_of(*build, task_.requests), results_of(*holders_, task_.requests)))
+    const Stopwatch::Effort effort{seconds / (incumbents_ == saved_build_ ? 2 : 4), 7};
+    const std::shared_ptr<Executable> build = tunable_.build(incumbents_with(winners));
+    // `is_right` ran an exposed build, which has another plan, so this one is checked too.
+    if (!are_identical(results_of(*build, task_.requests),
+                       results_of(*incumbents_, task_.requests)))
       return;
-    if (!is_a_gain(stopwatch_.requests(*holders_, *build, effort))) return;
-    const bool beats_saved =
-        holders_ == saved_build_ || is_a_gain(stopwatch_.requests(*saved_build_, *build, effort));
-    holders_ = build;
+    if (!is_a_gain(stopwatch_.requests(*incumbents_, *build, effort))) return;
+    const bool beats_saved = incumbents_ == saved_build_ ||
+                             is_a_gain(stopwatch_.requests(*saved_build_, *build, effort));
+    incumbents_ = build;
     for (const auto& [kernel, picks] : winners) {
-      searches_[kernel].set_holder(picks);
+      searches_[kernel].set_incumbent(picks);
       speedups_[kernel] *= std::exp(-ratios.at(kernel));
     }
-    if (beats_saved) save_holders();
+    if (beats_saved) save_incumbents();
   }
 
-  void save_holders() {
+  void save_incumbents() {
     PicksByKernel changed;
     for (const int kernel : hot_) {
-      const Picks& picks = searches_[kernel].holder();
+      const Picks& picks = searches_[kernel].incumbent();
       if (picks != saved_[keys_[kernel]])
         changes_[kernel] = changed[keys_[kernel]] = saved_[keys_[kernel]] = picks;
     }
     task_.save(changed);
-    saved_build_ = holders_;
+    saved_build_ = incumbents_;
   }
 
   Tunable& tunable_;
   const Task& task_;
   std::vector<std::string> keys_;
   Stopwatch stopwatch_;
-  std::vector<Tensor> expected_;             ///< What every kernel computes by the rules.
+  std::vector<Tensor> expected_;  ///< Every kernel's results under the default schedules.
   std::vector<std::vector<double>> shares_;  ///< By request, then by kernel.
   std::vector<int> hot_;
 
   CostModel model_;
-  std::vector<KernelSearch> searches_;   ///< One a kernel.
-  std::shared_ptr<Executable> holders_;  ///< Built from the holder of each.
+  std::vector<KernelSearch> searches_;      ///< One a kernel.
+  std::shared_ptr<Executable> incumbents_;  ///< Built from the incumbent of each.
 
   PicksByKernel saved_;
   std::shared_ptr<Executable> saved_build_;

@@ -38,7 +38,7 @@ struct Outcome {
   std::vector<Change> saved;  ///< Largest share first.
   int kernels = 0;            ///< That were searched.
   int candidates = 0;         ///< That were built and checked.
-  int wrong = 0;              ///< Those of them that gave other results than the rules do.
+  int wrong = 0;              ///< Those of them that gave other results than the default schedules.
 };
 
 /// Searches for faster picks, in epochs of three steps:

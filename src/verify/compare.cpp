@@ -10,7 +10,7 @@
 namespace tw {
 namespace {
 
-/// One rounding to a 16-bit type is already past the usual tolerance.
+/// One rounding to a 16-bit type is already past the usual tolerance. The factors are guesses.
 double looseness_of(DType dtype) {
   if (dtype == DType::BF16) return 50;
   return dtype == DType::F16 ? 10 : 1;
@@ -83,7 +83,7 @@ Tolerance scaled_to(const Tensor& expected, Tolerance tolerance) {
   const Tensor reals = as_reals(expected);
   if (!is_float(reals.dtype()) || reals.size() == 0) return tolerance;
   // A mask adds a number such as -1e9 to some elements, which must not excuse the others.
-  constexpr double kLargestCounted = 1e6;
+  constexpr double kLargestCounted = 1e6;  // A guess.
   double squares = 0;
   for (int64_t i = 0; i < reals.size(); ++i) {
     const double value = reals.float_at(i);

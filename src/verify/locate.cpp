@@ -11,8 +11,8 @@
 namespace tw {
 namespace {
 
-/// Given that `holds` is false at 0 and true at `count`: a place where it turns true.
-size_t turning_point(size_t count, FunctionRef<bool(size_t)> holds) {
+/// Given that `holds` is false at 0 and true at `count`: a place where it goes from false to true.
+size_t bisect(size_t count, FunctionRef<bool(size_t)> holds) {
   size_t low = 0;
   size_t high = count;
   while (high - low > 1) {
@@ -22,7 +22,7 @@ size_t turning_point(size_t count, FunctionRef<bool(size_t)> holds) {
   return high;
 }
 
-/// The cuts that part no operator of the user's model, with both ends.
+/// The cuts that split no operator of the user's model, with both ends.
 std::vector<int> cuts_between_operators(const Graph& graph) {
   const std::vector<Node>& nodes = graph.nodes();
   std::vector<int> cuts = {0};
@@ -52,7 +52,7 @@ class Locator {
       : reference_(reference), search_(search), cuts_(cuts_between_operators(reference.graph())) {}
 
   std::optional<Divergence> locate() {
-    const size_t end = turning_point(cuts_.size() - 1, [&](size_t place) {
+    const size_t end = bisect(cuts_.size() - 1, [&](size_t place) {
       search_.progress(cat("trying the first ", place, " of ", cuts_.size() - 1, " operators"));
       return wrong_on_device(excerpt(0, place)).has_value();
     });
@@ -113,7 +113,7 @@ class Locator {
       return is_wrong(part, passes[count - 1].graph);
     };
     if (!wrong_after(passes.size())) return;
-    const size_t culprit = turning_point(passes.size(), wrong_after) - 1;
+    const size_t culprit = bisect(passes.size(), wrong_after) - 1;
     divergence.stage = Divergence::Stage::Pass;
     divergence.pass = passes[culprit].name;
     if (divergence.pass == "apply_rules") divergence.rewrite = blame_rewrite(part, culprit);
@@ -131,7 +131,7 @@ class Locator {
       return !is_wrong(part, run_passes(part, options)[pass].graph);
     };
     if (!right_without_first(names.size())) return "";
-    return names[turning_point(names.size(), right_without_first) - 1];
+    return names[bisect(names.size(), right_without_first) - 1];
   }
 
   Reference& reference_;

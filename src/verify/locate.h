@@ -27,7 +27,7 @@ struct Divergence {
   std::string difference;  ///< In that node's result.
   Stage stage = Stage::BackEnd;
   std::string pass;
-  std::string rewrite;  ///< The one that it takes, if the pass applies rewrites.
+  std::string rewrite;  ///< The rewrite at fault, if the pass is `apply_rules`.
 };
 
 /// The node of the user's model that `value` comes from.

@@ -13,7 +13,7 @@
 namespace tw {
 namespace {
 
-/// Of the reference's run. Each ends at a cut from which a search can resume.
+/// The reference runs in this many parts, and a search can resume from the end of each. A guess.
 constexpr int kReferenceSteps = 8;
 constexpr int kVerifySteps = kReferenceSteps + 2;
 
@@ -79,9 +79,7 @@ Trial run_trial(Model& model, const std::vector<NamedTensor>& given, const Verif
                     "give the inputs that they were computed from, with --inputs");
   }
   const BenchRequests requests(model, given);
-  const int64_t batch = options.batch > 0 ? options.batch : requests.own_batch();
-  check_batches(requests, {batch});
-  return run_trial(requests.entry(), requests.make(batch));
+  return run_trial(requests.entry(), requests.make(requests.batch_for(options.batch)));
 }
 
 /// The same request on the reference interpreter, with no custom operator, if the model allows.
@@ -161,10 +159,7 @@ class Verifier {
 
   std::vector<NonFinite> run_reference() {
     NonFiniteFinder finder(graph_);
-    const auto observe = [&](const Graph& graph, const Node& node,
-                             std::span<const Tensor> results) {
-      finder.observe(graph, node, results);
-    };
+    const auto observe = std::bind_front(&NonFiniteFinder::observe, &finder);
     const NodeObserver observer = observe;
     for (int step = 1; step <= kReferenceSteps; ++step) {
       options_.progress(step, kVerifySteps, "running the reference interpreter");
@@ -223,8 +218,7 @@ bool Verification::ok() const {
 }
 
 Verification verify_model(const std::string& path, ModelOptions model_options,
-                          const VerifyOptions& options,
-                          FunctionRef<std::vector<NamedTensor>(const Model&)> inputs_for) {
+                          const VerifyOptions& options, RowsReader inputs_for) {
   check_verify_options(model_options, options);
   if (model_options.outputs.empty()) model_options.outputs = names_in(options.expected);
   if (options.batch > 0) open_batch_sizes(model_options);

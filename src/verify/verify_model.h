@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "base/function_ref.h"
 #include "benchmark/sweep.h"
 #include "verify/locate.h"
 #include "verify/non_finite.h"
@@ -42,11 +41,10 @@ struct Verification {
   [[nodiscard]] bool ok() const;
 };
 
-/// Reads and compiles a model, runs one request on its device, and checks the answers. `inputs_for`
-/// gives the request, or nothing to have one made up. Throws UserError.
-[[nodiscard]] Verification verify_model(
-    const std::string& path, ModelOptions model_options, const VerifyOptions& options,
-    FunctionRef<std::vector<NamedTensor>(const Model&)> inputs_for);
+/// Reads and compiles a model, runs one request on its device, and checks the answers.
+/// Throws UserError.
+[[nodiscard]] Verification verify_model(const std::string& path, ModelOptions model_options,
+                                        const VerifyOptions& options, RowsReader inputs_for);
 
 /// docs/verifying.md lists the keys.
 [[nodiscard]] std::string verification_as_json(const Verification& verification);

@@ -1,10 +1,7 @@
-#include "backends/cpu/compile_cache.h"
-
 #include "backends/cpu/codegen/cpu_target.h"
 #include "backends/cpu/compile_cpu.h"
-#include "backends/cpu/run/program_bytes.h"
+#include "backends/cpu/run/cpu_code.h"
 #include "runtime/compiled_model.h"
-#include "runtime/program_code.h"
 #include "saved/cache_folder.h"
 #include "saved/cached_models.h"
 #include "saved/encoder.h"
@@ -14,8 +11,8 @@
 namespace tw {
 namespace {
 
-/// What the compiler is given. An entry holds the weights that it made from that, and then the
-/// program. Weights that the program shares with the graph are taken from the graph.
+/// The cache key of a compile, and the graph's weights. An entry holds only the weights that the
+/// compiler made, such as packed ones, and then the program. The others are taken from the graph.
 struct Compilation {
   Compilation(const Graph& graph, const CompileOptions& options) {
     const std::string text = encode_graph(graph, weights);

@@ -18,4 +18,12 @@ namespace tw {
                                                           const CompileOptions& options,
                                                           Target target);
 
+/// Gives what `compile_for_cpu` gives, from the user's cache folder if an earlier process left it
+/// there.
+///
+/// The key is a hash of all that the compiler is given: the graph with its weights, the options,
+/// the target and the release. Names and dates of files play no part, so no entry can go stale.
+[[nodiscard]] std::unique_ptr<Executable> compile_through_cache(const Graph& graph,
+                                                                const CompileOptions& options);
+
 }  // namespace tw

@@ -1,7 +1,6 @@
 #include "backends/cpu/cpu_backend.h"
 
 #include "backends/cpu/codegen/cpu_target.h"
-#include "backends/cpu/compile_cache.h"
 #include "backends/cpu/compile_cpu.h"
 #include "backends/cpu/roofline.h"
 #include "backends/cpu/run/cpu_loader.h"

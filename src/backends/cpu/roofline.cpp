@@ -16,12 +16,12 @@ namespace {
 
 /// Enough independent sums to hide the latency of every FMA unit, and few enough for the registers.
 #if defined(__aarch64__)
-constexpr int kChains = 24;
+constexpr int kAccumulators = 24;
 #else
-constexpr int kChains = 12;
+constexpr int kAccumulators = 12;
 #endif
-constexpr int kStreams = 8;
-constexpr int64_t kWidestStep = int64_t{kStreams} * 64;
+constexpr int kLoadsPerStep = 8;
+constexpr int64_t kWidestStep = int64_t{kLoadsPerStep} * 64;
 
 /// Results go here, so that the compiler cannot drop the work.
 std::atomic<float> sink;
@@ -30,39 +30,39 @@ using Floats4 [[gnu::vector_size(16)]] = float;
 using Floats8 [[gnu::vector_size(32)]] = float;
 using Floats16 [[gnu::vector_size(64)]] = float;
 
-template <typename Lanes, int kCount>
-[[gnu::always_inline]] inline void keep(const Lanes (&sums)[kCount]) {
-  Lanes total{};
+template <typename Vector, int kCount>
+[[gnu::always_inline]] inline void keep(const Vector (&sums)[kCount]) {
+  Vector total{};
 #pragma GCC unroll 24
-  for (const Lanes& sum : sums) total += sum;
+  for (const Vector& sum : sums) total += sum;
   float all = 0;
-  for (size_t lane = 0; lane < sizeof(Lanes) / sizeof(float); ++lane) all += total[lane];
+  for (size_t lane = 0; lane < sizeof(Vector) / sizeof(float); ++lane) all += total[lane];
   if (all != 0) sink.store(all, std::memory_order_relaxed);
 }
 
 /// Returns the FLOPs that it did.
-template <typename Lanes>
+template <typename Vector>
 [[gnu::always_inline]] inline double multiply_and_add() {
   constexpr int kSteps = 20'000;
-  const Lanes factor = Lanes{} + std::min(sink.load(), 0.5F) * 1e-9F + 0.5F;
-  Lanes sums[kChains];
+  const Vector factor = Vector{} + std::min(sink.load(), 0.5F) * 1e-9F + 0.5F;
+  Vector sums[kAccumulators];
 #pragma GCC unroll 24
-  for (int i = 0; i < kChains; ++i) sums[i] = factor + static_cast<float>(i);
+  for (int i = 0; i < kAccumulators; ++i) sums[i] = factor + static_cast<float>(i);
   for (int step = 0; step < kSteps; ++step) {
 #pragma GCC unroll 24
-    for (Lanes& sum : sums) sum = sum * factor + factor;
+    for (Vector& sum : sums) sum = sum * factor + factor;
   }
   keep(sums);
-  return 2.0 * kSteps * kChains * sizeof(Lanes) / sizeof(float);
+  return 2.0 * kSteps * kAccumulators * sizeof(Vector) / sizeof(float);
 }
 
-template <typename Lanes>
+template <typename Vector>
 [[gnu::always_inline]] inline void read_all(std::span<const std::byte> memory) {
-  const auto* next = reinterpret_cast<const Lanes*>(memory.data());
-  Lanes sums[kStreams] = {};
+  const auto* next = reinterpret_cast<const Vector*>(memory.data());
+  Vector sums[kLoadsPerStep] = {};
   for (size_t steps = memory.size() / sizeof sums; steps > 0; --steps) {
 #pragma GCC unroll 8
-    for (Lanes& sum : sums) sum += *next++;
+    for (Vector& sum : sums) sum += *next++;
   }
   keep(sums);
 }
@@ -88,10 +88,9 @@ ProbeLoops loops_for([[maybe_unused]] const Target& target) {
 }
 
 /// `work(thread)` returns the units that it did, and this returns billions of units a second.
-/// Each thread gives the median of many brief windows, which few of the times that it loses its
-/// core can spoil.
+/// Each thread takes the median of many brief windows, so losing its core now and then is harmless.
 double rate_on_threads(int threads, double seconds, FunctionRef<double(int)> work) {
-  constexpr int64_t kWindowNs = 100'000;
+  constexpr int64_t kWindowNs = 100'000;  // A guess.
   std::atomic<double> total = 0;
   std::latch started(threads);
   const auto worker = [&](int thread) {
@@ -133,6 +132,7 @@ double measure_gb_per_s(const Target& target, int threads, int64_t bytes, double
 }
 
 Roofline measure_cpu_roofline(const Target& target, int workers, int64_t footprint) {
+  // Guesses.
   constexpr int kProbedRounds = 5;
   constexpr double kProbedSeconds = 0.02;
   const int64_t cached = workers * target.private_bytes / 2;

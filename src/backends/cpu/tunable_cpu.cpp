@@ -34,7 +34,6 @@ class CpuTunable final : public Tunable {
 
   [[nodiscard]] std::vector<std::string> kernel_keys() const override {
     std::vector<std::string> keys;
-    keys.reserve(sources_.size());
     for (const Kernel& kernel : sources_) keys.push_back(kernel_key(kernel));
     return keys;
   }
@@ -63,9 +62,8 @@ class CpuTunable final : public Tunable {
 
   /// A program that lacks only its kernels, which are those of `recent_.back()`.
   Program lay_out(const PicksByKernel& picks) {
-    constexpr size_t kTablesKept = 4;
+    constexpr size_t kTablesKept = 4;  // To borrow packed weights from. A guess.
     std::vector<const KernelTable*> earlier;
-    earlier.reserve(recent_.size());
     for (const KernelTable& table : recent_) earlier.push_back(&table);
     KernelTable& table = recent_.emplace_back(cpu_tiler(target_, picks));
     table.borrow_weights_from(earlier);
@@ -81,7 +79,7 @@ class CpuTunable final : public Tunable {
   }
 
   Program program_for(const PicksByKernel& picks) {
-    constexpr int64_t kBuildsRemembered = 64;
+    constexpr int64_t kBuildsRemembered = 64;  // Unused code is kept this long. A guess.
     ++builds_;
     Program program = lay_out(picks);
     const KernelTable& table = recent_.back();

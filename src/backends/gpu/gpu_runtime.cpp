@@ -64,7 +64,7 @@ class GpuRuntime::Stream {
   void run_traced(const Request& request, Trace& trace) {
     const LoadedPlan& plan = bind(request, request.sizes, BlockFusion::None).plan;
     const int64_t packing_ns = Trace::now_ns();
-    trace.device = {.name = runtime_.device_->info().name, .lanes = {{"device"}}};
+    trace.device = {.name = runtime_.device_->info().name, .tracks = {{"device"}}};
     const Segment& segment = request.action().segment;
     const auto [groups, added] = trace.first_groups.try_emplace(&segment, trace.groups.size());
     if (added) {

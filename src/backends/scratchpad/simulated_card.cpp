@@ -13,12 +13,12 @@ namespace {
 
 /// The lane of a pipe or a link, which runs beside the kernels and has a group of its own.
 Trace::Call call_beside(Trace& trace, const std::string& name) {
-  auto lane = std::ranges::find(trace.device.lanes, name, &Trace::Lane::name);
-  if (lane == trace.device.lanes.end()) lane = trace.device.lanes.insert(lane, {name, true});
+  auto lane = std::ranges::find(trace.device.tracks, name, &Trace::Track::name);
+  if (lane == trace.device.tracks.end()) lane = trace.device.tracks.insert(lane, {name, true});
   auto group = std::ranges::find(trace.groups, name, &Trace::Group::label);
   if (group == trace.groups.end()) group = trace.groups.insert(group, {-1, {}, name});
   return {static_cast<int>(group - trace.groups.begin()),
-          static_cast<int>(lane - trace.device.lanes.begin())};
+          static_cast<int>(lane - trace.device.tracks.begin())};
 }
 
 void start_estimates(Trace& trace, const Chip& chip) {

@@ -19,14 +19,7 @@ class RangeChecker {
         segment_(segment),
         kernels_(kernels),
         outline_(outline),
-        written_(segment.tensors.size(), false) {
-    for (const KernelUse& use : segment.uses) {
-      for (size_t i = 0; i < use.operands.size(); ++i) {
-        if (use.operands[i].tensor >= 0 && kernels[use.kernel].parameters[i].written)
-          written_[use.operands[i].tensor] = true;
-      }
-    }
-  }
+        writers_(writers_of(segment, kernels)) {}
 
   /// Replays the units in order. Since conflicting ones are shown to be ordered, every other order
   /// that the waits allow reads the same values.
@@ -90,7 +83,7 @@ class RangeChecker {
         const auto [tensor, first] = use.operands[i];
         const bool is_buffer = parameter.scratch_size.defined();
         if ((parameter.written || is_buffer) != writing) continue;
-        if (!is_buffer && (tensor < 0 || !written_[tensor])) continue;
+        if (!is_buffer && (tensor < 0 || writers_[tensor] < 0)) continue;
         TW_ASSERT(address.place.offset == first, "unit ", unit_, " has a stray address");
         const Location location{address.place.base, address.room};
         TW_ASSERT(touched.insert(location).second || !writing, "unit ", unit_,
@@ -141,8 +134,8 @@ class RangeChecker {
       const auto [proof, added] = proofs_.try_emplace(
           {use.kernel, parameter, first, outline_.tensor_bytes[tensor], shares});
       if (added) {
-        proof->second =
-            stays_in_share(kernels_[use.kernel], parameter, first, bytes, outline_.formulas[shares]);
+        proof->second = stays_in_share(kernels_[use.kernel], parameter, first, bytes,
+                                       outline_.formulas[shares]);
       }
       return proof->second;
     };
@@ -154,7 +147,7 @@ class RangeChecker {
   const Segment& segment_;
   std::span<const KernelInfo> kernels_;
   const Outline& outline_;
-  std::vector<bool> written_;  ///< For each tensor: whether the segment writes it.
+  std::vector<int> writers_;
   std::map<Location, Contents> memory_;
   std::map<std::tuple<int, size_t, int64_t, Formula, Formula>, bool> proofs_;
   int unit_ = 0;

@@ -29,18 +29,14 @@ class Outliner {
   Outliner(const Segment& segment, std::span<const KernelInfo> kernels)
       : segment_(segment),
         kernels_(kernels),
-        writers_(segment.tensors.size(), -1),
+        writers_(writers_of(segment, kernels)),
         reads_(segment.tensors.size(), 0),
         positions_(segment.uses.size()) {
     for (const SegmentTensor& tensor : segment.tensors)
       outline_.tensor_bytes.push_back(formula(tensor.bytes));
     for (int use = 0; use < std::ssize(segment.uses); ++use) {
       for_each_operand(use, [&](size_t parameter, int tensor) {
-        if (kernel_of(use).parameters[parameter].written) {
-          writers_[tensor] = use;
-        } else {
-          ++reads_[tensor];
-        }
+        if (!kernel_of(use).parameters[parameter].written) ++reads_[tensor];
       });
     }
   }
@@ -48,7 +44,8 @@ class Outliner {
   Outline run(UseOrder order) {
     std::vector<int> uses(segment_.uses.size());
     std::iota(uses.begin(), uses.end(), 0);
-    const std::vector<int> ranks = order == UseOrder::DepthFirst ? small_fixed_first() : depths();
+    const std::vector<int> ranks =
+        order == UseOrder::DepthFirst ? small_fixed_first() : propagate([](int) { return 0; }, 1);
     std::ranges::stable_sort(uses, {}, [&](int use) { return ranks[use]; });
     for (const int use : uses) {
       positions_[use] = static_cast<int>(outline_.entries.size());
@@ -82,7 +79,7 @@ class Outliner {
     return entry->second;
   }
 
-  /// For each use: the greatest of `own` and of its sources' results plus `step`.
+  /// Ranks each use by `own`, but at least `step` above every use whose result it reads.
   std::vector<int> propagate(FunctionRef<int(int use)> own, int step) const {
     std::vector<int> ranks;
     for (int use = 0; use < std::ssize(segment_.uses); ++use) {
@@ -96,17 +93,13 @@ class Outliner {
     return ranks;
   }
 
-  std::vector<int> depths() const {
-    return propagate([](int) { return 0; }, 1);
-  }
-
+  /// Rank 0 for a use whose results, and all that they come from, are small and of a fixed size.
   std::vector<int> small_fixed_first() const {
-    constexpr int64_t kSmallBytes = 64 << 10;
     const auto stays = [&](int use) {
       bool large = false;
       for_each_operand(use, [&](size_t, int tensor) {
         large |= writers_[tensor] == use &&
-                 segment_.tensors[tensor].bytes.as_int().value_or(INT64_MAX) > kSmallBytes;
+                 segment_.tensors[tensor].bytes.as_int().value_or(INT64_MAX) > kSmallTensorBytes;
       });
       return large ? 1 : 0;
     };
@@ -157,16 +150,15 @@ class Outliner {
     bool cuts_outputs = true;
     for_each_operand(use, [&](size_t parameter, int tensor) {
       cuts_outputs =
-          cuts_outputs && (writers_[tensor] != use ||
-                           stays_in_share(kernel, parameter,
-                                          segment_.uses[use].operands[parameter].first,
-                                          segment_.tensors[tensor].bytes, rows_of(kernel)));
+          cuts_outputs &&
+          (writers_[tensor] != use ||
+           stays_in_share(kernel, parameter, segment_.uses[use].operands[parameter].first,
+                          segment_.tensors[tensor].bytes, rows_of(kernel)));
     });
     return cuts_outputs ? rows_of(kernel) : 1;
   }
 
   int kind_of(int use) {
-    constexpr int kRecurrentReads = 3;
     const bool recurrent = weight_reads(use) >= kRecurrentReads;
     std::vector<int64_t> key = {segment_.uses[use].kernel, recurrent ? 1 : 0};
     for_each_operand(use, [&](size_t parameter, int tensor) {

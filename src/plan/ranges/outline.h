@@ -29,7 +29,7 @@ struct Outline {
   /// What the uses of one kernel on tensors of the same sizes have in common.
   struct Kind {
     int kernel = 0;
-    Formula shares = 0;  ///< Into which its rows cut all of its outputs. See shares.h.
+    Formula shares = 0;  ///< The most shares of rows that own their outputs. See shares.h.
     Traffic traffic;
     bool recurrent = false;  ///< Several uses read the same weights.
     Formula rows = 0;
@@ -40,7 +40,8 @@ struct Outline {
     std::vector<Formula> buffers;  ///< The bytes of each parameter that only the kernel uses.
   };
 
-  /// Reads that stay within each of `shares`, of what the entry at `source` wrote.
+  /// An entry reads what the one at `source` wrote. With both cut into `shares`, each share reads
+  /// only the same share.
   struct Edge {
     int source = 0;
     Formula shares = 0;
@@ -57,7 +58,7 @@ struct Outline {
   std::vector<Entry> entries;          ///< One a use, in the order in which they are planned.
   std::vector<Formula> tensor_bytes;   ///< One a tensor.
   std::vector<double> nominal_values;  ///< One a formula.
-  double weight_bytes = 0;  ///< About how many a request reads.
+  double weight_bytes = 0;             ///< About how many a request reads.
 };
 
 /// The order of an outline's entries. In both, a use follows those whose results it reads.

@@ -12,7 +12,7 @@ void add_once(std::vector<T>& list, T item) {
   if (std::ranges::find(list, item) == list.end()) list.push_back(item);
 }
 
-/// Hands out rooms by the nominal sizes of their tensors, so the choice suits no one request.
+/// Hands out rooms by the nominal sizes of their tensors, since the real ones are not known yet.
 class RoomAllocator {
  public:
   RoomAllocator(const Outline& outline, std::vector<RangePlan::Room>& rooms)
@@ -21,7 +21,7 @@ class RoomAllocator {
   /// A free room that `usable` accepts, or else a new one.
   template <typename Usable>
   int take(Formula bytes, const Usable& usable) {
-    constexpr int kMostLooks = 8;
+    constexpr int kMostLooks = 8;  // A guess. It keeps planning linear.
     const double size = outline_.nominal_values[bytes];
     // The smallest that is large enough, or else the largest, which grows.
     auto room = free_.lower_bound(size);
@@ -95,7 +95,8 @@ class RangePlanner {
     RangePlan::Unit& unit = plan_.units.emplace_back(RangePlan::Unit{begin, end});
     int depth = 0;
     for (int entry = begin; entry < end; ++entry) {
-      if (end - begin > 1) add_once(unit.shares, outline_.kinds[outline_.entries[entry].kind].shares);
+      if (end - begin > 1)
+        add_once(unit.shares, outline_.kinds[outline_.entries[entry].kind].shares);
       for (const Outline::Edge& edge : outline_.entries[entry].edges) {
         if (edge.source >= begin) add_once(unit.shares, edge.shares);
       }
@@ -143,7 +144,7 @@ class RangePlanner {
     }
   }
 
-  /// The kernels of a unit run in turn, so their `number`th buffers share a room.
+  /// The kernels of a unit run one after another, so their `number`th buffers share a room.
   RangePlan::Address buffer_address(size_t number, Formula bytes) {
     std::vector<RangePlan::Room>& rooms = plan_.units.back().scratch;
     if (number == buffer_rooms_.size()) {
@@ -177,7 +178,6 @@ class RangePlanner {
 
   /// Finds a room for a tensor that is about to be written, if it needs one.
   void place(int tensor, RoomAllocator& scratch) {
-    constexpr double kSmallBytes = 64 << 10;
     RangePlan::Unit& unit = plan_.units.back();
     TensorState& state = tensors_[tensor];
     state.writer = current();
@@ -189,11 +189,11 @@ class RangePlanner {
       unit.scratch[state.room].by_share = true;
       return;
     }
-    const bool small = outline_.nominal_values[bytes] <= kSmallBytes;
+    const bool small = outline_.nominal_values[bytes] <= kSmallTensorBytes;
     const bool may_delay = overlap_ == Overlap::None || (overlap_ == Overlap::SmallUnits && !small);
     state.room = arena_.take(bytes, [&](int room, double room_bytes) {
       // A small tensor that lives long would keep a large room from those that need it.
-      if (small && room_bytes > kSmallBytes) return false;
+      if (small && room_bytes > kSmallTensorBytes) return false;
       return may_delay || tenancies_[room].depth < depths_.back();
     });
     tenancies_.resize(plan_.arena.size());

@@ -16,7 +16,7 @@ namespace tw {
 /// chain: each task takes some of its shares through all of its kernels. Every task of a unit waits
 /// for every task of the units in its `waits`.
 struct RangePlan {
-  /// Memory that tensors take turns in. It is as large as the largest of them.
+  /// Memory that holds several tensors, one after another. It is as large as the largest.
   struct Room {
     std::vector<Formula> bytes;
     bool by_share = false;  ///< It holds only one task's shares of its tensors.
@@ -28,7 +28,7 @@ struct RangePlan {
     }
   };
 
-  /// A place, but for the offset of its room.
+  /// A place, to which binding adds the offset of its room.
   struct Address {
     Place place;
     int room = -1;      ///< Of the arena, or of its unit's scratch.
@@ -59,10 +59,10 @@ struct RangePlan {
 /// What a unit waits for beyond the results that it reads.
 enum class Overlap : uint8_t {
   None,  ///< For the unit before it.
-  /// For those that used its part of the arena. Only a large tensor is worth a wait that makes the
-  /// longest path longer.
+  /// For the earlier users of its rooms. A small tensor gets a new room if that wait would
+  /// lengthen the critical path.
   SmallUnits,
-  All,  ///< The same, but no tensor is.
+  All,  ///< The same, for a tensor of any size.
 };
 
 /// Gives each tensor a room, and each unit its waits, in time linear in the segment. `ends` has the

@@ -36,8 +36,8 @@ Expr common_divisor(Expr a, Expr b) {
   return common ? Polynomial(*common).to_expr() : 1;
 }
 
-/// Counts that leading axes of either grid make up. Where axes were fused, only a size's symbols
-/// still show where one ended.
+/// Candidate numbers of shares, largest first: products of leading axes of either grid. Axes may
+/// have been merged into one, so the symbolic factors of those products are candidates too.
 std::vector<Expr> likely_shares(const KernelInfo& reader, const KernelInfo& writer) {
   std::vector<Expr> counts;
   const auto add = [&](Expr count) {
@@ -95,7 +95,7 @@ Expr finest_shares(const KernelInfo& reader, size_t parameter, int64_t first, Ex
 }
 
 double nominal_value(Expr size) {
-  constexpr double kNominalSize = 64;
+  constexpr double kNominalSize = 64;  // A guess.
   const auto operand = [&](int position) { return nominal_value(size.arg(position)); };
   if (const auto value = size.as_int()) return static_cast<double>(*value);
   switch (size.op()) {

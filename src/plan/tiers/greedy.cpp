@@ -45,7 +45,7 @@ class GreedyTiers {
     }
   }
 
-  /// From `step` on. Past the last, uses are those of the next request.
+  /// The tensor's first use from `step` on, or else its first in the next request.
   [[nodiscard]] int next_use(int tensor, int step) const {
     const auto found = std::ranges::lower_bound(users_[tensor], step);
     return found != users_[tensor].end() ? *found : steps_ + 1 + users_[tensor].front();

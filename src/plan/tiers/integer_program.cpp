@@ -11,6 +11,7 @@
 namespace tw {
 namespace {
 
+/// The most steps between a transfer and the use that it serves. A guess.
 constexpr int kReach = 4;
 /// Times and sizes are scaled to about this, where a solver's tolerances are harmless.
 constexpr double kScale = 1e4;
@@ -62,7 +63,7 @@ class TierProgram {
   }
 
   [[nodiscard]] bool is_too_large() const {
-    constexpr int64_t kMostCells = 20'000;
+    constexpr int64_t kMostCells = 20'000;  // Pairs of a tensor and a step. A guess.
     int64_t cells = 0;
     for (const Interval& window : windows_) cells += window.size();
     return cells > kMostCells;

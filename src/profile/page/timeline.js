@@ -1,9 +1,9 @@
 "use strict";
-// The workers' lanes and the arena, on one time axis. Canvases, since there can be 100,000 calls.
+// The workers' tracks and the arena, on one time axis. Canvases, since there can be 100,000 calls.
 {
   const GUTTER = 84;
   const AXIS = 20;
-  const LANE = Math.max(12, Math.min(30, Math.floor(480 / timeline.lanes.length)));
+  const TRACK = Math.max(12, Math.min(30, Math.floor(480 / timeline.tracks.length)));
   const ARENA = 110;
   const end = Math.max(1, timeline.end);
   const arenaTop = timeline.blocks.reduce((top, block) => Math.max(top, block[3] + block[4]), 1);
@@ -15,13 +15,13 @@
   const timeAt = (x) => from + ((x - GUTTER) / plotWidth()) * (to - from);
   const themed = (name) => getComputedStyle(document.body).getPropertyValue(name);
 
-  // A call is [kernel, start, end, lane], and a block is [kernel, start, end, offset, bytes].
+  // A call is [kernel, start, end, track], and a block is [kernel, start, end, offset, bytes].
   // `rows` gives an item's top and height.
-  const lanes = {
+  const tracks = {
     canvas: byId("timeline"),
-    height: AXIS + LANE * timeline.lanes.length,
+    height: AXIS + TRACK * timeline.tracks.length,
     items: timeline.calls,
-    rows: (call) => [AXIS + LANE * call[3] + 1, LANE - 2],
+    rows: (call) => [AXIS + TRACK * call[3] + 1, TRACK - 2],
     explain: (call) => `this call: ${duration((call[2] - call[1]) / 1e6)}`,
     decorate: drawAxis,
   };
@@ -37,7 +37,7 @@
   };
 
   function drawAxis(pen, xOf) {
-    timeline.lanes.forEach((name, lane) => pen.fillText(name, 0, AXIS + LANE * (lane + 0.5), GUTTER - 6));
+    timeline.tracks.forEach((name, track) => pen.fillText(name, 0, AXIS + TRACK * (track + 0.5), GUTTER - 6));
     const step = roundStep(to - from, Math.max(2, plotWidth() / 110));
     const [scale, unit] = to >= 1e6 ? [1e6, "ms"] : [1e3, "\u00b5s"];
     for (let tick = Math.ceil(from / step); tick * step < to; ++tick) {
@@ -84,7 +84,7 @@
       pen.globalAlpha = !state.matching.has(kernel) ? 0.12 : strip === arena ? 0.5 : 1;
       pen.fillStyle = kernel === state.selected ? ink : colourOf(kernel.op);
       pen.fillRect(left, top, wide > 3 ? wide - 0.7 : Math.max(wide, 0.3), tall);
-      if (strip === lanes && wide > 60) {
+      if (strip === tracks && wide > 60) {
         pen.fillStyle = kernel === state.selected ? themed("--card") : "#fff";
         const letters = Math.floor((wide - 8) / 6.5);
         const name = kernel.name.length > letters ? `${kernel.name.slice(0, letters - 1)}\u2026` : kernel.name;
@@ -100,7 +100,7 @@
     }
   }
 
-  const drawBoth = () => [lanes, arena].forEach(draw);
+  const drawBoth = () => [tracks, arena].forEach(draw);
 
   function show(start, length) {
     length = Math.min(end, Math.max(100, length));
@@ -118,7 +118,7 @@
     });
   }
 
-  for (const strip of [lanes, arena]) {
+  for (const strip of [tracks, arena]) {
     const place = (event) => {
       const box = strip.canvas.getBoundingClientRect();
       return [event.clientX - box.left, event.clientY - box.top];

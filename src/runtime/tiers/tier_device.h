@@ -3,7 +3,7 @@
 #include <memory>
 #include <span>
 
-#include "plan/tiers/stages.h"
+#include "plan/tiers/segment_parts.h"
 #include "runtime/program.h"
 
 namespace tw {
@@ -20,9 +20,8 @@ struct TierTransfer {
 /// Where a part of a segment finds its memory.
 struct PartPlaces {
   int64_t workspace = 0;
-  std::vector<int64_t> offsets;  ///< In the pool, by port.
-  std::vector<std::byte*>
-      in_place;  ///< By port: null, or the address of one that is not in the pool.
+  std::vector<int64_t> offsets;      ///< In the pool, by port.
+  std::vector<std::byte*> in_place;  ///< By port: its address if it is not in the pool, or null.
 };
 
 /// A part of a segment, planned for a device.
@@ -75,6 +74,7 @@ class TierDevice {
   virtual void reserve_spill_space(int64_t bytes) = 0;
   virtual void transfer(std::span<const TierTransfer> transfers) = 0;
 
+  // In nanoseconds a byte. They start from guesses.
   MeasuredRate loading{0.1};
   MeasuredRate storing{0.2};
 };

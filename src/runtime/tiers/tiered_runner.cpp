@@ -28,7 +28,8 @@ std::vector<TieredRunner::Site> TieredRunner::known_segments(const Sizes& sizes)
   return sites;
 }
 
-/// What a segment uses in place counts too, unless it is the routine's own input or output.
+/// Tensors that a segment uses in place count against the budget too, unless they are the routine's
+/// own inputs or outputs.
 int64_t TieredRunner::bytes_outside_pool(Site site, const Sizes& sizes) const {
   if (!device_->works_in_place()) return 0;
   const auto& [routine, step] = site;
@@ -50,7 +51,7 @@ std::unique_ptr<TieredSegment> TieredRunner::plan(Site site, const Sizes& sizes,
 }
 
 TieredRunner::Planned& TieredRunner::planned(Site site, const Sizes& sizes) {
-  constexpr size_t kPlansKept = 256;
+  constexpr size_t kPlansKept = 256;  // A guess.
   const auto& action = std::get<SegmentStep>(site.second->action);
   Dims key = sizes(action.symbols);
   key.push_back(action.number);
@@ -95,7 +96,7 @@ void TieredRunner::refuse(std::span<const Site> sites, const Sizes& sizes) const
 
 void TieredRunner::run(const Routine& routine, const Step& step, const Sizes& sizes,
                        std::span<Tensor> slots, RequestStats& stats) {
-  constexpr double kSolverSeconds = 4;
+  constexpr double kSolverSeconds = 4;  // A guess.
   const Site site(&routine, &step);
   Planned& own = planned(site, sizes);
   TieredSegment& tiers = *own.tiers;

@@ -36,7 +36,8 @@ class TieredRunner final : public SharedRunner {
     std::unique_ptr<TieredSegment> tiers;
     int64_t first_request = -1;
     bool is_refined = false;
-    int64_t intact_from = INT64_MAX;  ///< In the pool, since it last ran.
+    int64_t intact_from =
+        INT64_MAX;  ///< The offset past which the pool is as its last run left it.
   };
   /// A segment, and the routine that it stands in.
   using Site = std::pair<const Routine*, const Step*>;

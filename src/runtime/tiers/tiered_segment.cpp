@@ -11,7 +11,7 @@ TieredSegment::TieredSegment(TierDevice& device, const Segment& segment,
                              std::span<const KernelInfo> kernels, const Sizes& sizes,
                              int64_t capacity)
     : device_(device), segment_(segment), problem_{.capacity = capacity} {
-  // One part's weights, those of the next, and the results then have room together.
+  // A guess, which leaves room for one part's weights, those of the next, and the results.
   constexpr int kPartsThatFit = 6;
   for (const SegmentTensor& tensor : segment.tensors)
     members_.push_back({.bytes = sizes(tensor.bytes)});
@@ -97,7 +97,7 @@ void TieredSegment::update_rates() {
 }
 
 std::string TieredSegment::refine(double seconds) {
-  constexpr double kNothingToGain = 1.002;
+  constexpr double kNothingToGain = 1.002;  // A guess.
   double computing_ns = 0;
   for (size_t part = 0; part < parts_.size(); ++part) {
     double& ns = problem_.steps[part].compute_ns;

@@ -10,8 +10,6 @@
 namespace tw {
 namespace {
 
-constexpr int64_t kSmallBytes = 64 << 10;
-
 /// A best-fit allocator of offsets.
 class Allocator {
  public:
@@ -114,7 +112,7 @@ void for_each_touch(std::span<const PlacedTask> tasks, FunctionRef<void(const To
 std::optional<int> input_to_overwrite(const SizedSegment& sized, std::span<const PlacedTask> unit,
                                       FunctionRef<bool(int)> dies_here) {
   const int use = unit[0].tiles[0].use;
-  // Tasks that split columns reach across each other's rows, as far as the checker can tell.
+  // The byte spans of tasks that split columns overlap, so `check_plan` could not prove them safe.
   const bool by_rows = std::ranges::all_of(unit, [&](const PlacedTask& task) {
     return task.tiles.size() == 1 && task.tiles[0].use == use &&
            task.tiles[0].columns.size() == sized.columns(use);
@@ -135,7 +133,9 @@ ArenaPlan plan_arena(const SizedSegment& sized, const std::vector<PlacedTask>& t
   const std::vector<Lifetime> lives = find_lifetimes(sized, tasks);
   const bool parallel =
       std::ranges::any_of(tasks, [](const PlacedTask& task) { return task.worker > 0; });
-  const auto is_small = [&](int tensor) { return parallel && sized.bytes(tensor) <= kSmallBytes; };
+  const auto is_small = [&](int tensor) {
+    return parallel && sized.bytes(tensor) <= kSmallTensorBytes;
+  };
   const auto kind_of = [&](int tensor) {
     return SmallSlots::Kind(sized.bytes(tensor), lives[tensor].writer);
   };
@@ -158,8 +158,7 @@ ArenaPlan plan_arena(const SizedSegment& sized, const std::vector<PlacedTask>& t
       return arena.offsets[*input];
     };
     for_each_touch(unit, [&](const Touch& touch) {
-      const bool in_arena = sized.home(touch.tensor) == SegmentTensor::Home::Arena;
-      if (touch.written && in_arena && arena.offsets[touch.tensor] < 0)
+      if (touch.written && sized.in_arena(touch.tensor) && arena.offsets[touch.tensor] < 0)
         arena.offsets[touch.tensor] = take(touch.tensor);
     });
     for_each_touch(unit, [&](const Touch& touch) {
@@ -200,9 +199,7 @@ ScratchPlan plan_scratch(const SizedSegment& sized, const PlacedTask& task,
         version_at[t][i] = versions.size();
         versions.push_back({{0, sized.sizes(parameter.scratch_size) * parameter.element_bytes}, t});
       }
-      if (touch.tensor < 0 || sized.home(touch.tensor) != SegmentTensor::Home::Arena ||
-          arena.offsets[touch.tensor] >= 0)
-        continue;
+      if (!sized.in_arena(touch.tensor) || arena.offsets[touch.tensor] >= 0) continue;
       const auto found = current.find(touch.tensor);
       if (touch.written && (found == current.end() || versions[found->second].was_read)) {
         current[touch.tensor] = versions.size();

@@ -23,8 +23,8 @@ struct ArenaPlan {
 [[nodiscard]] ArenaPlan plan_arena(const SizedSegment& sized, const std::vector<PlacedTask>& tasks);
 
 struct ScratchPlan {
-  /// For each tile and each of its parameters that lives in scratch: where the parameter's tensor
-  /// would begin, were all of it there.
+  /// For each tile and each of its parameters that lives in scratch: the offset of the tensor's
+  /// first byte. Only some rows are there, so it can lie outside the scratch.
   std::vector<std::vector<std::optional<int64_t>>> origins;
   int64_t bytes = 0;
 };

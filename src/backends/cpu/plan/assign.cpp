@@ -3,11 +3,51 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <ranges>
 #include <set>
 
 namespace tw {
 namespace {
 
+/// Tasks of one unit that go to the same worker.
+struct Assignment {
+  std::vector<std::vector<Tile>> tasks;
+  double task_ns = 0;
+  int worker = -1;  ///< Negative: whichever would start the first task soonest.
+};
+
+/// What a task touches outside its own scratch.
+struct TaskOperands {
+  std::vector<Touch> touches;  ///< As in PlacedTask.
+  Touch weights;               ///< Its largest run of them.
+};
+
+TaskOperands operands_of(const SizedSegment& sized, const Unit& unit, std::span<const Tile> tiles) {
+  const std::vector<int>& uses = unit.uses;
+  std::map<int, Touch> shared;
+  TaskOperands operands;
+  for (const Tile& tile : tiles) {
+    for (const Touch& touch : sized.touches(tile)) {
+      if (touch.tensor < 0 || touch.span.empty()) continue;
+      if (sized.is_constant(touch.tensor)) {
+        if (touch.bytes > operands.weights.bytes) operands.weights = touch;
+        continue;
+      }
+      const bool own = std::ranges::binary_search(uses, sized.writer(touch.tensor));
+      if (own && (!touch.written || (uses.size() > 1 && !outlives(sized, touch.tensor, uses))))
+        continue;
+      const auto [entry, added] = shared.try_emplace(touch.tensor, touch);
+      if (added) continue;
+      entry->second.span = entry->second.span.joined(touch.span);
+      entry->second.bytes += touch.bytes;
+    }
+  }
+  for (const auto& [tensor, touch] : shared) operands.touches.push_back(touch);
+  return operands;
+}
+
+/// A list scheduler. Its const functions decide, from the simulated run so far, and `place` and
+/// `release_successors` extend that run.
 class Assigner {
  public:
   Assigner(const SizedSegment& sized, const CostModel& costs, const std::vector<Unit>& units,
@@ -30,7 +70,9 @@ class Assigner {
       ready_.erase(unit);
       ready_ns_ -= states_[unit].whole_ns;
       const size_t first = tasks_.size();
-      units_[unit].tasks.empty() ? place_kernel(unit) : place_chain(unit);
+      for (const Assignment& assignment :
+           units_[unit].tasks.empty() ? divide_kernel(unit) : divide_chain(unit))
+        place(unit, assignment);
       release_successors(unit, first);
     }
     return std::move(tasks_);
@@ -91,32 +133,33 @@ class Assigner {
   /// The next unit in order, unless a worker would idle for it while a small one could start.
   /// Large ones keep their order, which was chosen to save memory.
   int pick_next() const {
+    // Guesses.
     constexpr int kLookAhead = 16;
+    const int64_t small_bytes = costs_.target().private_bytes / 4;
     int best = *ready_.begin();
     const double idle_from = std::ranges::min(free_at_);
     auto next = ready_.begin();
     for (int seen = 0; side_by_side_ && seen < kLookAhead && next != ready_.end(); ++seen, ++next) {
       if (states_[best].inputs_at_ns <= idle_from) break;
-      const bool small = sized_.bytes(sized_.outputs(units_[*next].uses.back())[0]) <=
-                         costs_.target().private_bytes / 4;
+      const bool small = sized_.bytes(sized_.outputs(units_[*next].uses.back())[0]) <= small_bytes;
       if (small && states_[*next].inputs_at_ns < states_[best].inputs_at_ns) best = *next;
     }
     return best;
   }
 
-  void place_kernel(int unit) {
+  std::vector<Assignment> divide_kernel(int unit) const {
     const std::vector<Tile> shares = choose_shares(unit);
+    std::vector<Assignment> assignments(shares.size());
     for (int i = 0; i < std::ssize(shares); ++i) {
       const double share_ns = costs_.time_alone(shares[i]);
-      const int parts =
-          workers_ > 1 ? static_cast<int>(std::clamp(share_ns / CostModel::kStealableNs, 1.0, 4.0))
-                       : 1;
-      const std::vector<Tile> tiles =
-          parts > 1 ? costs_.split(shares[i], parts) : std::vector{shares[i]};
-      int worker = home_of(i, shares.size());
-      for (const Tile& tile : tiles)
-        worker = place({tile}, unit, share_ns / static_cast<double>(tiles.size()), worker);
+      const int parts = workers_ > 1 ? stealable_tasks(share_ns) : 1;
+      auto& [tasks, task_ns, worker] = assignments[i];
+      for (const Tile& tile : parts > 1 ? costs_.split(shares[i], parts) : std::vector{shares[i]})
+        tasks.push_back({tile});
+      task_ns = share_ns / static_cast<double>(tasks.size());
+      worker = home_of(i, shares.size());
     }
+    return assignments;
   }
 
   /// With a share for everyone, the same worker gets the same rows or weights every time.
@@ -124,23 +167,26 @@ class Assigner {
     return static_cast<int>(shares) == workers_ ? share : -1;
   }
 
+  /// A tile of the kernel for each worker that it is spread over.
   std::vector<Tile> choose_shares(int unit) const {
-    // A kernel longer than this many hand-offs loses next to nothing by being shared.
+    // Guesses. A kernel shorter than this many hand-offs leaves workers to the other ready units,
+    // in proportion to their time. Its own number is rounded up from this fraction on.
     constexpr double kBranchHandoffs = 100;
+    constexpr double kRoundUpFrom = 0.2;
     const Tile whole = sized_.whole(units_[unit].uses[0]);
     const double whole_ns = states_[unit].whole_ns;
     const double handoff_ns = costs_.target().handoff_ns;
-    double width = std::min<double>(workers_, std::max(whole_ns / (4 * handoff_ns), 2.0));
+    double width = useful_workers(whole_ns, workers_, costs_.target());
     if (side_by_side_ && whole_ns < kBranchHandoffs * handoff_ns) {
-      width = std::min(
-          width, std::ceil(workers_ * whole_ns / (whole_ns + std::max(ready_ns_, 0.0)) - 0.2));
+      const double fair = workers_ * whole_ns / (whole_ns + std::max(ready_ns_, 0.0));
+      width = std::min(width, std::ceil(fair - kRoundUpFrom));
     }
     if (width < 2) return {whole};
     const std::vector<Tile> shares = costs_.split(whole, static_cast<int>(width));
     const auto finish_of = [&](const Tile& tile, int worker) {
-      PlacedTask task{.tiles = {tile}, .unit = unit};
-      choose_worker(task, find_touches(task), worker);
-      return task.start_ns + costs_.time_alone(tile);
+      const TaskOperands operands = operands_of(sized_, units_[unit], {&tile, 1});
+      return start_on(operands, worker < 0 ? choose_worker(operands) : worker) +
+             costs_.time_alone(tile);
     };
     double shared_ns = 0;
     for (int i = 0; i < std::ssize(shares); ++i)
@@ -148,45 +194,22 @@ class Assigner {
     return shared_ns + handoff_ns < finish_of(whole, -1) ? shares : std::vector{whole};
   }
 
-  void place_chain(int unit) {
-    const auto& tasks = units_[unit].tasks;
-    const int64_t count = std::ssize(tasks);
+  std::vector<Assignment> divide_chain(int unit) const {
+    const Unit& chain = units_[unit];
+    const int64_t count = std::ssize(chain.tasks);
+    std::vector<Assignment> assignments;
     for (int64_t i = 0; i < count; ++i) {
-      place(tasks[i], unit, units_[unit].task_ns,
-            count >= workers_ ? static_cast<int>(i * workers_ / count) : -1);
+      const int worker = count >= workers_ ? static_cast<int>(i * workers_ / count) : -1;
+      assignments.push_back({{chain.tasks[i]}, chain.task_ns, worker});
     }
-  }
-
-  /// Fills in what a task shares with others, and returns its largest run of weights.
-  Touch find_touches(PlacedTask& task) const {
-    const std::vector<int>& uses = units_[task.unit].uses;
-    std::map<int, Touch> shared;
-    Touch weights;
-    for (const Tile& tile : task.tiles) {
-      for (const Touch& touch : sized_.touches(tile)) {
-        if (touch.tensor < 0 || touch.span.empty()) continue;
-        if (sized_.home(touch.tensor) == SegmentTensor::Home::Constant) {
-          if (touch.bytes > weights.bytes) weights = touch;
-          continue;
-        }
-        const bool own = std::ranges::binary_search(uses, sized_.writer(touch.tensor));
-        if (own && (!touch.written || (uses.size() > 1 && !outlives(sized_, touch.tensor, uses))))
-          continue;
-        const auto [entry, added] = shared.try_emplace(touch.tensor, touch);
-        if (added) continue;
-        entry->second.span = entry->second.span.joined(touch.span);
-        entry->second.bytes += touch.bytes;
-      }
-    }
-    for (const auto& [tensor, touch] : shared) task.touches.push_back(touch);
-    return weights;
+    return assignments;
   }
 
   /// When a worker would have the task's operands: once they are written, and have crossed over.
-  double start_on(const PlacedTask& task, int worker) const {
+  double start_on(const TaskOperands& operands, int worker) const {
     double start_ns = free_at_[worker];
     double crossing_bytes = 0;
-    for (const Touch& touch : task.touches) {
+    for (const Touch& touch : operands.touches) {
       for (const auto& [writer, written] : writers_[touch.tensor]) {
         const int64_t overlap = written.span.within(touch.span).size();
         if (overlap == 0) continue;
@@ -205,30 +228,31 @@ class Assigner {
     return std::min(static_cast<double>(touch.bytes) / static_cast<double>(touch.span.size()), 1.0);
   }
 
-  /// Gives a task to `worker`, or to the one that would start it first if that is negative.
-  void choose_worker(PlacedTask& task, const Touch& weights, int worker) const {
+  /// The worker that would start a task first, counting the time to fetch weights that are in
+  /// another's cache.
+  int choose_worker(const TaskOperands& operands) const {
+    const Touch& weights = operands.weights;
     const auto holder = last_user_.find({weights.tensor, weights.span.begin});
     const double refetch_ns =
         static_cast<double>(std::min(weights.bytes, costs_.target().private_bytes)) /
         costs_.target().cluster_bytes_per_ns;
-    double best_ns = INFINITY;
-    task.worker = worker;
-    for (int tried = 0; worker < 0 && tried < workers_; ++tried) {
-      const bool moves_weights = holder != last_user_.end() && holder->second != tried;
-      const double start_ns = start_on(task, tried) + (moves_weights ? refetch_ns : 0);
-      if (start_ns < best_ns) std::tie(best_ns, task.worker) = std::pair(start_ns, tried);
-    }
-    task.start_ns = start_on(task, task.worker);
+    return std::ranges::min(std::views::iota(0, workers_), {}, [&](int worker) {
+      const bool moves_weights = holder != last_user_.end() && holder->second != worker;
+      return start_on(operands, worker) + (moves_weights ? refetch_ns : 0);
+    });
   }
 
-  /// Appends a task to a queue, and returns whose.
-  int place(std::vector<Tile> tiles, int unit, double ns, int worker) {
-    PlacedTask task{.tiles = std::move(tiles), .unit = unit};
-    const Touch weights = find_touches(task);
-    choose_worker(task, weights, worker);
-    free_at_[task.worker] = task.finish_ns = task.start_ns + ns;
-    if (weights.tensor >= 0) last_user_[{weights.tensor, weights.span.begin}] = task.worker;
-    return tasks_.emplace_back(std::move(task)).worker;
+  void place(int unit, const Assignment& assignment) {
+    int worker = assignment.worker;
+    for (const std::vector<Tile>& tiles : assignment.tasks) {
+      const TaskOperands operands = operands_of(sized_, units_[unit], tiles);
+      if (worker < 0) worker = choose_worker(operands);
+      const double start_ns = start_on(operands, worker);
+      free_at_[worker] = start_ns + assignment.task_ns;
+      tasks_.push_back({tiles, operands.touches, unit, worker, start_ns, free_at_[worker]});
+      const Touch& weights = operands.weights;
+      if (weights.tensor >= 0) last_user_[{weights.tensor, weights.span.begin}] = worker;
+    }
   }
 
   const SizedSegment& sized_;

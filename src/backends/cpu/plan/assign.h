@@ -19,10 +19,10 @@ struct PlacedTask {
 
 /// Cuts units into tasks and gives each a worker, after Rammer (OSDI 2020), by simulating a run.
 ///
-/// A kernel is shared out (its fastest form) only as far as other ready work cannot fill the other
-/// workers; otherwise it stays whole (its most economical). A task goes to the worker that would
-/// finish it first, which counts the wait for the tiles that it reads, and whose cache holds its
-/// weights. Without `side_by_side`, kernels keep their order and each is shared out.
+/// A kernel ends soonest when it is shared out, and costs least when it stays whole. So it is
+/// shared only among the workers that other ready work cannot fill. A task goes to the worker that
+/// would start it first, which counts the wait for the tiles that it reads, and whose cache holds
+/// its weights. Without `side_by_side`, kernels keep their order and each is shared out.
 ///
 /// Ensures: tasks come in an order in which they can run, with those of one unit together.
 [[nodiscard]] std::vector<PlacedTask> assign_tasks(const SizedSegment& sized,

@@ -19,7 +19,8 @@ class Binder::Writer {
   int workers;
   Plan& plan;
 
-  /// Sets the offset of each room, and returns their total size. A task has `most` of the `shares`.
+  /// Sets the offset of each room, and returns their total size. A room that is `by_share` holds
+  /// `most` of its tensor's `shares`.
   int64_t lay_out(const std::vector<RangePlan::Room>& rooms, int64_t most, int64_t shares,
                   Dims& offsets) const {
     int64_t end = 0;
@@ -45,7 +46,7 @@ class Binder::Writer {
 
     Task task = with_waits(unit);
     BoundUnit bound{static_cast<int>(plan.tasks.size()), 0, tasks == 1 ? first_to_start(unit) : -1};
-    if (!is_chain && down == 1) add_fetches(unit.begin, bound.worker, task);
+    if (!is_chain && down == 1) add_prefetches(unit.begin, bound.worker, task);
     const int first_place = is_chain ? 0 : add_places(unit, unit.begin, 0, 1);
     for (int64_t index = 0; index < tasks; ++index) {
       task.first_call = static_cast<int>(plan.calls.size());
@@ -100,7 +101,8 @@ class Binder::Writer {
     return start_ns;
   }
 
-  /// Of the worker that is free first, and the one that ran the latest source.
+  /// The worker that ran the unit's latest source, unless the first idle one would clearly start
+  /// sooner.
   [[nodiscard]] int first_to_start(const RangePlan::Unit& unit) const {
     const auto idle =
         static_cast<int>(std::ranges::min_element(space.free_at_ns_) - space.free_at_ns_.begin());
@@ -109,19 +111,19 @@ class Binder::Writer {
                                                                                            : near;
   }
 
-  /// For tasks that read all the rows: the small operands that another worker wrote.
-  void add_fetches(int entry, int worker, Task& task) {
-    task.first_fetch = static_cast<int>(plan.fetches.size());
-    int64_t room = Fetch::kMostBytes;
+  /// Prefetches the small operands that another worker wrote. For tasks that read all the rows.
+  void add_prefetches(int entry, int worker, Task& task) {
+    task.first_prefetch = static_cast<int>(plan.prefetches.size());
+    int64_t room = TaskPrefetch::kMostBytes;
     for (const RangePlan::Address& address : range.addresses_of(entry)) {
       if (address.source < 0 || address.place.base != Place::kArena) continue;
       const int64_t bytes = values[address.bytes];
       if (bytes > room || (worker >= 0 && space.units_[address.source].worker == worker)) continue;
       room -= bytes;
-      plan.fetches.push_back(
+      plan.prefetches.push_back(
           {{Place::kArena, space.arena_offsets_[address.room]}, static_cast<int>(bytes)});
     }
-    task.fetch_count = static_cast<int>(plan.fetches.size()) - task.first_fetch;
+    task.prefetch_count = static_cast<int>(plan.prefetches.size()) - task.first_prefetch;
   }
 
   /// A task's scratch holds a tensor from its share `first` on. Returns the first place.

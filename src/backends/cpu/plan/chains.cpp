@@ -10,11 +10,21 @@ namespace {
 
 using Tiles = std::vector<Tile>;
 
+// Guesses.
 constexpr size_t kLongestRowChain = 8;
+/// The search for a number of tasks ends at a row chain this much slower than the best, or after
+/// this many batch chains that are no better.
+constexpr double kHopelessRatio = 1.5;
+constexpr int kMostWorseTries = 4;
+/// Of chains whose times differ by less, the one with smaller tasks wins: it needs less memory.
+constexpr double kNearlyEqual = 1.01;
+/// A row chain must keep inside it a tensor of a cache's size over this ratio or, among several
+/// workers, of this many bytes. Smaller ones neither spill nor are slow to cross.
+constexpr int64_t kSpillingCacheRatio = 8;
+constexpr int64_t kSlowToCrossBytes = 4096;
 
 std::vector<int> uses_of(std::span<const Tile> tiles) {
   std::vector<int> uses;
-  uses.reserve(tiles.size());
   for (const Tile& tile : tiles) uses.push_back(tile.use);
   return uses;
 }
@@ -30,8 +40,7 @@ std::vector<int64_t> task_counts(int64_t shares, int workers) {
 }
 
 double rounds_of(int64_t tasks, int workers) {
-  return std::ceil(static_cast<double>(tasks) / workers) +
-         (workers > 1 ? CostModel::kImbalance : 0);
+  return std::ceil(static_cast<double>(tasks) / workers) + (workers > 1 ? kImbalance : 0);
 }
 
 class ChainFinder {
@@ -40,25 +49,24 @@ class ChainFinder {
 
   std::vector<Unit> find(int workers) {
     const int64_t samples = sized_.sizes(sized_.segment.batch);
+    const auto is_batched = [&](int use) { return samples > 1 && sized_.rows(use) % samples == 0; };
+    // A run is consecutive kernels that all keep the samples apart, or that all have no batch.
     Tiles run;
+    const auto run_is_batched = [&] { return !run.empty() && is_batched(run[0].use); };
     for (const int use : sized_.uses()) {
-      const bool batched = samples > 1 && sized_.rows(use) % samples == 0;
+      const bool batched = is_batched(use);
       if (samples > 1 && !batched && !reads_from(use, run) && sized_.rows(use) < samples) {
         // A small kernel that has no batch, and needs nothing from the run, goes ahead of it.
         units_.push_back({{use}});
         continue;
       }
-      const bool run_batched =
-          !run.empty() && samples > 1 && sized_.rows(run[0].use) % samples == 0;
-      if (batched != run_batched || (batched && !keeps_samples_apart(use, run, samples))) {
-        add_run(run, run_batched ? samples : 1, workers);
+      if (batched != run_is_batched() || (batched && !keeps_samples_apart(use, run, samples))) {
+        add_run(run, run_is_batched() ? samples : 1, workers);
         run.clear();
       }
       run.push_back(sized_.whole(use));
     }
-    add_run(run,
-            !run.empty() && samples > 1 && sized_.rows(run[0].use) % samples == 0 ? samples : 1,
-            workers);
+    add_run(run, run_is_batched() ? samples : 1, workers);
     return std::move(units_);
   }
 
@@ -132,11 +140,6 @@ class ChainFinder {
     return tiles;
   }
 
-  std::optional<Tiles> task_of(std::span<const Tile> chain, int64_t shares, int64_t task,
-                               int64_t tasks) const {
-    return demand(chain, shares, part_of({0, shares}, task, tasks));
-  }
-
   /// A task of the larger size, away from the borders.
   std::optional<Tiles> typical_task(std::span<const Tile> chain, int64_t shares,
                                     int64_t tasks) const {
@@ -150,21 +153,18 @@ class ChainFinder {
     int64_t weights = 0;
     for (const int use : uses) {
       for (const auto& operand : sized_.segment.uses[use].operands) {
-        if (operand.tensor >= 0 && sized_.home(operand.tensor) == SegmentTensor::Home::Constant)
-          weights += sized_.bytes(operand.tensor);
+        if (sized_.is_constant(operand.tensor)) weights += sized_.bytes(operand.tensor);
       }
     }
-    const double reused = weights <= costs_.target().private_bytes / 2
-                              ? 1 - 1 / static_cast<double>(tasks_a_worker)
-                              : 0;
+    const int64_t half_cache = costs_.target().private_bytes / 2;
+    const double reused = weights <= half_cache ? 1 - 1 / static_cast<double>(tasks_a_worker) : 0;
     double ns = 0;
     for (const Tile& tile : task) {
       ns += costs_.time(tile, [&](const Touch& touch) {
-        if (sized_.home(touch.tensor) == SegmentTensor::Home::Constant)
-          return costs_.stays_cached(touch) ? 1 : reused;
+        if (sized_.is_constant(touch.tensor)) return costs_.stays_cached(touch) ? 1 : reused;
         if (!outlives(sized_, touch.tensor, uses) && source_in(task, touch.tensor)) return 1.0;
-        const bool small = touch.bytes * tasks_a_worker <= costs_.target().private_bytes / 2;
-        return small && sized_.home(touch.tensor) == SegmentTensor::Home::Arena ? 1.0 : 0.0;
+        const bool small = touch.bytes * tasks_a_worker <= half_cache;
+        return small && sized_.in_arena(touch.tensor) ? 1.0 : 0.0;
       });
       for (const Touch& touch : sized_.touches(tile)) {
         const bool passes =
@@ -175,10 +175,8 @@ class ChainFinder {
     return ns;
   }
 
-  /// Whether each kernel feeds a later one, and what passes between them is large enough to matter:
-  /// to spill from a cache or, among several workers, to be slow in crossing.
+  /// Whether each kernel feeds a later one, and what passes between them is large enough to matter.
   bool is_row_chain(std::span<const Tile> chain, int workers) const {
-    constexpr int64_t kSlowToCrossBytes = 4096;
     const std::vector<int> uses = uses_of(chain);
     int64_t largest = 0;
     for (const Tile& tile : chain.first(chain.size() - 1)) {
@@ -194,7 +192,7 @@ class ChainFinder {
       }
       if (!feeds_chain) return false;
     }
-    return largest >= std::min<int64_t>(costs_.target().private_bytes / 8,
+    return largest >= std::min<int64_t>(costs_.target().private_bytes / kSpillingCacheRatio,
                                         workers > 1 ? kSlowToCrossBytes : INT64_MAX);
   }
 
@@ -202,7 +200,7 @@ class ChainFinder {
                                         int workers) const {
     const auto chain = std::span(run).subspan(begin, end - begin);
     if (!is_row_chain(chain, workers)) return std::nullopt;
-    // Shares end where the rows of all the kernels do. The first may well have a border.
+    // The shares divide the rows of every kernel but the first, which may have a border.
     int64_t shares = 0;
     for (const Tile& tile : chain.subspan(1)) shares = std::gcd(shares, tile.rows.size());
     if (shares < 2) return std::nullopt;
@@ -214,7 +212,7 @@ class ChainFinder {
       const Stretch tried{begin, end, shares, tasks,
                           row_chain_time(*task, (tasks + workers - 1) / workers, workers)};
       if (!best || time_of(tried, workers) < time_of(*best, workers)) best = tried;
-      if (time_of(tried, workers) > 1.5 * time_of(*best, workers)) break;
+      if (time_of(tried, workers) > kHopelessRatio * time_of(*best, workers)) break;
     }
     return best;
   }
@@ -245,14 +243,15 @@ class ChainFinder {
     return stretches;
   }
 
-  /// The tasks of a stretch, or none if some demand fails. It cannot where only the last kernel has
-  /// results.
+  /// The tasks of a stretch, or none if `demand` fails for one. That cannot happen if only the last
+  /// kernel's results leave the chain.
   std::vector<Tiles> tasks_of(const Tiles& run, const Stretch& stretch) const {
     const auto chain = std::span(run).subspan(stretch.begin, stretch.end - stretch.begin);
     if (chain.size() == 1) return {{chain[0]}};
     std::vector<Tiles> tasks;
     for (int64_t task = 0; task < stretch.tasks; ++task) {
-      std::optional<Tiles> tiles = task_of(chain, stretch.shares, task, stretch.tasks);
+      std::optional<Tiles> tiles =
+          demand(chain, stretch.shares, part_of({0, stretch.shares}, task, stretch.tasks));
       if (!tiles) return {};
       tasks.push_back(std::move(*tiles));
     }
@@ -263,14 +262,13 @@ class ChainFinder {
   bool is_too_large(const Tiles& task) const {
     return std::ranges::any_of(task, [&](const Tile& tile) {
       const int64_t row_bytes = sized_.bytes(sized_.outputs(tile.use)[0]) / sized_.rows(tile.use);
-      return row_bytes * tile.rows.size() > 4 * costs_.target().private_bytes;
+      return row_bytes * tile.rows.size() > kLargeTensorCaches * costs_.target().private_bytes;
     });
   }
 
   /// A chain of the whole run, if that takes less than `rival_ns`.
   std::optional<Unit> batch_chain(const Tiles& run, int64_t samples, int workers,
                                   double rival_ns) const {
-    constexpr double kNearlyEqual = 1.01;
     int64_t best_tasks = 0;
     Stretches best;
     int worse_in_a_row = 0;
@@ -280,9 +278,8 @@ class ChainFinder {
       if (!task || (tasks < samples && is_too_large(*task))) continue;
       Stretches inside = cut_into_stretches(*task, 1);
       const double ns = inside.ns * rounds_of(tasks, workers);
-      // Of near equals, take the smaller tasks: they need less memory.
       if (ns >= rival_ns * (best_tasks > 0 ? kNearlyEqual : 1)) {
-        if (++worse_in_a_row == 4) break;
+        if (++worse_in_a_row == kMostWorseTries) break;
         continue;
       }
       std::tie(rival_ns, best_tasks, best, worse_in_a_row) =
@@ -291,12 +288,12 @@ class ChainFinder {
     if (best_tasks == 0) return std::nullopt;
 
     Unit unit{uses_of(run), {}, best.ns};
-    std::vector<Stretches> by_size(2);
+    std::vector<Stretches> by_size(2);  // The tasks differ by at most one sample.
     for (int64_t index = 0; index < best_tasks; ++index) {
-      const std::optional<Tiles> task = task_of(run, samples, index, best_tasks);
+      const Interval part = part_of({0, samples}, index, best_tasks);
+      const std::optional<Tiles> task = demand(run, samples, part);
       if (!task) return std::nullopt;
-      Stretches& inside =
-          by_size[part_of({0, samples}, index, best_tasks).size() - samples / best_tasks];
+      Stretches& inside = by_size[part.size() - samples / best_tasks];
       if (inside.list.empty()) inside = cut_into_stretches(*task, 1);
       Tiles& tiles = unit.tasks.emplace_back();
       for (const Stretch& stretch : inside.list) {
@@ -310,10 +307,9 @@ class ChainFinder {
   void add_run(const Tiles& run, int64_t samples, int workers) {
     const Stretches stretches = cut_into_stretches(run, workers);
     if (samples > 1 && run.size() > 1) {
-      // A run too large to be one task is always chained, or its arena would grow with the batch.
-      const bool must_chain = samples >= 8 * int64_t{workers} && is_too_large(run);
-      if (auto unit =
-              batch_chain(run, samples, workers, must_chain ? 1.25 * stretches.ns : stretches.ns)) {
+      const bool saves_memory = samples >= kManySamples * workers && is_too_large(run);
+      const double rival_ns = stretches.ns * (saves_memory ? kLargeTensorPenalty : 1);
+      if (auto unit = batch_chain(run, samples, workers, rival_ns)) {
         units_.push_back(std::move(*unit));
         return;
       }
@@ -339,9 +335,9 @@ class ChainFinder {
 }  // namespace
 
 bool outlives(const SizedSegment& sized, int tensor, const std::vector<int>& uses) {
-  return sized.home(tensor) != SegmentTensor::Home::Arena ||
-         std::ranges::any_of(sized.readers(tensor),
-                             [&](int reader) { return !std::ranges::binary_search(uses, reader); });
+  return !sized.in_arena(tensor) || std::ranges::any_of(sized.readers(tensor), [&](int reader) {
+    return !std::ranges::binary_search(uses, reader);
+  });
 }
 
 std::vector<Unit> form_chains(const SizedSegment& sized, const CostModel& costs, int workers) {

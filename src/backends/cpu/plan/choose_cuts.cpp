@@ -26,11 +26,11 @@ struct OpenChain {
   void set_shares(int64_t count, int64_t tasks, int workers) {
     if (count == shares) return;
     shares = count;
-    // With as few as half of the level's tasks, its costs are still about right.
+    // The costs of a level hold only for a chain that can have over half of the level's tasks.
     if (count < 2 || (tasks > workers && 2 * count <= tasks)) before_ns = INFINITY;
     if (count < 2) return;
     const double waiting =
-        workers > 1 ? CostModel::kImbalance / static_cast<double>(std::min(tasks, count)) : 0;
+        workers > 1 ? kImbalance / static_cast<double>(std::min(tasks, count)) : 0;
     busiest = static_cast<double>(divide_up(count, workers)) / static_cast<double>(count) + waiting;
   }
 };
@@ -59,7 +59,7 @@ class CutChooser::Costs {
            outline.weight_bytes <= cache;
   }
 
-  /// A tile of these parts of the rows and of the columns.
+  /// The load of a tile with these fractions of the rows and of the columns.
   [[nodiscard]] TileLoad load(const Outline::Kind& kind, double rows, double columns) const {
     const Outline::Traffic& traffic = kind.traffic;
     const double activations =
@@ -78,7 +78,7 @@ class CutChooser::Costs {
     return time_of(load, outline.weight_bytes, target);
   }
 
-  /// What one call costs the caller, while every other worker waits. Measured on small rankers.
+  /// What it costs the caller to bind one call, while the workers wait. Measured on small rankers.
   [[nodiscard]] double binding_time(const Outline::Kind& kind) const {
     constexpr double kCallNs = 60;
     constexpr double kOperandNs = 8;
@@ -92,9 +92,9 @@ class CutChooser::Costs {
     };
     const TileLoad tile = load(kind, largest(kind.rows, down), largest(kind.columns, across));
     const double crossing =
-        across > 1 ? 1 - 1 / static_cast<double>(down * across) : CostModel::kAlignedCrossing;
+        across > 1 ? 1 - 1 / static_cast<double>(down * across) : kAlignedCrossing;
     return (time(tile) + tile.activations * crossing / target.crossing_bytes_per_ns) *
-               (1 + CostModel::kImbalance) +
+               (1 + kImbalance) +
            2 * target.handoff_ns;
   }
 
@@ -102,10 +102,8 @@ class CutChooser::Costs {
   /// whole.
   void share_out(const Outline::Kind& kind, int workers, KindCost& cost) const {
     const int64_t columns = values[kind.columns];
-    const int64_t row_tiles =
-        std::max<int64_t>(values[kind.rows] * 2 / (kernels[kind.kernel].rows_per_tile + 1), 1);
-    const auto width = static_cast<int64_t>(
-        std::min<double>(workers, std::max(cost.serial_ns / (4 * target.handoff_ns), 2.0)));
+    const int64_t row_tiles = most_row_parts(values[kind.rows], kernels[kind.kernel]);
+    const auto width = static_cast<int64_t>(useful_workers(cost.serial_ns, workers, target));
     if (width < 2 || cost.serial_ns < 2 * target.handoff_ns) return;
     for (int64_t wanted = 1; wanted < 2 * width; wanted *= 2) {
       const int64_t down = std::min({wanted, width, row_tiles});
@@ -113,13 +111,11 @@ class CutChooser::Costs {
       const double ns = shared_time(kind, down, across);
       if (ns < cost.alone_ns) std::tie(cost.alone_ns, cost.cut) = std::pair(ns, Cut{down, across});
     }
-    // Smaller tasks leave a fast worker something to take over from a slow one.
     Cut& cut = cost.cut;
     const int64_t tasks = cut.down * cut.across;
     cut.ns = tasks > 1 ? cost.alone_ns * static_cast<double>(tasks) : cost.serial_ns;
-    const auto parts =
-        static_cast<int64_t>(std::clamp(cost.alone_ns / CostModel::kStealableNs, 1.0, 4.0));
     if (tasks == 1) return;
+    const int64_t parts = stealable_tasks(cost.alone_ns);
     const bool rereads_little = (*this)[kind.traffic.weights] < (*this)[kind.traffic.by_rows];
     if (cut.across > 1 || (columns >= parts && !rereads_little)) {
       if (cut.across * parts <= columns) cut.across *= parts;
@@ -128,15 +124,16 @@ class CutChooser::Costs {
     }
   }
 
-  /// The levels up to the first at which every task's tensors fit a cache many times over.
+  /// How many levels to cost: up to the first at which the tensors of several tasks fit a cache.
   [[nodiscard]] int levels(int workers) const {
+    // Guesses.
     constexpr int kFewestLevels = 3;
+    constexpr double kTasksInCache = 4;
     double most_tasks = 0;
     for (const Outline::Kind& kind : outline.kinds) {
       const double bytes = read_bytes(kind.traffic) + (*this)[kind.traffic.written];
-      most_tasks = std::max(
-          most_tasks,
-          std::min((*this)[kind.shares], 4 * bytes / static_cast<double>(target.private_bytes)));
+      const double tasks = kTasksInCache * bytes / static_cast<double>(target.private_bytes);
+      most_tasks = std::max(most_tasks, std::min((*this)[kind.shares], tasks));
     }
     int count = kFewestLevels;
     while (count < kMostLevels && std::ldexp(workers, count - 1) < most_tasks) ++count;
@@ -146,10 +143,8 @@ class CutChooser::Costs {
 
 void CutChooser::cost_kinds(const Costs& costs, int workers, int levels) {
   const Target& target = costs.target;
-  // Past this a task's scratch, or a kernel's part of the arena, had better not grow with the
-  // batch.
-  const auto too_large = static_cast<double>(4 * target.private_bytes);
-  constexpr double kTooLargePenalty = 1.25;
+  const auto too_large = static_cast<double>(kLargeTensorCaches * target.private_bytes);
+  constexpr double kLargeScratchPenalty = 2;  // A guess. It steers a chain to smaller tasks.
   kinds_.clear();
   levels_.clear();
   for (const Outline::Kind& kind : costs.outline.kinds) {
@@ -161,15 +156,16 @@ void CutChooser::cost_kinds(const Costs& costs, int workers, int levels) {
     }
     cost.cut.ns = cost.alone_ns = cost.serial_ns = costs.time(costs.load(kind, 1, 1));
     costs.share_out(kind, workers, cost);
-    if (written > too_large && costs[kind.shares] >= 8 * workers) cost.alone_ns *= kTooLargePenalty;
+    if (written > too_large && costs[kind.shares] >= static_cast<double>(kManySamples * workers))
+      cost.alone_ns *= kLargeTensorPenalty;
     cost.weights = costs[kind.traffic.weights];
     const auto boundary_ns = [&](double bytes) {
       const double each = bytes / workers;
       const bool spills = each > 0.5 * static_cast<double>(target.private_bytes);
       return (spills ? each / target.cluster_bytes_per_ns : 0) +
-             (workers > 1 ? each * CostModel::kAlignedCrossing / target.crossing_bytes_per_ns +
-                                target.handoff_ns
-                          : 0);
+             (workers > 1
+                  ? each * kAlignedCrossing / target.crossing_bytes_per_ns + target.handoff_ns
+                  : 0);
     };
     cost.enter_ns = boundary_ns(costs.read_bytes(kind.traffic));
     cost.leave_ns = boundary_ns(written);
@@ -177,8 +173,8 @@ void CutChooser::cost_kinds(const Costs& costs, int workers, int levels) {
     for (int level = 0; level < levels; ++level) {
       const double tasks = std::clamp(costs[kind.shares], 1.0, std::ldexp(workers, level));
       TileLoad task = costs.load(kind, 1 / tasks, 1);
-      const double scale =
-          written / tasks > too_large && tasks < costs[kind.shares] ? 2 * tasks : tasks;
+      const bool is_large = written / tasks > too_large && tasks < costs[kind.shares];
+      const double scale = is_large ? kLargeScratchPenalty * tasks : tasks;
       const double binding_ns = costs.binding_time(kind) * tasks * workers;
       const double cold_ns = costs.time(task) * scale + binding_ns;
       task.near_weights = std::max(task.near_weights, cost.weights * (1 - workers / tasks));
@@ -247,8 +243,8 @@ const Cuts& CutChooser::choose(const Outline& outline, std::span<const KernelInf
   choose_for(costs, options.workers, options.whole_model);
   double serial_ns = 0;
   for (const Outline::Entry& entry : outline.entries) serial_ns += kinds_[entry.kind].serial_ns;
-  // Kernels that run side by side gain what their own times do not show, so only a request that
-  // could not repay starting the workers at all is left to the caller.
+  // The kernels' own times do not show the gain of running side by side. So the caller works alone
+  // only if even halving the time would not repay starting the workers.
   if (options.workers > 1 && !repays_workers(serial_ns / 2, serial_ns, options.target))
     choose_for(costs, 1, options.whole_model);
   return cuts_;

@@ -42,14 +42,14 @@ class CutChooser {
     Cut cut;               ///< When it is a unit by itself.
     double alone_ns = 0;   ///< From its start to its end, when so cut.
     double serial_ns = 0;  ///< On one worker.
-    double enter_ns = 0;   ///< What it adds as the first of a chain,
-    double leave_ns = 0;   ///< and as the last.
+    double enter_ns = 0;   ///< The extra cost of being the first kernel of a chain.
+    double leave_ns = 0;   ///< That of being the last.
     double weights = 0;
   };
   /// The time of all of a kind's tasks at one level.
   struct LevelCost {
     double cold_ns = 0;  ///< Each task fetches the weights.
-    double warm_ns = 0;  ///< Only a worker's first does.
+    double warm_ns = 0;  ///< Only a worker's first task does.
   };
   /// The last unit of the cheapest way to run some of the entries.
   struct Ending {

@@ -6,13 +6,12 @@
 namespace tw {
 
 double time_of(const TileLoad& tile, double weight_bytes, const Target& target) {
+  // Guesses, all four.
   constexpr double kCallNs = 25;
   constexpr double kInstructionsPerCycle = 2;
-  /// Weights are prefetched: this share of the shorter of computing and fetching them is not
-  /// hidden.
-  constexpr double kExposed = 0.3;
-  // Hits fade out as the tile grows from 0.6 of the cache to twice that.
-  const double fill = tile.activations / (0.6 * static_cast<double>(target.private_bytes));
+  constexpr double kExposed = 0.3;      // Of the shorter of computing and fetching: not overlapped.
+  constexpr double kUsableCache = 0.6;  // Hits fade out as a tile grows from this to twice as much.
+  const double fill = tile.activations / (kUsableCache * static_cast<double>(target.private_bytes));
   const double far_activations =
       tile.activations - tile.near_activations * std::clamp(2 - fill, 0.0, 1.0);
 
@@ -34,16 +33,15 @@ CostModel::CostModel(const SizedSegment& sized, const Target& target)
     : sized_(sized), target_(target) {
   for (const int use : sized.uses()) {
     for (const Touch& touch : sized.touches(sized.whole(use))) {
-      const bool constant =
-          touch.tensor >= 0 && sized.home(touch.tensor) == SegmentTensor::Home::Constant;
-      if (constant && sized.readers(touch.tensor)[0] == use) weight_bytes_ += touch.bytes;
+      if (sized.is_constant(touch.tensor) && sized.readers(touch.tensor)[0] == use)
+        weight_bytes_ += touch.bytes;
     }
   }
 }
 
 bool CostModel::stays_cached(const Touch& weights) const {
-  const bool recurrent =
-      sized_.readers(weights.tensor).size() > 2 && weights.bytes <= target_.private_bytes;
+  const bool recurrent = std::ssize(sized_.readers(weights.tensor)) >= kRecurrentReads &&
+                         weights.bytes <= target_.private_bytes;
   return recurrent || weight_bytes_ <= target_.private_bytes;
 }
 
@@ -55,7 +53,7 @@ double CostModel::time(const Tile& tile, FunctionRef<double(const Touch&)> nearb
   for (const Touch& touch : sized_.touches(tile)) {
     if (touch.tensor < 0) continue;
     const auto size = static_cast<double>(touch.bytes);
-    const bool constant = sized_.home(touch.tensor) == SegmentTensor::Home::Constant;
+    const bool constant = sized_.is_constant(touch.tensor);
     (constant ? load.weights : load.activations) += size;
     (constant ? load.near_weights : load.near_activations) += size * nearby(touch);
   }
@@ -64,18 +62,16 @@ double CostModel::time(const Tile& tile, FunctionRef<double(const Touch&)> nearb
 
 double CostModel::time_alone(const Tile& tile) const {
   return time(tile, [&](const Touch& touch) {
-    const SegmentTensor::Home home = sized_.home(touch.tensor);
-    return home == SegmentTensor::Home::Arena ||
-                   (home == SegmentTensor::Home::Constant && stays_cached(touch))
-               ? 1.0
-               : 0.0;
+    const bool cached = sized_.is_constant(touch.tensor) && stays_cached(touch);
+    return cached || sized_.in_arena(touch.tensor) ? 1.0 : 0.0;
   });
 }
 
 double CostModel::crossing_time(const Touch& touch, bool by_columns, int parts) const {
   if (parts == 1 || touch.tensor < 0 || sized_.writer(touch.tensor) < 0) return 0;
   // Most readers are cut by rows. But where many kernels read a row each, those are cut by columns.
-  const bool read_by_columns = touch.written && sized_.readers(touch.tensor).size() > 8;
+  constexpr size_t kManyReaders = 8;  // A guess.
+  const bool read_by_columns = touch.written && sized_.readers(touch.tensor).size() > kManyReaders;
   return crossing_time(static_cast<double>(touch.bytes) *
                        (by_columns == read_by_columns ? kAlignedCrossing : 1 - 1.0 / parts));
 }
@@ -88,8 +84,7 @@ double CostModel::time_among(const Tile& tile, int parts) const {
 }
 
 std::vector<Tile> CostModel::split(const Tile& tile, int parts) const {
-  const int64_t row_tiles =
-      std::max<int64_t>(tile.rows.size() * 2 / (sized_.kernel(tile.use).rows_per_tile + 1), 1);
+  const int64_t row_tiles = most_row_parts(tile.rows.size(), sized_.kernel(tile.use));
   int64_t best_down = 1;
   int64_t best_across = 1;
   double best_time = INFINITY;

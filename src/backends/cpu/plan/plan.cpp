@@ -25,7 +25,7 @@ std::vector<PlacedTask> schedule_on(const SizedSegment& sized, const CostModel& 
 }
 
 std::vector<PlacedTask> schedule_tasks(const SizedSegment& sized, const PlanOptions& options) {
-  /// Past this, starting the workers cannot be what matters.
+  // A guess: a request this long always repays its workers, so no serial plan is tried.
   constexpr double kClearlyParallelNs = 200'000;
   const CostModel costs(sized, options.target);
   std::vector<PlacedTask> parallel =
@@ -70,16 +70,15 @@ class PlanWriter {
   }
 
  private:
-  /// Who has touched some bytes since they last changed hands.
+  /// The tasks that have touched some bytes since a unit last began to overwrite them.
   struct History {
     std::vector<int> writers;
     std::vector<int> readers;
   };
 
-  Place place_of(int index) const {
-    const SegmentTensor& tensor = sized_.segment.tensors[index];
-    if (tensor.home != SegmentTensor::Home::Arena) return fixed_place(tensor);
-    return {Place::kArena, arena_.offsets[index]};
+  Place place_of(int tensor) const {
+    if (!sized_.in_arena(tensor)) return fixed_place(sized_.segment.tensors[tensor]);
+    return {Place::kArena, arena_.offsets[tensor]};
   }
 
   template <typename Body>
@@ -126,8 +125,8 @@ class PlanWriter {
     });
   }
 
-  void add_fetches(const PlacedTask& task) {
-    int64_t room = Fetch::kMostBytes;
+  void add_prefetches(const PlacedTask& task) {
+    int64_t room = TaskPrefetch::kMostBytes;
     for (const Touch& touch : task.touches) {
       auto& writes = writes_[touch.tensor];
       if (touch.written) writes.emplace_back(task.worker, touch.span);
@@ -139,7 +138,7 @@ class PlanWriter {
       if (foreign.empty() || foreign.size() > room) continue;
       room -= foreign.size();
       const Place place = place_of(touch.tensor);
-      plan_.fetches.push_back(
+      plan_.prefetches.push_back(
           {{place.base, place.offset + foreign.begin}, static_cast<int>(foreign.size())});
     }
   }
@@ -151,9 +150,9 @@ class PlanWriter {
     plan_.scratch_bytes = std::max(plan_.scratch_bytes, scratch.bytes);
     for (size_t i = 0; i < placed.tiles.size(); ++i) add_calls(placed.tiles[i], scratch.origins[i]);
     task.call_count = static_cast<int>(plan_.calls.size()) - task.first_call;
-    task.first_fetch = static_cast<int>(plan_.fetches.size());
-    add_fetches(placed);
-    task.fetch_count = static_cast<int>(plan_.fetches.size()) - task.first_fetch;
+    task.first_prefetch = static_cast<int>(plan_.prefetches.size());
+    add_prefetches(placed);
+    task.prefetch_count = static_cast<int>(plan_.prefetches.size()) - task.first_prefetch;
     plan_.waits.insert(plan_.waits.end(), waits.begin(), waits.end());
     if (task.worker >= plan_.workers()) plan_.queues.resize(task.worker + 1);
     plan_.queues[task.worker].push_back(static_cast<int>(plan_.tasks.size()));
@@ -193,7 +192,7 @@ class PlanWriter {
 
 void Plan::clear(int workers) {
   const auto clear_all = [](auto&... lists) { (lists.clear(), ...); };
-  clear_all(places, scalars, calls, fetches, waits, tasks, last_tasks);
+  clear_all(places, scalars, calls, prefetches, waits, tasks, last_tasks);
   queues.resize(workers);
   for (std::vector<int>& queue : queues) queue.clear();
   arena_bytes = scratch_bytes = most_places = 0;

@@ -26,10 +26,10 @@ struct Call {
   int first_scalar = 0;
 };
 
-/// Bytes that a task asks for all at once as it starts. They are in another worker's cache, and a
+/// Bytes that a task prefetches as it starts. They are in another worker's cache, and a
 /// kernel that met them one by one would wait for each.
-struct Fetch {
-  /// Of one task. The processor's own prefetcher serves longer runs.
+struct TaskPrefetch {
+  /// For one task, since the processor's own prefetcher serves longer runs. A guess.
   static constexpr int64_t kMostBytes = 24 << 10;
 
   Place place;
@@ -42,9 +42,9 @@ struct Task {
   int call_count = 0;
   int first_wait = 0;
   int wait_count = 0;
-  int worker = 0;  ///< Who should run it. Anyone may.
-  int first_fetch = 0;
-  int fetch_count = 0;
+  int worker = 0;  ///< Whose queue it is in. Another worker may steal it.
+  int first_prefetch = 0;
+  int prefetch_count = 0;
 };
 
 /// A segment bound to sizes: who runs what, after what, on which bytes.
@@ -52,7 +52,7 @@ struct Plan {
   std::vector<Place> places;
   std::vector<int64_t> scalars;
   std::vector<Call> calls;
-  std::vector<Fetch> fetches;
+  std::vector<TaskPrefetch> prefetches;
   std::vector<int> waits;                ///< Tasks that must have finished.
   std::vector<Task> tasks;               ///< A task waits only for earlier ones.
   std::vector<std::vector<int>> queues;  ///< Each worker's tasks, in order.
@@ -71,8 +71,8 @@ struct Plan {
   [[nodiscard]] std::span<const int> waits_of(const Task& task) const {
     return std::span(waits).subspan(task.first_wait, task.wait_count);
   }
-  [[nodiscard]] std::span<const Fetch> fetches_of(const Task& task) const {
-    return std::span(fetches).subspan(task.first_fetch, task.fetch_count);
+  [[nodiscard]] std::span<const TaskPrefetch> prefetches_of(const Task& task) const {
+    return std::span(prefetches).subspan(task.first_prefetch, task.prefetch_count);
   }
   [[nodiscard]] std::vector<Interval> box_of(const Call& call, const KernelInfo& kernel) const;
   [[nodiscard]] std::span<const Call> calls_of(const Task& task) const {

@@ -24,15 +24,18 @@ void exclude_jobs() {
 
 }  // namespace
 
+void block_signals() {
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, nullptr);
+}
+
 bool start_in_background(std::function<void()> job) {
   [[maybe_unused]] static const int registered = pthread_atfork(exclude_jobs, end_job, end_job);
   if (job_is_running.exchange(true)) return false;
   try {
     std::thread([job = std::move(job)]() mutable {
-      // Signals are for the application's threads.
-      sigset_t all;
-      sigfillset(&all);
-      pthread_sigmask(SIG_BLOCK, &all, nullptr);
+      block_signals();
       job();
       job = nullptr;
       end_job();

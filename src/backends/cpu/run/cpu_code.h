@@ -22,7 +22,8 @@ class CpuCode final : public ProgramCode {
   [[nodiscard]] bool is_native() const override {
     return runs_on_this_machine(sources_.options.target.name);
   }
-  /// Memory against files: weights stay in those that they are mapped from.
+  /// The fast tier is RAM, and the slow one is files: those that weights are mapped from, and one
+  /// for evicted results.
   [[nodiscard]] std::unique_ptr<TierDevice> make_tiers(const Program& program) override;
   [[nodiscard]] SavedCode encode(const Program& program, Blobs& blobs) const override;
 
@@ -33,5 +34,8 @@ class CpuCode final : public ProgramCode {
   std::once_flag has_plans_;
   std::optional<PlanCache> plans_;
 };
+
+/// Reads what `CpuCode::encode` wrote in this release. `threads` is as in CompileOptions.
+[[nodiscard]] Program decode_program(std::string_view bytes, const Blobs& blobs, int threads);
 
 }  // namespace tw

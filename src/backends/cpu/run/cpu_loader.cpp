@@ -1,7 +1,6 @@
 #include "backends/cpu/run/cpu_loader.h"
 
-#include "backends/cpu/run/machine_code.h"
-#include "backends/cpu/run/program_bytes.h"
+#include "backends/cpu/run/cpu_code.h"
 #include "base/parallel.h"
 #include "runtime/compiled_model.h"
 

@@ -12,6 +12,7 @@
 #include "base/file_mappings.h"
 #include "base/parallel.h"
 #include "base/process.h"
+#include "io/descriptor.h"
 #include "runtime/tiers/tier_device.h"
 
 namespace tw {
@@ -20,32 +21,24 @@ namespace {
 /// A file with no name, for the results that are evicted.
 class SpillFile {
  public:
-  SpillFile() = default;
-  SpillFile(const SpillFile&) = delete;
-  SpillFile& operator=(const SpillFile&) = delete;
-  ~SpillFile() {
-    if (descriptor_ >= 0) close(descriptor_);
-  }
-
   void open() {
     // A forked process must not share its parent's.
-    if (descriptor_ >= 0 && owner_ == getpid()) return;
-    if (descriptor_ >= 0) close(descriptor_);
-    // Unlike /tmp, this is seldom held in memory.
+    if (owner_ == getpid()) return;
+    // Unlike /tmp, /var/tmp is seldom held in memory.
     std::string path = environment_or("TMPDIR", "/var/tmp") + "/tilewright-XXXXXX";
-    descriptor_ = mkostemp(path.data(), O_CLOEXEC);
-    if (descriptor_ < 0) fail();
+    file_ = Descriptor(mkostemp(path.data(), O_CLOEXEC));
+    if (file_.get() < 0) fail();
     unlink(path.c_str());
     owner_ = getpid();
   }
 
   void read(int64_t offset, int64_t bytes, std::byte* to) const {
-    read_at(descriptor_, offset, bytes, to);
+    read_at(file_.get(), offset, bytes, to);
   }
 
   void write(int64_t offset, int64_t bytes, const std::byte* from) const {
     for (int64_t done = 0; done < bytes;) {
-      const ssize_t count = pwrite(descriptor_, from + done, bytes - done, offset + done);
+      const ssize_t count = pwrite(file_.get(), from + done, bytes - done, offset + done);
       if (count < 0 && errno != EINTR) fail();
       done += std::max<ssize_t>(count, 0);
     }
@@ -57,8 +50,8 @@ class SpillFile {
                     "set TMPDIR to a folder with free space, or raise --memory-budget");
   }
 
-  int descriptor_ = -1;
-  pid_t owner_ = 0;
+  Descriptor file_{-1};
+  pid_t owner_ = 0;  ///< The process that opened it.
 };
 
 class CpuTiers final : public TierDevice {
@@ -70,8 +63,8 @@ class CpuTiers final : public TierDevice {
 
   /// With no core to spare, copying takes one from the workers, and the others soon wait for it.
   [[nodiscard]] double contention() const override {
-    const int workers = options.workers;
-    return workers < available_cores() ? 0.05 : 1.0 / workers;
+    constexpr double kWithSpareCore = 0.05;  // A guess.
+    return options.workers < available_cores() ? kWithSpareCore : 1.0 / options.workers;
   }
 
   [[nodiscard]] std::unique_ptr<TierPart> prepare(const SegmentPart& part,
@@ -90,7 +83,7 @@ class CpuTiers final : public TierDevice {
 
   /// A thread of its own starts on the transfers, and the caller joins in after `compute`.
   void transfer_beside(std::span<const TierTransfer> transfers, FunctionRef<void()> compute) {
-    constexpr int64_t kPieceBytes = 256 << 10;
+    constexpr int64_t kPieceBytes = 256 << 10;  // A guess.
     std::vector<TierTransfer> pieces;
     int64_t total = 0;
     for (const TierTransfer& whole : transfers) {

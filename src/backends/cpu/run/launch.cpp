@@ -8,8 +8,7 @@ namespace tw {
 namespace {
 
 void prefetch(uintptr_t address, int bytes) {
-  constexpr uintptr_t kLine = 64;
-  for (uintptr_t line = address & ~(kLine - 1); line < address + bytes; line += kLine) {
+  for (uintptr_t line = address & ~(kLineBytes - 1); line < address + bytes; line += kLineBytes) {
     __builtin_prefetch(std::bit_cast<const void*>(line));
   }
 }
@@ -57,15 +56,15 @@ class Launch::Worker {
     uint64_t before = state.claimed.load(std::memory_order_relaxed);
     if (before >= request_ || !state.claimed.compare_exchange_strong(before, request_))
       return false;
-    for (const Fetch& fetch : plan_.fetches_of(plan_.tasks[task]))
+    for (const TaskPrefetch& fetch : plan_.prefetches_of(plan_.tasks[task]))
       prefetch(launch_.bases_[fetch.place.base] + fetch.place.offset, fetch.bytes);
     launch_.execute(plan_.calls_of(plan_.tasks[task]), number_);
     state.done.store(request_, std::memory_order_release);
     return true;
   }
 
-  /// Looking at other workers' tasks slows them down, so it starts only after a long wait. It then
-  /// goes on for as long as it finds work, which is when their owner is absent.
+  /// Work stealing slows the other workers down, so it starts only after a long wait. It then goes
+  /// on for as long as it finds tasks, which it does when their owner has lost its core.
   template <typename Condition>
   void wait_until(const Condition& holds) {
     for (Backoff backoff; !holds();) {
@@ -77,7 +76,8 @@ class Launch::Worker {
   bool steal() {
     const int count = static_cast<int>(plan_.tasks.size());
     while (first_unclaimed_ < count && is_claimed(first_unclaimed_)) ++first_unclaimed_;
-    int looks_left = 16 * plan_.workers();
+    constexpr int kLooksPerWorker = 16;  // A guess.
+    int looks_left = kLooksPerWorker * plan_.workers();
     for (int task = first_unclaimed_; task < count && looks_left > 0; ++task) {
       if (is_claimed(task)) continue;
       if (is_ready(task) && try_to_run(task)) return true;
@@ -104,9 +104,8 @@ void Launch::set_plan(std::shared_ptr<const Plan> plan) {
 }
 
 int64_t Launch::worker_bytes() const {
-  constexpr int64_t kLine = 64;
   const int64_t arguments = plan_->most_places * static_cast<int64_t>(sizeof(void*));
-  return plan_->scratch_bytes + (arguments + kLine - 1) / kLine * kLine;
+  return plan_->scratch_bytes + whole_lines(arguments);
 }
 
 int64_t Launch::memory_bytes() const {
@@ -157,7 +156,7 @@ void Launch::execute(std::span<const Call> calls, int worker) {
     if (timings_ != nullptr) {
       timings_[number].end_ns = Trace::now_ns();
       timings_[number].start_ns = start_ns;
-      timings_[number].worker = worker;
+      timings_[number].track = worker;
     }
     if (check != 0 && !failed_.exchange(true)) failure_ = {number, check - 1, fault};
   }

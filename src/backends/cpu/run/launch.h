@@ -23,8 +23,8 @@ struct KernelFailure {
 /// Runs a plan, again and again. One thread at a time may call it.
 ///
 /// Each worker goes down its own queue, and waits only for the tasks that the next one needs. A
-/// task is claimed atomically, so a worker that has waited long takes any task that is ready, and
-/// the caller alone can finish a request.
+/// worker that has waited long does work stealing: it claims any task that is ready, atomically.
+/// So the caller alone can finish a request.
 class Launch final : private Job {
  public:
   Launch() = default;

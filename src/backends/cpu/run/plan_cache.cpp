@@ -4,17 +4,17 @@
 #include <cstdlib>
 
 #include "backends/cpu/run/background.h"
+#include "base/process.h"
 
 namespace tw {
 namespace {
 
+// Guesses. Among more sizes than are watched, none comes often enough to be worth an exact plan.
 constexpr size_t kPlansKept = 16;
-/// Among more sizes than this, none comes often enough to be worth a plan.
 constexpr size_t kSizesWatched = 8;
 
 Refinement refinement_of(const PlanSources& sources) {
-  const char* const setting = std::getenv("TILEWRIGHT_PLANS");
-  const std::string_view kind = setting != nullptr ? setting : "";
+  const std::string kind = environment_or("TILEWRIGHT_PLANS", "");
   if (sources.outlines.empty() || kind == "exact") return Refinement::AtOnce;
   return kind == "range" ? Refinement::Never : sources.options.refinement;
 }
@@ -31,11 +31,14 @@ bool bring_forward(List& recent, const Key& key) {
 /// Whether an exact plan is likely to save more than it costs to make.
 bool repays_planning(int64_t runs, double ns, const Segment& segment) {
   constexpr double kPlanningNsPerKernel = 200'000;  // Measured on MiniLM.
-  // Guesses: a size that has come this often, for this long, will go on coming.
+  // Guesses: a size will go on coming once it has run for long, and either often or for many times
+  // as long as planning takes.
   constexpr int64_t kManyRuns = 16;
   constexpr double kLongNs = 10e6;
+  constexpr double kManyPlannings = 20;
   const double planning_ns = kPlanningNsPerKernel * static_cast<double>(segment.uses.size());
-  return (runs >= kManyRuns && ns >= kLongNs) || (runs >= 2 && ns >= 20 * planning_ns + kLongNs);
+  return (runs >= kManyRuns && ns >= kLongNs) ||
+         (runs >= 2 && ns >= kManyPlannings * planning_ns + kLongNs);
 }
 
 }  // namespace
@@ -78,12 +81,7 @@ std::shared_ptr<const Plan> PlanCache::find_exact(const SegmentStep& step, const
 
 std::shared_ptr<const Plan> PlanCache::make_exact(const SegmentStep& step, const Dims& key,
                                                   const Sizes& sizes) {
-  std::shared_ptr<const Plan> plan = find_exact(step, key);
-  return plan != nullptr ? plan : add_exact(step, key, sizes);
-}
-
-std::shared_ptr<const Plan> PlanCache::add_exact(const SegmentStep& step, const Dims& key,
-                                                 const Sizes& sizes) {
+  if (auto known = find_exact(step, key)) return known;
   const auto plan =
       std::make_shared<const Plan>(make_plan(step.segment, kernels, sizes, sources.options));
   if (observer_) observer_(*plan, step, kernels, sizes);
@@ -113,12 +111,12 @@ void PlanCache::count_run(const SegmentStep& step, const Dims& key, const Sizes&
   if (!repays_planning(demand.runs, demand.ns / plans.patience, step.segment)) return;
   if (refining_.valid()) {
     if (refining_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return;
-    refining_.get();  // A fault of the planner's surfaces here.
+    refining_.get();  // Rethrows what the background job threw.
   }
   if (bring_forward(plans.exact, key)) return;
 
   const auto task = std::make_shared<std::packaged_task<void()>>(
-      [this, &step, key, sizes] { static_cast<void>(add_exact(step, key, sizes)); });
+      [this, &step, key, sizes] { static_cast<void>(make_exact(step, key, sizes)); });
   std::future<void> done = task->get_future();
   if (start_in_background([task] { (*task)(); })) refining_ = std::move(done);
 }

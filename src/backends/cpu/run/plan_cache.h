@@ -68,13 +68,10 @@ class PlanCache {
     Recent<std::vector<int>, std::shared_ptr<const RangePlan>> ranges;
     Recent<Dims, std::shared_ptr<const Plan>> exact;
     Recent<Dims, Demand> demands;
-    /// Doubles whenever an exact plan pushes out another, so that no traffic keeps the planner
-    /// busy.
+    /// Divides the time that counts towards an exact plan. It doubles whenever one evicts another,
+    /// so that no pattern of sizes keeps the planner busy.
     double patience = 1;
   };
-
-  [[nodiscard]] std::shared_ptr<const Plan> add_exact(const SegmentStep& step, const Dims& key,
-                                                      const Sizes& sizes);
 
   PlanObserver observer_;
   bool checks_plans_;

@@ -27,7 +27,7 @@ double distinct_outside_bytes(const SizedSegment& sized) {
   int64_t total = 0;
   for (const int use : sized.uses()) {
     for (const Touch& touch : sized.touches(sized.whole(use))) {
-      if (touch.tensor < 0 || sized.home(touch.tensor) == SegmentTensor::Home::Arena) continue;
+      if (touch.tensor < 0 || sized.in_arena(touch.tensor)) continue;
       const int64_t more = std::min(touch.bytes, sized.bytes(touch.tensor) - touched[touch.tensor]);
       touched[touch.tensor] += more;
       total += more;

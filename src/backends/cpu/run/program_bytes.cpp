@@ -1,4 +1,4 @@
-#include "backends/cpu/run/program_bytes.h"
+// A CPU program as a .twm file and the compile cache hold it.
 
 #include <cstring>
 
@@ -6,20 +6,9 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "expr/intern.h"
-#include "graph/graph.h"
 #include "saved/encoder.h"
 
 namespace tw {
-
-// Addresses belong to one process. The decoder finds them again by number and by name.
-static void write_in_place_of(KernelFunction /*function*/, Encoder& /*encode*/) {}
-static void write_in_place_of(LibraryFunction /*function*/, Encoder& /*encode*/) {}
-static void write_in_place_of(const LoadedCode& code, Encoder& encode) { encode(code.code()); }
-
-static void write_in_place_of(const std::shared_ptr<ProgramCode>& /*code*/, Encoder& /*encode*/) {}
-
-// A program only names its nodes. The rest of an origin is for the compiler.
-static void write_in_place_of(const Origin& node, Encoder& encode) { encode(node.name, node.op); }
 
 namespace {
 
@@ -59,10 +48,6 @@ class Decoder {
   }
 
   void read(std::string& text) { text = take(next<size_t>()); }
-  void read(KernelFunction& /*function*/) {}
-  void read(LibraryFunction& /*function*/) {}
-  void read(std::shared_ptr<ProgramCode>& /*code*/) {}
-  void read(Origin& node) { (*this)(node.name, node.op); }
 
   void read(LibraryStep& step) {
     visit_fields(step, *this);
@@ -86,20 +71,11 @@ class Decoder {
     });
   }
 
-  template <size_t kIndex = 0, typename Variant>
-  void read_alternative(Variant& variant, size_t index) {
-    if constexpr (kIndex < std::variant_size_v<Variant>) {
-      if (index == kIndex) return read(variant.template emplace<kIndex>());
-      read_alternative<kIndex + 1>(variant, index);
-    }
-  }
-
-  template <typename T>
-  std::shared_ptr<void> read_shared() {
-    if constexpr (std::is_same_v<T, LoadedCode>) {
-      return std::make_shared<LoadedCode>(next<MachineCode>());
-    } else {
-      return std::make_shared<T>(next<T>());
+  template <size_t kIndex = 0, typename Either>
+  void read_alternative(Either& either, size_t index) {
+    if constexpr (kIndex < std::variant_size_v<Either>) {
+      if (index == kIndex) return read(either.template emplace<kIndex>());
+      read_alternative<kIndex + 1>(either, index);
     }
   }
 
@@ -112,18 +88,16 @@ class Decoder {
     } else if constexpr (kIsInstance<T, std::shared_ptr>) {
       using Object = std::remove_const_t<typename T::element_type>;
       if (!next<bool>()) return;
-      value =
-          std::static_pointer_cast<Object>(recall(objects_, [&] { return read_shared<Object>(); }));
+      const auto make = [&] { return std::make_shared<Object>(next<Object>()); };
+      value = std::static_pointer_cast<Object>(recall(objects_, make));
     } else if constexpr (kIsInstance<T, std::variant>) {
       read_alternative(value, next<size_t>());
-    } else if constexpr (kIsInstance<T, std::pair>) {
-      (*this)(value.first, value.second);
     } else if constexpr (kIsInstance<T, std::vector>) {
       value.clear();
       for (auto count = next<size_t>(); count > 0; --count)
         value.push_back(next<typename T::value_type>());
     } else {
-      visit_fields(value, *this);
+      visit_stored_fields(value, *this);
     }
   }
 
@@ -137,15 +111,20 @@ class Decoder {
 
 SavedCode CpuCode::encode(const Program& program, Blobs& blobs) const {
   Encoder encode(blobs);
-  encode(program, machine_code_, sources_);
+  // A new field of Program stops this from compiling. `self` is stored as the last two values.
+  const auto& [main, kernels, segment_count, self] = program;
+  const MachineCode* const code = machine_code_ ? &machine_code_->code() : nullptr;
+  encode(main, kernels, segment_count, std::shared_ptr<const MachineCode>(machine_code_, code),
+         sources_);
   return {sources_.options.target.name, std::move(encode.bytes)};
 }
 
 Program decode_program(std::string_view bytes, const Blobs& blobs, int threads) {
   Program program;
-  std::shared_ptr<LoadedCode> machine_code;
+  std::shared_ptr<MachineCode> code;
   PlanSources sources;
-  Decoder(bytes, blobs)(program, machine_code, sources);
+  Decoder(bytes, blobs)(program.main, program.kernels, program.segment_count, code, sources);
+  auto machine_code = code ? std::make_shared<LoadedCode>(std::move(*code)) : nullptr;
   for (size_t i = 0; i < program.kernels.size(); ++i)
     program.kernels[i].function = machine_code->kernel(i);
   sources.options.workers = threads > 0 ? threads : available_cores();

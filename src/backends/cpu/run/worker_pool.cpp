@@ -9,17 +9,20 @@
 #include <array>
 #include <atomic>
 #include <chrono>
-#include <csignal>
 #include <system_error>
 #include <thread>
+
+#include "backends/cpu/run/background.h"
 
 namespace tw {
 namespace {
 
 constexpr int kMostWorkers = 1024;
+/// How long an idle worker spins before it sleeps. A guess.
 constexpr std::chrono::microseconds kIdleSpin{400};
 
-/// Linux often wakes a thread on its waker's core, and is slow to part two that keep yielding.
+/// Moves the calling thread off `core`. Linux often wakes a thread on its waker's core, and is slow
+/// to separate two threads that keep yielding to each other.
 void leave_core(int core, int workers) {
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) != 0 || CPU_COUNT(&allowed) < workers) return;
@@ -62,10 +65,7 @@ struct Pool {
   }
 
   void serve(int worker) {
-    // Signals are for the application's threads.
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, nullptr);
+    block_signals();
     while (true) {
       const uint32_t seen = offers.load();
       Job* const current = job.load();
@@ -73,8 +73,8 @@ struct Pool {
       if (const int core = sched_getcpu(); is_wanted && core >= 0 && core == callers_core)
         leave_core(core, wanted);
       if (current != nullptr && is_wanted) {
-        // Say where we are going, then look again: either the job is still on offer, and its owner
-        // will see us, or it may be gone, and we stay out.
+        // A hazard pointer: publish the job, then check that it is still on offer. If it is, its
+        // owner will see this worker in `wait_until_left`. If not, it may be destroyed already.
         workers[worker].inside = current;
         if (job.load() == current) current->help(worker);
         workers[worker].inside = nullptr;
@@ -87,7 +87,7 @@ struct Pool {
     try {
       for (; started < count; ++started) std::thread(&Pool::serve, this, started.load()).detach();
     } catch (const std::system_error&) {
-      return;  // Fewer workers are slower, and as right.
+      return;  // Work stealing runs the tasks of workers that do not exist.
     }
   }
 };
@@ -131,7 +131,9 @@ void worker_pool::wait_until_left(const Job& job) {
 }
 
 void Backoff::wait() {
+  // Guesses.
   constexpr int kYieldRounds = 20'000;
+  constexpr std::chrono::microseconds kSleep{20};
   if (rounds_ < kSpinRounds) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
@@ -142,7 +144,7 @@ void Backoff::wait() {
     // The thread that we wait for may need this very core.
     std::this_thread::yield();
   } else {
-    std::this_thread::sleep_for(std::chrono::microseconds(20));
+    std::this_thread::sleep_for(kSleep);
     return;
   }
   ++rounds_;

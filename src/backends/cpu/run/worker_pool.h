@@ -39,7 +39,7 @@ class Backoff {
   [[nodiscard]] bool is_long() const { return rounds_ >= kSpinRounds; }
 
  private:
-  static constexpr int kSpinRounds = 160;
+  static constexpr int kSpinRounds = 160;  // A guess.
   int rounds_ = 0;
 };
 

@@ -1,4 +1,4 @@
-#include "plan/tiers/stages.h"
+#include "plan/tiers/segment_parts.h"
 
 #include <cmath>
 #include <map>
@@ -8,15 +8,13 @@ namespace tw {
 
 SegmentCutter::SegmentCutter(const Segment& segment, std::span<const KernelInfo> kernels,
                              const Sizes& sizes)
-    : segment_(segment), writers_(segment.tensors.size(), -1), last_users_(writers_) {
+    : segment_(segment),
+      writers_(writers_of(segment, kernels)),
+      last_users_(segment.tensors.size(), -1) {
   for (const SegmentTensor& tensor : segment.tensors) bytes_.push_back(sizes(tensor.bytes));
   for (int index = 0; index < std::ssize(segment.uses); ++index) {
-    const KernelUse& use = segment.uses[index];
-    for (size_t i = 0; i < use.operands.size(); ++i) {
-      const int tensor = use.operands[i].tensor;
-      if (tensor < 0) continue;
-      last_users_[tensor] = index;
-      if (kernels[use.kernel].parameters[i].written) writers_[tensor] = index;
+    for (const auto& [tensor, first] : segment.uses[index].operands) {
+      if (tensor >= 0) last_users_[tensor] = index;
     }
   }
 }
@@ -36,7 +34,8 @@ std::vector<Interval> SegmentCutter::cut_by_weights(int64_t most_bytes) const {
   };
   for (int index = 0; index < std::ssize(segment_.uses); ++index) {
     // A bias or a scale is not worth a step of its own.
-    const bool adds_much = add_weights(segment_.uses[index]) > most_bytes / 16;
+    constexpr int64_t kSmallWeightsRatio = 16;  // A guess.
+    const bool adds_much = add_weights(segment_.uses[index]) > most_bytes / kSmallWeightsRatio;
     if (runs.empty() || (bytes > most_bytes && adds_much)) {
       runs.push_back({index, index});
       weights.clear();

@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 #include "cli/commands.h"
-#include "cli/terminal.h"
 #include "config/config.h"
 #include "io/encoding.h"
 
@@ -14,24 +13,29 @@ namespace tw::cli {
 namespace {
 
 constexpr int64_t kLargestBatch = int64_t{1} << 30;
+constexpr const char* kBatchHelp = "Default: the rows of the inputs, or else 1";
 
-/// Decimal digits only: CLI11 would read `010` as octal.
-int64_t parse_count(std::string_view option, std::string_view text, int64_t least, int64_t most) {
-  int64_t value = 0;
+/// Nothing unless all of `text` is a decimal number. CLI11 would read `010` as octal.
+template <typename Number>
+std::optional<Number> parse_number(std::string_view text) {
+  Number value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || value < least || value > most) {
-    throw UserError(cat(option, " cannot be ", quote(text)),
-                    cat("give a whole number from ", least, " to ", most));
-  }
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
   return value;
+}
+
+int64_t parse_count(std::string_view option, std::string_view text, int64_t least, int64_t most) {
+  const auto value = parse_number<int64_t>(text);
+  if (value && *value >= least && *value <= most) return *value;
+  throw UserError(cat(option, " cannot be ", quote(text)),
+                  cat("give a whole number from ", least, " to ", most));
 }
 
 double parse_budget(std::string_view text) {
   constexpr double kLongestBudget = 86'400;
-  double seconds = 0;
-  const char* const last = text.data() + text.size() - (text.ends_with('s') ? 1 : 0);
-  const bool is_number = std::from_chars(text.data(), last, seconds).ptr == last;
-  if (is_number && seconds > 0 && seconds <= kLongestBudget) return seconds;
+  const std::string_view digits = text.substr(0, text.size() - (text.ends_with('s') ? 1 : 0));
+  const double seconds = parse_number<double>(digits).value_or(0);
+  if (seconds > 0 && seconds <= kLongestBudget) return seconds;
   throw UserError(cat("--budget cannot be ", quote(text)),
                   cat("give seconds, up to ", kLongestBudget));
 }
@@ -71,7 +75,7 @@ void add_shape(Arguments& arguments, bool takes_ranges, const std::string& text)
   const std::string name = text.substr(0, equals);
   if (!arguments.options.shapes.emplace(name, std::move(dims)).second)
     throw UserError(cat("--shape is given twice for ", quote(name)), "give it once");
-  if (is_size_range(sizes)) arguments.ranged_shapes.emplace(name, std::move(shape));
+  if (is_size_range(sizes)) arguments.bench.ranged_shapes.emplace(name, std::move(shape));
 }
 
 void add_input_file(Arguments& arguments, const std::string& text) {
@@ -101,6 +105,14 @@ CLI::Option* add_text(CLI::App& command, const std::string& name, const std::str
                       const std::string& help, std::string& target) {
   return add_value(command, name, value_name, help,
                    [&](const std::string& text) { target = text; });
+}
+
+template <typename Count>
+void add_count(CLI::App& command, const std::string& name, const std::string& help, Count& target,
+               int64_t most = kLargestBatch) {
+  add_value(command, name, "N", help, [&target, name, most](const std::string& text) {
+    target = static_cast<Count>(parse_count(name, text, 1, most));
+  });
 }
 
 void add_repeated(CLI::App& command, const std::string& name, const std::string& value_name,
@@ -133,10 +145,16 @@ void add_input_options(CLI::App& command, Arguments& arguments) {
                [&](const std::string& text) { add_input_file(arguments, text); });
 }
 
-void add_batch_list(CLI::App& command, const std::string& help, Arguments& arguments) {
-  add_value(command, "--batch", "1,2,4", help, [&](const std::string& text) {
+/// `range` is null if the command takes none.
+void add_batch_list(CLI::App& command, const std::string& help, std::vector<int64_t>& batches,
+                    std::optional<SizeRange>* range = nullptr) {
+  add_value(command, "--batch", "1,2,4", help, [&batches, range](const std::string& text) {
     for (const std::string_view item : split_list(text, ",")) {
-      arguments.batches.push_back(parse_count("--batch", item, 1, kLargestBatch));
+      if (range == nullptr || !is_size_range(item)) {
+        batches.push_back(parse_count("--batch", item, 1, kLargestBatch));
+      } else if (std::exchange(*range, parse_size_range("--batch", item))) {
+        throw UserError("--batch is given two ranges", "time each in a run of its own");
+      }
     }
   })->take_all();
 }
@@ -166,41 +184,16 @@ CLI::App& add_command(CLI::App& app, Arguments& arguments, const std::string& na
   return command;
 }
 
-void add_batch_option(CLI::App& command, Arguments& arguments) {
-  add_value(command, "--batch", "N", "Default: the rows of the inputs, or else 1",
-            [&](const std::string& text) {
-              arguments.batch = parse_count("--batch", text, 1, kLargestBatch);
-            });
-}
-
-void add_bench_batches(Arguments& arguments, const std::string& text) {
-  for (const std::string_view item : split_list(text, ",")) {
-    if (!is_size_range(item)) {
-      arguments.batches.push_back(parse_count("--batch", item, 1, kLargestBatch));
-    } else if (std::exchange(arguments.batch_range, parse_size_range("--batch", item))) {
-      throw UserError("--batch is given two ranges", "time each in a run of its own");
-    }
-  }
-}
-
 void add_bench_command(CLI::App& app, Arguments& arguments) {
   CLI::App& command = add_command(app, arguments, "bench", bench,
                                   "Time the model at each batch size, or as sizes change");
-  add_value(command, "--batch", "1,2,4", "Default: 1, 2, 4 ... 4096; 6..96 draws from a range",
-            [&](const std::string& text) { add_bench_batches(arguments, text); })
-      ->take_all();
-  add_value(command, "--decode", "N", "Times N tokens of a decoder, one after another",
-            [&](const std::string& text) {
-              arguments.decode = parse_count("--decode", text, 1, kLargestBatch);
-            });
-  add_value(command, "--prompt", "N", "Tokens before those; default: 128",
-            [&](const std::string& text) {
-              arguments.prompt = parse_count("--prompt", text, 1, kLargestBatch);
-            });
-  add_value(command, "--streams", "N", "Threads that make requests at once; default: 1",
-            [&](const std::string& text) {
-              arguments.streams = static_cast<int>(parse_count("--streams", text, 1, 1024));
-            });
+  BenchOptions& options = arguments.bench;
+  add_batch_list(command, "Default: 1, 2, 4 ... 4096; 6..96 draws from a range",
+                 options.sweep.batches, &options.batch_range);
+  add_count(command, "--decode", "Times N tokens of a decoder, one after another", options.decode);
+  add_count(command, "--prompt", "Tokens before those; default: 128", options.prompt);
+  add_count(command, "--streams", "Threads that make requests at once; default: 1",
+            options.sweep.streams, 1024);
   add_input_options(command, arguments);
   add_text(command, "--json", "FILE", "Also writes the results as JSON", arguments.json_file);
   add_compile_options(command, arguments.options);
@@ -209,40 +202,38 @@ void add_bench_command(CLI::App& app, Arguments& arguments) {
 void add_profile_command(CLI::App& app, Arguments& arguments) {
   CLI::App& command =
       add_command(app, arguments, "profile", profile, "Show where the time of a request goes");
-  add_batch_option(command, arguments);
+  ProfileOptions& options = arguments.profile;
+  add_count(command, "--batch", kBatchHelp, options.batch);
   add_input_options(command, arguments);
-  add_value(command, "--top", "N", "Rows in each table; default: 15", [&](const std::string& text) {
-    arguments.top_rows = parse_count("--top", text, 1, INT32_MAX);
-  });
-  add_text(command, "--report", "FILE", "Writes one HTML page", arguments.report_file);
+  add_count(command, "--top", "Rows in each table; default: 15", arguments.top_rows, INT32_MAX);
+  add_text(command, "--report", "FILE", "Writes one HTML page", options.report_file);
   add_text(command, "--trace", "FILE", "Writes a timeline for Perfetto or Chrome",
-           arguments.trace_file);
-  add_text(command, "--json", "FILE", "Also writes the profile as JSON", arguments.json_file);
+           options.trace_file);
+  add_text(command, "--json", "FILE", "Also writes the profile as JSON", options.json_file);
   add_text(command, "--baseline", "FILE", "Compares with an earlier profile's JSON",
-           arguments.baseline_file);
+           options.baseline_file);
   add_compile_options(command, arguments.options);
 }
 
 void add_tolerance(CLI::App& command, const std::string& name, const std::string& help,
                    std::optional<double>& target) {
   add_value(command, name, "X", help, [&target, name](const std::string& text) {
-    double value = 0;
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-    if (error != std::errc() || end != text.data() + text.size())
+    target = parse_number<double>(text);
+    if (!target)
       throw UserError(cat(name, " cannot be ", quote(text)), "give a number such as 1e-3");
-    target = value;
   });
 }
 
 void add_verify_command(CLI::App& app, Arguments& arguments) {
   CLI::App& command = add_command(app, arguments, "verify", verify,
                                   "Check the answers, and find where a wrong one starts");
-  add_batch_option(command, arguments);
+  VerifyOptions& options = arguments.verify;
+  add_count(command, "--batch", kBatchHelp, options.batch);
   add_input_options(command, arguments);
   add_text(command, "--expected", "FILE", "The right outputs; default: the reference interpreter's",
            arguments.expected_file);
-  add_tolerance(command, "--rtol", "Relative tolerance; default: 1e-3", arguments.rtol);
-  add_tolerance(command, "--atol", "Absolute tolerance; default: 1e-4", arguments.atol);
+  add_tolerance(command, "--rtol", "Relative tolerance; default: 1e-3", options.tolerance.relative);
+  add_tolerance(command, "--atol", "Absolute tolerance; default: 1e-4", options.tolerance.absolute);
   add_text(command, "--json", "FILE", "Also writes the findings as JSON", arguments.json_file);
   add_compile_options(command, arguments.options);
 }
@@ -278,10 +269,12 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   CLI::App& tuning = add_command(app, arguments, "tune", tune_kernels,
                                  "Search for faster schedules on this machine");
   add_value(tuning, "--budget", "SECONDS", "Default: 60",
-            [&](const std::string& text) { arguments.budget_seconds = parse_budget(text); });
-  add_batch_list(tuning, "Default: the rows of the inputs, or else up to 1, 16 and 256", arguments);
+            [&](const std::string& text) { arguments.tune.budget_seconds = parse_budget(text); });
+  add_batch_list(tuning, "Default: the rows of the inputs, or else up to 1, 16 and 256",
+                 arguments.tune.batches);
   tuning.add_flag_callback(
-      "--from-plain", [&] { arguments.from_plain = true; }, "Starts from the plainest schedules");
+      "--from-plain", [&] { arguments.tune.from_plain = true; },
+      "Starts from the plainest schedules");
   add_input_options(tuning, arguments);
   add_text(tuning, "--json", "FILE", "Also writes the results as JSON", arguments.json_file);
   add_compile_options(tuning, arguments.options);

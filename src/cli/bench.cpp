@@ -1,28 +1,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/text.h"
-#include "benchmark/benchmark.h"
 #include "cli/commands.h"
-#include "cli/terminal.h"
 #include "io/write_file.h"
 
 namespace tw::cli {
 namespace {
-
-Benchmark benchmark_with_progress(const Arguments& arguments) {
-  Progress progress;
-  return benchmark(arguments.model, arguments.options,
-                   {.sweep = {.batches = arguments.batches,
-                              .streams = arguments.streams,
-                              .notice = print_notice,
-                              .progress = std::bind_front(&Progress::show, &progress)},
-                    .batch_range = arguments.batch_range,
-                    .ranged_shapes = arguments.ranged_shapes,
-                    .decode = arguments.decode,
-                    .prompt = arguments.prompt},
-                   [&](const Model& model) { return read_inputs(arguments, model); });
-}
 
 std::string milliseconds(double value) { return with_decimals(value, value < 1 ? 4 : 2); }
 
@@ -62,7 +45,9 @@ std::string traffic_as_table(TrafficKind kind, const BatchTiming& result) {
 
 int bench(const Arguments& arguments) {
   if (!arguments.json_file.empty()) check_writable(arguments.json_file);
-  const Benchmark whole = benchmark_with_progress(arguments);
+  BenchOptions options = arguments.bench;
+  options.sweep.notice = print_notice;
+  const Benchmark whole = with_progress_bar(arguments, benchmark, options, options.sweep.progress);
   if (!arguments.json_file.empty()) write_file(arguments.json_file, benchmark_as_json(whole));
   if (arguments.json_file == "/dev/stdout") return 0;
   print(cat("Compiled ", whole.kernels, whole.kernels == 1 ? " kernel in " : " kernels in ",

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "cli/arguments.h"
-#include "model/model.h"
+#include "cli/terminal.h"
 
 namespace tw::cli {
 
@@ -21,5 +21,16 @@ int devices(const Arguments& arguments);
 
 /// The tensors of `--inputs`, with those of `--input` added or put in their place.
 [[nodiscard]] std::vector<NamedTensor> read_inputs(const Arguments& arguments, const Model& model);
+
+/// Calls `job`, which is `benchmark` or one of its like, on the model and the inputs of the command
+/// line. Meanwhile `sink`, which is a member of `options`, draws a progress bar.
+template <typename Job, typename Options>
+[[nodiscard]] auto with_progress_bar(const Arguments& arguments, Job job, const Options& options,
+                                     ProgressSink& sink) {
+  Progress progress;
+  sink = std::bind_front(&Progress::show, &progress);
+  return job(arguments.model, arguments.options, options,
+             [&](const Model& model) { return read_inputs(arguments, model); });
+}
 
 }  // namespace tw::cli

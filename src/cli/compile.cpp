@@ -1,7 +1,6 @@
 #include "backends/registry.h"
 #include "base/error.h"
 #include "cli/commands.h"
-#include "cli/terminal.h"
 #include "io/write_file.h"
 #include "load/full_toolchain.h"
 

@@ -1,6 +1,5 @@
 #include "backends/registry.h"
 #include "cli/commands.h"
-#include "cli/terminal.h"
 
 namespace tw::cli {
 

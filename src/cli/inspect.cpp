@@ -4,7 +4,6 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "cli/commands.h"
-#include "cli/terminal.h"
 #include "compiler/build_program.h"
 #include "expr/traverse.h"
 #include "graph/builder.h"

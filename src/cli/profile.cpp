@@ -1,11 +1,7 @@
 #include <algorithm>
 #include <cmath>
-#include <functional>
 
-#include "base/text.h"
 #include "cli/commands.h"
-#include "cli/terminal.h"
-#include "profile/profile_model.h"
 #include "profile/totals.h"
 
 namespace tw::cli {
@@ -151,8 +147,8 @@ class ProfilePrinter {
   /// The links and pipes that work while the kernels run.
   [[nodiscard]] std::string overlap() const {
     NamedRows rows({unit(), "busy"}, "meanwhile");
-    for (const ProfiledKernel& lane : beside_)
-      rows.add({time(lane.transfer_ms), share(lane.transfer_ms)}, printable(lane.lead.name));
+    for (const ProfiledKernel& copy : beside_)
+      rows.add({time(copy.transfer_ms), share(copy.transfer_ms)}, printable(copy.lead.name));
     return beside_.empty() ? "" : rows.text();
   }
 
@@ -189,23 +185,12 @@ class ProfilePrinter {
   std::vector<ProfiledKernel> beside_;
 };
 
-Profile profile_with_progress(const Arguments& arguments) {
-  Progress progress;
-  return profile_model(arguments.model, arguments.options,
-                       {.batch = arguments.batch,
-                        .baseline_file = arguments.baseline_file,
-                        .json_file = arguments.json_file,
-                        .trace_file = arguments.trace_file,
-                        .report_file = arguments.report_file,
-                        .progress = std::bind_front(&Progress::show, &progress)},
-                       [&](const Model& model) { return read_inputs(arguments, model); });
-}
-
 }  // namespace
 
 int profile(const Arguments& arguments) {
-  const Profile profile = profile_with_progress(arguments);
-  for (const auto& path : {arguments.json_file, arguments.trace_file, arguments.report_file}) {
+  ProfileOptions options = arguments.profile;
+  const Profile profile = with_progress_bar(arguments, profile_model, options, options.progress);
+  for (const auto& path : {options.json_file, options.trace_file, options.report_file}) {
     if (path == "/dev/stdout") return 0;
   }
   print(ProfilePrinter(profile, arguments.top_rows).text());

@@ -1,8 +1,6 @@
 #include <algorithm>
 
-#include "base/text.h"
 #include "cli/commands.h"
-#include "cli/terminal.h"
 #include "io/literals.h"
 #include "io/write_file.h"
 #include "load/full_toolchain.h"

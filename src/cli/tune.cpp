@@ -1,21 +1,8 @@
-#include "base/text.h"
 #include "cli/commands.h"
-#include "cli/terminal.h"
 #include "io/write_file.h"
-#include "tune/tune_model.h"
 
 namespace tw::cli {
 namespace {
-
-tune::Report tune_with_progress(const Arguments& arguments) {
-  Progress progress;
-  return tune::tune_model(arguments.model, arguments.options,
-                          {.budget_seconds = arguments.budget_seconds,
-                           .batches = arguments.batches,
-                           .from_plain = arguments.from_plain,
-                           .progress = std::bind_front(&Progress::show, &progress)},
-                          [&](const Model& model) { return read_inputs(arguments, model); });
-}
 
 std::string saved_kernels_table(const tune::Report& report) {
   Table table = {{"share", "speedup", "node", "choices"}};
@@ -49,7 +36,9 @@ std::string tuned_times_table(const tune::Report& report, bool from_plain) {
 
 int tune_kernels(const Arguments& arguments) {
   if (!arguments.json_file.empty()) check_writable(arguments.json_file);
-  const tune::Report report = tune_with_progress(arguments);
+  tune::Options options = arguments.tune;
+  const tune::Report report =
+      with_progress_bar(arguments, tune::tune_model, options, options.progress);
   if (!arguments.json_file.empty()) write_file(arguments.json_file, tune::report_as_json(report));
   if (arguments.json_file == "/dev/stdout") return 0;
   const tune::Outcome& outcome = report.outcome;
@@ -57,7 +46,7 @@ int tune_kernels(const Arguments& arguments) {
       "Tried ", with_commas(outcome.candidates), " schedules for ", outcome.kernels,
       outcome.kernels == 1 ? " kernel in " : " kernels in ", with_decimals(report.seconds, 0), " s",
       outcome.wrong > 0 ? cat("; ", outcome.wrong, " changed a result, and were dropped") : "",
-      "\n\n", tuned_times_table(report, arguments.from_plain), '\n'));
+      "\n\n", tuned_times_table(report, options.from_plain), '\n'));
   print(outcome.saved.empty()
             ? "Nothing made the whole model surely faster, so nothing was saved.\n"
             : cat(saved_kernels_table(report), "\nSaved in ", printable(report.database), '\n'));

@@ -1,15 +1,11 @@
 #include <array>
 #include <cstdio>
-#include <functional>
 
-#include "base/text.h"
 #include "cli/commands.h"
-#include "cli/terminal.h"
 #include "io/write_file.h"
 #include "load/full_toolchain.h"
 #include "passes/pipeline.h"
 #include "tensor_files/tensor_files.h"
-#include "verify/verify_model.h"
 
 namespace tw::cli {
 namespace {
@@ -19,16 +15,6 @@ std::vector<NamedTensor> expected_outputs(const Arguments& arguments) {
   const MappedFile file = map_file(arguments.expected_file);
   const Model model(arguments.model, arguments.options, full_toolchain());
   return read_outputs(file, model.summarize().outputs, print_notice);
-}
-
-Verification verify_with_progress(const Arguments& arguments) {
-  Progress progress;
-  return verify_model(arguments.model, arguments.options,
-                      {.expected = expected_outputs(arguments),
-                       .batch = arguments.batch,
-                       .tolerance = {arguments.rtol, arguments.atol},
-                       .progress = std::bind_front(&Progress::show, &progress)},
-                      [&](const Model& model) { return read_inputs(arguments, model); });
 }
 
 std::string verdict_on(const Verification::Result& output) {
@@ -94,7 +80,10 @@ std::string findings_of(const Verification& verification) {
 
 int verify(const Arguments& arguments) {
   if (!arguments.json_file.empty()) check_writable(arguments.json_file);
-  const Verification verification = verify_with_progress(arguments);
+  VerifyOptions options = arguments.verify;
+  options.expected = expected_outputs(arguments);
+  const Verification verification =
+      with_progress_bar(arguments, verify_model, options, options.progress);
   if (!arguments.json_file.empty())
     write_file(arguments.json_file, verification_as_json(verification));
   if (arguments.json_file != "/dev/stdout") print(findings_of(verification));

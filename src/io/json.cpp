@@ -248,9 +248,9 @@ void append_json_lists(std::string& out, const NamedTensor& named, int axis, int
   }
   const std::string text = format_element(tensor, position);
   if (!is_utf8(text)) {
-    throw UserError(
-        cat(quote(named.name), " holds bytes that are not UTF-8, which JSON cannot hold"),
-        "save it as .npz");
+    throw UserError(cat("the string at position ", position, " of the output ", quote(named.name),
+                        " is not UTF-8, so JSON cannot hold it"),
+                    "save as .npz if no string ends in a zero byte, or run the model from Python");
   }
   const bool bare = is_float(tensor.dtype()) ? std::isfinite(tensor.float_at(position))
                                              : tensor.dtype() <= DType::U64;

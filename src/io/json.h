@@ -21,9 +21,11 @@ namespace tw {
                                                  std::span<const TensorHint> hints);
 
 /// An object of nested lists. What JSON has no number for (NaN, infinities, complex) is a string.
+/// Throws UserError for an element that is not UTF-8.
 [[nodiscard]] std::string format_json(std::span<const NamedTensor> tensors);
 
-/// A JSON string. Bytes that are not UTF-8 become the replacement character.
+/// A JSON string, for names and messages: bytes that are not UTF-8 become the replacement
+/// character.
 [[nodiscard]] std::string json_string(std::string_view text);
 
 }  // namespace tw

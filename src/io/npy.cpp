@@ -213,7 +213,7 @@ std::string format_string_array(const Tensor& tensor) {
     if (text.ends_with('\0')) {
       throw UserError(cat("the string at position ", i,
                           " of an output ends in a zero byte, which NumPy's format would drop"),
-                      "save text as .json, or run the model from Python");
+                      "save as .json if every string is UTF-8, or run the model from Python");
     }
     out.append(text).append(width - text.size(), '\0');
   }

@@ -212,6 +212,30 @@ def test_string_that_numpy_would_cut_is_not_saved_as_npz(cli, tmp_path):
     assert json.loads((tmp_path / "out.json").read_text()) == {"y": ["a\0"]}
 
 
+def test_string_that_is_not_utf8_is_not_saved_as_json(cli, tmp_path):
+    x = np.array([[b"a", b"b"], [b"\xff\xfe", b"c"]])
+    np.save(tmp_path / "x.npy", x)
+    run = ["run", identity_file(tmp_path, "string"), "--inputs", tmp_path / "x.npy", "--save"]
+    error = cli(*run, tmp_path / "out.json", status=2).stderr
+    assert "position 2 of the output 'y' is not UTF-8" in error
+    assert ".npz if no string ends in a zero byte" in error and "from Python" in error
+    assert not (tmp_path / "out.json").exists()
+    cli(*run, tmp_path / "out.npz")
+    np.testing.assert_array_equal(np.load(tmp_path / "out.npz")["y"], x)
+
+
+def test_string_that_no_format_holds_comes_back_in_python(cli, tilewright, tmp_path):
+    text = b"\xff\0"
+    model = identity_file(tmp_path, "string", "[N]")
+    tensor = onnx.TensorProto(dims=[1], data_type=onnx.TensorProto.STRING, string_data=[text])
+    onnx.save_tensor(tensor, tmp_path / "x.pb")
+    for name, condition in [("out.json", "no string ends in a zero"), ("out.npz", "is UTF-8")]:
+        done = cli("run", model, "--inputs", tmp_path / "x.pb", "--save", tmp_path / name, status=2)
+        assert condition in done.stderr and "from Python" in done.stderr
+        assert not (tmp_path / name).exists()
+    assert tilewright.load(model).run({"x": [text]})["y"].tolist() == [text]
+
+
 def test_json_numbers_keep_their_spelling(echo, tmp_path):
     content = "[NaN, Infinity, -Infinity, -1.5e-3, 2E+2, 0.1234567890123456789, 5e-324]"
     got = echo(content, identity_file(tmp_path, "double", "[N]"))["y"]

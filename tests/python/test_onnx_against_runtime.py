@@ -1,6 +1,8 @@
 """Seeded comparisons with ONNX Runtime, for what ONNX's own node tests miss: old opsets, random
 attributes, sizes that change between requests, and ONNX Runtime's own operators."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -29,12 +31,14 @@ class Trial:
     def pick(self, *options):
         return options[self.random.integers(len(options))]
 
-    def compare(self, nodes, requests, constants=None, *, opset=17, atol=1e-4, **options):
+    def compare(
+        self, nodes, requests, constants=None, *, opset=17, atol=1e-4, dump_ir=None, **options
+    ):
         from tilewright import onnx_backend
 
         requests = requests if isinstance(requests, list) else [requests]
         model = onnx_models.build(nodes, requests[0], constants, opset=opset, **options)
-        prepared = onnx_backend.prepare(model, self.device)
+        prepared = onnx_backend.prepare(model, self.device, dump_ir=dump_ir)
         for inputs in requests:
             expected = onnx_models.runtime_results(model, inputs)
             onnx_models.assert_same(prepared.run(inputs), expected, atol)
@@ -355,6 +359,15 @@ def test_group_query_attention(t):
     t.compare(nodes, requests, constants, outputs="y keys values", open_axes=axes)
 
 
-def test_a_long_head_of_values_is_multiplied_from_a_copy(t):
+@pytest.mark.parametrize(("keys", "copies"), [(515, 1), (100, 0)])
+def test_only_a_long_head_of_values_is_multiplied_from_a_copy(tilewright, tmp_path, keys, copies):
+    t = Trial(0, "CPU")
     nodes = "values = Transpose<perm=[1, 0, 2]>(heads)  y = MatMul(scores, values)"
-    t.compare(nodes, {"scores": t.floats(4, 130, 515) / 20, "heads": t.floats(515, 4, 5)})
+    inputs = {"scores": t.floats(4, 130, keys) / 20, "heads": t.floats(keys, 4, 5)}
+    t.compare(nodes, inputs, dump_ir=tmp_path)
+    (listing,) = tmp_path.glob("*-prepare_contractions.txt")
+    graph = listing.read_text()
+    by_head = re.findall(rf"(\$\d+): float32\[4,{keys},5\] = map ", graph)
+    (matmul,) = (line for line in graph.splitlines() if " = sum[" in line)
+    assert len(by_head) == copies
+    assert all(f"{copy}[" in matmul for copy in by_head)

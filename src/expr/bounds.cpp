@@ -9,10 +9,12 @@
 namespace tw {
 namespace {
 
+/// Undefined unless both bounds are known.
 Expr combine_known(Op op, Expr a, Expr b) {
   return a.defined() && b.defined() ? binary(op, a, b) : Expr();
 }
 
+/// For a Min or Max that either bound alone limits.
 Expr combine_either(Op op, Expr a, Expr b) {
   if (!a.defined() || !b.defined()) return a.defined() ? a : b;
   return binary(op, a, b);
@@ -112,7 +114,7 @@ std::optional<Polynomial> extreme_of(const Polynomial& index, bool want_highest)
 
 bool prove_non_negative(const Polynomial& claim, int depth);
 
-/// Tries to prove a claim by opening up its first quotient, minimum or maximum.
+/// Tries to prove that `claim >= 0` by expanding its first quotient, minimum or maximum.
 bool prove_by_cases(const Polynomial& claim, int depth) {
   for (const Term& term : claim.terms()) {
     if (term.atoms.size() != 1) continue;
@@ -158,8 +160,13 @@ Bounds bounds_of(Expr index) {
 }
 
 bool provably_le(Expr a, Expr b) {
+  // How many quotients, minima and maxima one proof may expand. A guess.
   constexpr int kCaseDepth = 3;
   return a == b || prove_non_negative(Polynomial(b).add(Polynomial(a), -1), kCaseDepth);
+}
+
+bool provably_within(Expr index, Expr extent) {
+  return provably_le(0, index) && provably_lt(index, extent);
 }
 
 }  // namespace tw

@@ -44,9 +44,10 @@ Expr choose(Op op, Expr condition, Expr if_true, Expr if_false) {
 }  // namespace
 
 Expr::Expr(DType dtype, Scalar value) {
+  // Index constants below this skip the intern table and its lock. A guess.
   constexpr int64_t kSmall = 64;
   static const auto small = [] {
-    const ExprScope for_good(nullptr);
+    const ExprScope permanent(nullptr);
     std::array<Expr, kSmall> constants;
     for (int64_t i = 0; i < kSmall; ++i) constants[i] = intern(Op::Const, DType::Index, {}, i);
     return constants;
@@ -170,6 +171,12 @@ Expr piecewise(Expr index, std::span<const Expr> ends, std::span<const Expr> pie
   const size_t half = pieces.size() / 2;
   return guard(lt(index, ends[half - 1]), piecewise(index, ends, pieces.first(half)),
                piecewise(index, ends.subspan(half), pieces.subspan(half)));
+}
+
+Expr piecewise(Expr index, std::span<const Expr> pieces) {
+  std::vector<Expr> ends;
+  for (size_t end = 1; end < pieces.size(); ++end) ends.emplace_back(end);
+  return piecewise(index, ends, pieces);
 }
 
 Expr with_args(Expr original, std::span<const Expr> args) {

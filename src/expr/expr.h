@@ -103,7 +103,7 @@ inline std::optional<int64_t> Expr::as_int() const {
 
 /// Sizes: expressions of type Index over symbols alone.
 using Shape = std::vector<Expr>;
-/// One subscript an axis.
+/// One subscript for each axis.
 using Indices = std::vector<Expr>;
 
 inline constexpr int kMaxVars = 64;
@@ -121,6 +121,10 @@ inline constexpr int kMaxVars = 64;
 /// Variables `first`, `first + 1` and so on, one for each extent.
 [[nodiscard]] Indices vars_over(const Shape& extents, int first = 0);
 [[nodiscard]] Expr load(int tensor, DType dtype, std::span<const Expr> indices);
+/// The Load `read`, of another tensor.
+[[nodiscard]] inline Expr with_tensor(Expr read, int tensor) {
+  return load(tensor, read.dtype(), read.args());
+}
 
 // Operations. See op.h for what each one means.
 
@@ -144,6 +148,8 @@ inline constexpr int kMaxVars = 64;
 /// `pieces[k]` where `ends[k - 1] <= index < ends[k]`, as a balanced tree of guards.
 /// The last piece's end is not read, and may be left out.
 [[nodiscard]] Expr piecewise(Expr index, std::span<const Expr> ends, std::span<const Expr> pieces);
+/// `pieces[index]`, in the same form.
+[[nodiscard]] Expr piecewise(Expr index, std::span<const Expr> pieces);
 
 /// `original` with other operands, simplified again.
 [[nodiscard]] Expr with_args(Expr original, std::span<const Expr> args);

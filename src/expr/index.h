@@ -19,6 +19,8 @@ struct Bounds {
 
 [[nodiscard]] bool provably_le(Expr a, Expr b);
 [[nodiscard]] inline bool provably_lt(Expr a, Expr b) { return provably_le(a + 1, b); }
+/// Whether `0 <= index < extent` can be proved.
+[[nodiscard]] bool provably_within(Expr index, Expr extent);
 
 /// `a / b` if `b` divides `a` as a polynomial, as `128*N` divides `49152*N`.
 [[nodiscard]] std::optional<Expr> exact_quotient(Expr a, Expr b);

@@ -43,10 +43,7 @@ void summarize_operands(ExprNode& node) {
   for (const Expr arg : node.args) {
     node.vars |= arg.vars();
     node.depth = std::max(node.depth, arg.depth() + 1);
-    if (arg.has_load()) node.contains |= ExprNode::kLoad;
-    if (arg.has_symbol()) node.contains |= ExprNode::kSymbol;
-    if (arg.has_guard()) node.contains |= ExprNode::kGuard;
-    if (arg.has_check()) node.contains |= ExprNode::kCheck;
+    node.contains |= counted(arg).contains;
   }
 }
 

@@ -11,6 +11,8 @@ namespace {
 /// Far outside any tensor, and far from overflow.
 constexpr int64_t kHuge = int64_t{1} << 56;
 constexpr Interval kAnything{-kHuge, kHuge};
+/// A sum's further terms are bounded one by one, which is looser. A guess.
+constexpr size_t kMostMergedTerms = 12;
 
 Interval from_to(int64_t lowest, int64_t highest) {
   const bool sane = lowest > -kHuge && highest < kHuge - 1;
@@ -97,7 +99,7 @@ class LinearForm {
 
   std::span<const Interval> box_;
   const Sizes& sizes_;
-  std::array<std::pair<Expr, int64_t>, 12> terms_;
+  std::array<std::pair<Expr, int64_t>, kMostMergedTerms> terms_;
   size_t count_ = 0;
   Interval rest_{0, 1};
 };

@@ -17,7 +17,7 @@ enum class Op : uint8_t {
   Const,
   Symbol,
   Var,   ///< Operand: its extent.
-  Load,  ///< Operands: one subscript an axis.
+  Load,  ///< Operands: one subscript for each axis.
 
   // Two operands of one type.
   Add,

@@ -18,7 +18,7 @@ namespace tw {
 ///     Graph graph = ...;
 ///
 /// Equal expressions are one node, which is freed with the last owner that made it. One that is
-/// ever made outside all scopes stays for good, so code that knows nothing of owners is safe, and
+/// ever made outside all scopes is never freed, so code that knows nothing of owners is safe, and
 /// leaks. The exception is a static variable, which may be first reached in any scope: whatever
 /// fills it with expressions must open `ExprScope(nullptr)`.
 ///

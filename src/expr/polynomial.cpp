@@ -61,9 +61,7 @@ uint64_t Term::vars() const {
 
 bool Term::is_size() const { return std::ranges::all_of(atoms, tw::is_size); }
 
-Polynomial::Polynomial(Expr index) { collect(index); }
-
-void Polynomial::collect(Expr index) {
+Polynomial::Polynomial(Expr index) {
   // A canonical sum leans left and holds its terms in order.
   for (;; index = index.arg(0)) {
     Term term{1, {}};
@@ -107,6 +105,7 @@ Polynomial Polynomial::extract_multiples(const Polynomial& divisor) {
   if (divisor.terms_.empty()) return quotient;
   const Term& leading = *std::ranges::max_element(
       divisor.terms_, {}, [](const Term& term) { return term.atoms.size(); });
+  // Long division by a sum need not end. The bound is a guess.
   constexpr int kMaxSteps = 256;
   size_t next = 0;
   for (int steps = 0; next < terms_.size() && steps < kMaxSteps;) {

@@ -41,7 +41,6 @@ class Polynomial {
   [[nodiscard]] Expr to_expr() const;
 
  private:
-  void collect(Expr index);
   std::vector<Term> terms_;
 };
 

@@ -11,10 +11,6 @@
 namespace tw {
 namespace {
 
-bool in_range(Expr index, Expr extent) {
-  return provably_le(0, index) && provably_lt(index, extent);
-}
-
 /// Given a term `c * (x % k)` of `sum`, joins it with `c * k * (x / k)` into `c * x`, or with
 /// `c * k * ((x / k) % j)` into `c * (x % (k * j))`.
 std::optional<Polynomial> rejoin_remainder(const Polynomial& sum, const Term& term,
@@ -87,7 +83,7 @@ std::optional<Expr> cancel_common_factor(Op op, const Polynomial& dividend, cons
       high.add({carried, {}});
       low.add({-carried * factor.coefficient, {}});
     }
-    if (!in_range(low.to_expr(), d.to_expr())) continue;
+    if (!provably_within(low.to_expr(), d.to_expr())) continue;
     const Expr e = Polynomial(*divisor.divided_by(factor)).to_expr();
     if (op == Op::Div) return high.to_expr() / e;
     return low.add(d.times(Polynomial(high.to_expr() % e))).to_expr();
@@ -99,7 +95,7 @@ std::optional<Expr> cancel_common_factor(Op op, const Polynomial& dividend, cons
 Expr divide_rest(Op op, Expr a, Expr b) {
   for (const int quotient : {0, -1, 1}) {
     const Expr rest = Polynomial(a).add(Polynomial(b), -quotient).to_expr();
-    if (in_range(rest, b) || rest == 0 || (quotient == -1 && a == -1)) {
+    if (provably_within(rest, b) || rest == 0 || (quotient == -1 && a == -1)) {
       return op == Op::Div ? Expr(quotient) : rest;
     }
   }
@@ -138,7 +134,7 @@ Expr divide(Op op, Expr a, Expr b) {
     rest.add({-whole * *k, {}});
   }
   Expr left = rest.to_expr();
-  if (divisor.terms().size() > 1 && left != 0 && !in_range(left, b)) {
+  if (divisor.terms().size() > 1 && left != 0 && !provably_within(left, b)) {
     // Long division by a sum helps only when it comes out even.
     quotient = {};
     left = a;

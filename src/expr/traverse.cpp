@@ -32,7 +32,7 @@ struct Transformer {
 
   Expr rebuild(Expr expr) {
     if (expr.op() == Op::Guard) {
-      // The dead arm of a decided guard is skipped: in a concatenation that is nearly everything.
+      // Skip the untaken arm of a constant guard, which in a concatenation is most of the body.
       if (const auto taken = (*this)(expr.arg(0)).as_int())
         return (*this)(expr.arg(*taken != 0 ? 1 : 2));
     }
@@ -91,16 +91,17 @@ std::vector<Expr> loads_in(Expr root) { return find_all(root, Op::Load, &Expr::h
 std::vector<Expr> symbols_in(Expr root) { return find_all(root, Op::Symbol, &Expr::has_symbol); }
 
 int arithmetic_cost(Expr root) {
+  // In additions. Both are guesses.
+  constexpr int kTranscendentalCost = 16;
+  constexpr int kDivisionCost = 6;
   int cost = 0;
   visit(root, [&](Expr expr) {
     if (expr.dtype() == DType::Index || expr.op() == Op::Load || expr.is_const()) return false;
     if (expr.op() == Op::Guard) return true;
     if (!expr.has_load() && expr.dtype() == DType::Bool) return false;
-    if (is_transcendental(expr.op())) {
-      cost += 16;
-    } else {
-      cost += expr.op() == Op::Div || expr.op() == Op::Mod || expr.op() == Op::Sqrt ? 6 : 1;
-    }
+    const bool divides = expr.op() == Op::Div || expr.op() == Op::Mod || expr.op() == Op::Sqrt;
+    const int arithmetic = divides ? kDivisionCost : 1;
+    cost += is_transcendental(expr.op()) ? kTranscendentalCost : arithmetic;
     return true;
   });
   return cost;

@@ -12,13 +12,12 @@ uint64_t output_vars(const Graph& graph, const Node& node) {
   return (uint64_t{1} << graph.type(node.outputs[0]).shape.size()) - 1;
 }
 
-bool is_plain_load(Expr expr) {
-  return expr.op() == Op::Load && std::ranges::none_of(expr.args(), [](Expr subscript) {
-           return subscript.has_load() || subscript.has_check();
-         });
-}
-
 }  // namespace
+
+bool is_direct_load(Expr expr) {
+  return expr.op() == Op::Load && !expr.has_check() &&
+         std::ranges::none_of(expr.args(), &Expr::has_load);
+}
 
 Shape iteration_space(const Graph& graph, const Node& node) {
   Shape space = graph.type(node.outputs[0]).shape;
@@ -80,7 +79,7 @@ Expr ReadBounds::clamped_offset(Expr read) const {
 bool is_view(const Node& node) {
   const auto* compute = node.as<Compute>();
   return compute != nullptr && compute->reducer == Reducer::None && !is_scheduled(node) &&
-         is_plain_load(compute->body);
+         is_direct_load(compute->body);
 }
 
 bool is_windowed(const Graph& graph, const Node& node) {
@@ -105,7 +104,7 @@ std::optional<Factors> match_contraction(const Graph& graph, const Node& node) {
     return std::nullopt;
   const Expr body = compute->body;
   if (body.op() != Op::Mul || body.dtype() != DType::F32) return std::nullopt;
-  if (!is_plain_load(body.arg(0)) || !is_plain_load(body.arg(1))) return std::nullopt;
+  if (!is_direct_load(body.arg(0)) || !is_direct_load(body.arg(1))) return std::nullopt;
 
   const Shape& shape = graph.type(node.outputs[0]).shape;
   Factors factors{body.arg(0), body.arg(1), innermost_axis(shape, static_cast<int>(shape.size()))};

@@ -12,20 +12,23 @@ namespace tw {
 
 // How a Compute node reads its inputs. Fusion decides from these, never from operator names.
 
+/// Whether `expr` is a Load whose subscripts read no tensor and check nothing.
+[[nodiscard]] bool is_direct_load(Expr expr);
+
 /// The node's output shape followed by its reduction extents: the ranges of its variables.
 [[nodiscard]] Shape iteration_space(const Graph& graph, const Node& node);
 
 /// The row-major position that `read`, a Load in the node's body, names in its input.
 [[nodiscard]] Expr flat_offset(const Graph& graph, const Node& node, Expr read);
 
-/// Bounds what a node really reads. Under a guard, `flat_offset` may stray, and a part of a
-/// concatenation would seem to be read along the whole axis.
+/// Bounds what a node really reads. `flat_offset` ignores guards, so it can be out of range, and
+/// each part of a concatenation seems to be read along the whole axis.
 class ReadBounds {
  public:
   ReadBounds(const Graph& graph, const Node& node);
 
-  /// As `flat_offset`, with each variable held to where the guards around `read` let it through,
-  /// and each subscript held inside its axis.
+  /// As `flat_offset`, with each variable clamped to the range that the guards around `read` allow,
+  /// and each subscript clamped to its axis.
   [[nodiscard]] Expr clamped_offset(Expr read) const;
 
  private:

@@ -16,9 +16,9 @@ struct Assumptions {
   /// Open sizes that meet are equal, and so are the leading sizes of the inputs. Otherwise any of
   /// them may be 1, and is then broadcast at run time.
   bool equal_sizes = true;
-  /// To the questions of `Builder::decide`, in the order in which they are first asked.
+  /// The answers to the questions of `Builder::decide`, in the order in which they are first asked.
   std::vector<bool> answers;
-  /// A compiled file holds its graphs ready made, and needs only this: the number of one.
+  /// Which of a .twm file's graphs to take. Such a file ignores the other fields.
   int stored_graph = 0;
 
   bool operator==(const Assumptions&) const = default;
@@ -28,13 +28,12 @@ struct Assumptions {
 struct AssumptionLog {
   /// Gains the answers that the import had to find for itself.
   Assumptions assumptions;
-  /// The shape of an input in the request at hand, or null. It answers what it can.
+  /// The shape of an input in the current request, or null. Questions are answered from it.
   std::function<const Dims*(std::string_view input)> dims_of;
 
   /// The positions of the answers that are only guesses. Each of those is "no".
   std::vector<size_t> guesses;
-  /// How the error of a request starts that proves an answer wrong, and the position of that
-  /// answer.
+  /// The start of each error message that proves an answer wrong, and that answer's position.
   std::vector<std::pair<std::string, size_t>> errors;
   bool relied_on_equal_sizes = false;
 };

@@ -82,7 +82,7 @@ struct Builder::State {
   AssumptionLog own_log;
   AssumptionLog* log = &own_log;
   std::unordered_map<Expr, size_t> questions;
-  std::unordered_map<Expr, int> inner_axes;  ///< How many of the inputs' have had each symbol.
+  std::unordered_map<Expr, int> inner_axes;  ///< Each symbol's repeats past an input's first axis.
   Sizes request_sizes;
 
   [[nodiscard]] State* outer() const { return parent != nullptr ? parent->state_.get() : nullptr; }
@@ -102,10 +102,11 @@ struct Builder::State {
     return position;
   }
 
-  /// Gives the sizes that a model's input shares with earlier ones symbols of their own, if they
-  /// may be broadcast, and learns the request's sizes.
+  /// Unless sizes are assumed equal, renames the symbols that this input shares with earlier ones,
+  /// so that each can be broadcast. Also records the input's sizes in the current request.
   void note_input(const std::string& name, Shape& shape) {
-    // The pasts of a decoder's layers share one, and would otherwise each need their own kernels.
+    // Further uses keep the shared symbol: a decoder's key-value caches all have one length, and
+    // would otherwise each need their own kernels. A guess.
     constexpr int kMostUntiedInnerAxes = 4;
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       Expr& size = shape[axis];
@@ -293,8 +294,8 @@ void Builder::require(Expr condition, const std::string& cause) {
 }
 
 Expr Builder::same_size(Expr a, Expr b, const std::string& cause) {
-  // `rows` tiled `n` times meet `n` others only if there is one of them, or if the request is
-  // empty. That gets a graph of its own, so that the usual one knows the 1.
+  // `rows * n == n` holds only if `rows` is 1 or `n` is 0. The empty request gets a graph of its
+  // own, so that the usual graph knows that `rows` is 1.
   for (const auto& [tiled, other] : {std::pair(a, b), std::pair(b, a)}) {
     const std::optional<Expr> rows = other.is_const() ? std::nullopt : exact_quotient(tiled, other);
     if (!rows || rows->op() != Op::Symbol) continue;
@@ -376,13 +377,7 @@ std::vector<Expr> Builder::sizes(Value value, bool may_be_negative) {
     fail(cat("expected a short list of integers, but got ", value.type()),
          "check the node's inputs");
   }
-  const auto read_size = [&](Expr element) {
-    const Value source =
-        compute({}, [&](const Indices&) { return min(element, kLargestReadSize); });
-    const Expr size = fresh_symbol();
-    state_->add({.operation = ReadSize{}, .inputs = {source.id()}, .defines = {size}}, {});
-    return size;
-  };
+  const auto read_size = [&](Expr element) { return name_size(min(element, kLargestReadSize)); };
   for (size_t position = 0; position < sizes->size(); ++position) {
     Expr& size = (*sizes)[position];
     if (size.defined()) continue;

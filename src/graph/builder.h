@@ -87,8 +87,8 @@ class Builder {
   [[noreturn]] void reject(const std::string& cause, const std::string& fix) const;
 
   /// Symbols in `type` that are whole sizes and not yet defined become defined by this input.
-  /// Unless sizes are assumed to be equal, an input of a model gets its own in place of
-  /// those that earlier ones have.
+  /// Unless sizes are assumed equal, a model's input gets new symbols for those it shares with
+  /// earlier ones.
   Value input(std::string name, TensorType type);
   Value constant(Tensor tensor);
   Value compute(Shape shape, FunctionRef<Expr(const Indices&)> element);
@@ -109,13 +109,13 @@ class Builder {
   /// Requires two sizes to be equal, and returns the simpler one.
   Expr same_size(Expr a, Expr b, const std::string& cause);
 
-  /// A symbol for a size whose expression has grown long.
+  /// A new symbol that equals `size` at run time, for a size that is long or depends on data.
   [[nodiscard]] Expr name_size(Expr size);
 
   // See Assumptions.
 
   [[nodiscard]] bool assumes_equal_sizes() const;
-  /// The same, for a caller that builds on it.
+  /// The same, and records that the graph depends on the answer.
   [[nodiscard]] bool assume_equal_sizes();
   /// Whether a condition on sizes holds, where the two answers need different graphs. This graph
   /// requires the answer that is given, and `cause` is the error if it is wrong.

@@ -19,14 +19,14 @@ int divisions_along(Expr expr, int axis) {
 }
 
 int code_size(Expr expr, int vector_axis) {
-  // A gather is a few instructions for each lane.
+  // Both take a few instructions for each lane. The counts are guesses.
   constexpr int kGather = 40;
+  constexpr int kDivision = 12;
   const auto differs_by_lane = [&](Expr subscript) {
     return std::ranges::any_of(loads_in(subscript), [&](Expr read) {
       return vector_axis >= 0 && read.uses_var(vector_axis);
     });
   };
-  constexpr int kDivision = 12;
   int size = arithmetic_cost(expr) + kDivision * divisions_along(expr, vector_axis);
   for (const Expr read : loads_in(expr))
     size += std::ranges::any_of(read.args(), differs_by_lane) ? kGather : 1;

@@ -25,7 +25,7 @@ std::string text_of_place(const SourcePlace& place) {
 
 bool is_well_formed(const UserSchedule& schedule, size_t variables) {
   std::set<int> loops;
-  std::set<int> settled;  // Those that a step has given a role, which dividing them would lose.
+  std::set<int> settled;  // Unrolled, vectorised, bound or staged: no later step may split them.
   int made = 0;
   const auto make = [&](size_t count) {
     while (count-- > 0) loops.insert(made++);

@@ -19,22 +19,22 @@ inline constexpr std::array<std::string_view, 3> kScheduleTargetNames = {"cpu", 
 /// the node's variables, and then those that each Split and Fuse makes, in order.
 struct Directive {
   enum class Kind : uint8_t {
-    Split,  ///< Makes an outer loop, and an inner one of `factor` turns.
+    Split,  ///< Makes an outer loop, and an inner one of `factor` iterations.
     Fuse,
     Reorder,
     Unroll,
     Vectorize,
     BindWorkers,   ///< Threads of a CPU, blocks of a GPU, or cores of an accelerator.
     BindThreads,   ///< Of one block.
-    StageOperand,  ///< At the start of each turn of its one loop.
+    StageOperand,  ///< At the start of each iteration of its one loop.
     StageResult,
   };
 
   Kind kind = Kind::Split;
   std::vector<int> loops;
   int64_t factor = 0;
-  /// For StageOperand: the variables that each read of the operand depends on, as masks. Passes
-  /// rename, fold and inline a node's inputs, but leave it these.
+  /// For StageOperand: the variables that each read of the operand depends on, as masks. They
+  /// identify the operand even after passes have renamed, folded or inlined the node's inputs.
   std::vector<uint64_t> reads;
   SourcePlace place;
 

@@ -13,10 +13,10 @@
 namespace tw {
 namespace {
 
-// An expression is evaluated at a few hundred points at once, one subexpression after another, so
-// that deciding what to do costs little beside doing it. Each point is a lane.
+// A vectorised interpreter: each subexpression is evaluated at many points at once, one in each
+// lane, which spreads the cost of dispatch.
 
-constexpr int64_t kMaxLanes = 512;
+constexpr int64_t kMaxLanes = 512;  ///< A guess.
 constexpr uint64_t kEverything = ~uint64_t{0};
 constexpr int kComplex128Bytes = 16;
 
@@ -365,7 +365,7 @@ struct Space {
   }
 };
 
-/// The running results of a reduction, one a lane.
+/// The running results of a reduction, one in each lane.
 class Accumulators {
  public:
   Accumulators(Reducer reducer, DType dtype, int width)
@@ -424,6 +424,7 @@ Tensor evaluate(const Compute& compute, const Dims& dims, std::span<const Tensor
   const Space terms{result.rank(), reduced, element_count(reduced)};
 
   // Lanes hold outputs, and a loop runs over the terms; with only a few outputs, the reverse.
+  // The threshold is a guess.
   constexpr int64_t kFewOutputs = 16;
   const bool lanes_hold_terms = outputs.size < std::min(kFewOutputs, terms.size);
   const Space& across = lanes_hold_terms ? terms : outputs;

@@ -13,10 +13,10 @@ bool any_limits(const Origins& origins, Test test) {
          std::ranges::any_of(origins, [&](const auto& origin) { return test(*origin->limits); });
 }
 
-Origins distinct_origins(Origins origins) {
+Origins distinct_origins(const Origins& origins) {
   Origins distinct;
-  for (auto& origin : origins) {
-    if (std::ranges::count(distinct, origin) == 0) distinct.push_back(std::move(origin));
+  for (const auto& origin : origins) {
+    if (std::ranges::count(distinct, origin) == 0) distinct.push_back(origin);
   }
   return distinct;
 }
@@ -33,7 +33,7 @@ std::string rule_against_fusing(const Origins& a, const Origins& b, int level) {
   if (!has_limits(a) || !has_limits(b)) return "";
   Origins both = a;
   both.insert(both.end(), b.begin(), b.end());
-  both = distinct_origins(std::move(both));
+  both = distinct_origins(both);
   if (both.size() == std::min(distinct_origins(a).size(), distinct_origins(b).size())) return "";
   const bool asked_for = in_one_sequence(a, b);
   for (const auto& origin : both) {

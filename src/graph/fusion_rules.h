@@ -43,8 +43,8 @@ struct FusionRules {
 [[nodiscard]] std::optional<bool> switched(const std::vector<Switch>& switches,
                                            std::string_view name);
 
-/// All that the rules say, without places and whatever their order where that means nothing. Rules
-/// with equal texts give equal programs. Empty if there are none.
+/// The rules as text, without their places, and sorted wherever order does not matter. Rules with
+/// equal texts give equal programs. Empty if there are none.
 [[nodiscard]] std::string canonical_text(const FusionRules& rules);
 
 }  // namespace tw

@@ -24,13 +24,7 @@ const Node& Graph::add(Node node, std::vector<TensorType> output_types) {
 }
 
 ValueId Graph::add_compute(Shape shape, Compute compute, Origins origins) {
-  std::vector<ValueId> inputs;
-  std::unordered_map<ValueId, int> positions;
-  compute.body = replace_loads(compute.body, [&](Expr read) {
-    const auto [entry, added] = positions.try_emplace(read.id(), inputs.size());
-    if (added) inputs.push_back(read.id());
-    return load(entry->second, read.dtype(), read.args());
-  });
+  std::vector<ValueId> inputs = number_inputs(compute.body);
   TensorType type{compute.body.dtype(), std::move(shape)};
   TW_ASSERT(type.dtype != DType::Index, "cast a subscript before storing it");
   Node node{
@@ -65,9 +59,19 @@ Expr Graph::element(ValueId value, std::span<const Expr> indices) const {
 }
 
 Expr body_over_values(const Node& node) {
-  return replace_loads(node.as<Compute>()->body, [&](Expr read) {
-    return load(node.inputs[read.id()], read.dtype(), read.args());
+  return replace_loads(node.as<Compute>()->body,
+                       [&](Expr read) { return with_tensor(read, node.inputs[read.id()]); });
+}
+
+std::vector<ValueId> number_inputs(Expr& body) {
+  std::vector<ValueId> inputs;
+  std::unordered_map<ValueId, int> positions;
+  body = replace_loads(body, [&](Expr read) {
+    const auto [entry, added] = positions.try_emplace(read.id(), inputs.size());
+    if (added) inputs.push_back(read.id());
+    return with_tensor(read, entry->second);
   });
+  return inputs;
 }
 
 Op combiner_of(Reducer reducer) {
@@ -91,6 +95,7 @@ Expr identity_of(Reducer reducer, DType dtype) {
 }
 
 void merge_origins(Origins& origins, const Origins& more) {
+  // A guess.
   constexpr size_t kMaxOrigins = 64;
   for (const auto& origin : more) {
     if (origins.size() >= kMaxOrigins) return;

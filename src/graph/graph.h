@@ -26,7 +26,7 @@ struct TensorType {
   bool operator==(const TensorType&) const = default;
 };
 
-/// A node of the user's model. Errors and profiles speak in these.
+/// A node of the user's model. Errors and profiles name these.
 struct Origin {
   std::string name;
   std::string op;
@@ -51,7 +51,7 @@ enum class Reducer : uint8_t { None, Sum, Product, Min, Max };
 ///
 /// Variables 0 to rank-1 are the output's axes, and the next ones run over `reduce_extents`.
 /// A Load in `body` names a position in the node's inputs, which are distinct and numbered in order
-/// of first use. Two nodes that do the same thing to different tensors so have equal bodies.
+/// of first use. Two nodes that do the same thing to different tensors therefore have equal bodies.
 struct Compute {
   Expr body;
   Reducer reducer = Reducer::None;
@@ -154,8 +154,11 @@ class Graph {
   std::vector<Output> outputs_;
 };
 
-/// A Compute node's body, with Loads that name ValueIds: the inverse of Graph::add_compute.
+/// A Compute node's body, with Loads that name ValueIds.
 [[nodiscard]] Expr body_over_values(const Node& node);
+/// The other direction: numbers the ValueIds that `body` reads in order of first use, and returns
+/// them.
+[[nodiscard]] std::vector<ValueId> number_inputs(Expr& body);
 
 /// The operation that folds one more term into a reduction, and the value that it starts from.
 [[nodiscard]] Op combiner_of(Reducer reducer);

@@ -11,7 +11,7 @@
 namespace tw {
 namespace {
 
-/// The most elements of a tensor, and the most terms in all of its reductions, that are followed.
+/// Formulas are kept for tensors of at most so many elements, reduction terms and levels. Guesses.
 constexpr int64_t kMaxFormulas = 64;
 constexpr int64_t kMaxFormulaTerms = 256;
 constexpr int kMaxFormulaDepth = 48;
@@ -229,7 +229,7 @@ Expr KnownValues::read(ValueId value, Expr load) {
   try {
     return {load.dtype(), tensor(value).at(position)};
   } catch (const UserError&) {
-    return load;  // The failure belongs to the request that gets this far, if any does.
+    return load;  // Only a request that reaches this node should fail.
   }
 }
 

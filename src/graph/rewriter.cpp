@@ -15,18 +15,6 @@ bool has_repeats(const std::vector<ValueId>& values) {
   return std::ranges::adjacent_find(sorted) != sorted.end();
 }
 
-/// Makes a Compute's inputs distinct again, and numbered in order of first use.
-void renumber_inputs(Expr& body, std::vector<ValueId>& inputs) {
-  std::vector<ValueId> used;
-  std::unordered_map<ValueId, int> positions;
-  body = replace_loads(body, [&](Expr read) {
-    const auto [entry, added] = positions.try_emplace(inputs[read.id()], used.size());
-    if (added) used.push_back(entry->first);
-    return load(entry->second, read.dtype(), read.args());
-  });
-  inputs = std::move(used);
-}
-
 }  // namespace
 
 Rewriter::Rewriter(const Graph& source, Pass pass)
@@ -41,15 +29,17 @@ void Rewriter::copy(const Node& node) { commit(node, draft(node)); }
 
 void Rewriter::set_body(const Node& node, Expr body) {
   const Compute& old = *node.as<Compute>();
-  const Compute compute{translate(body), old.reducer, resized(old.reduce_extents), old.directives};
-  replace(node.outputs[0],
-          target_.add_compute(resized(source_.type(node.outputs[0]).shape), compute, node.origins));
+  set_compute(node, {body, old.reducer, resized(old.reduce_extents), old.directives});
+}
+
+void Rewriter::set_compute(const Node& node, Compute compute) {
+  const Shape shape = resized(source_.type(node.outputs[0]).shape);
+  replace(node.outputs[0], target_.add_compute(shape, std::move(compute), node.origins));
 }
 
 Expr Rewriter::translate(Expr expr) const {
-  return replace_loads(resized(expr), [&](Expr read) {
-    return load((*this)[read.id()], read.dtype(), read.args());
-  });
+  return replace_loads(resized(expr),
+                       [&](Expr read) { return with_tensor(read, (*this)[read.id()]); });
 }
 
 Expr Rewriter::resized(Expr expr) const {
@@ -77,7 +67,10 @@ Rewriter::Draft Rewriter::draft(const Node& node) const {
     compute->body = resized(compute->body);
     compute->reduce_extents = resized(std::move(compute->reduce_extents));
     if (compute->body != node.as<Compute>()->body || has_repeats(draft.node.inputs)) {
-      renumber_inputs(compute->body, draft.node.inputs);
+      // In two steps, since inputs that have become one can fold a select and so drop its
+      // condition.
+      compute->body = body_over_values(draft.node);
+      draft.node.inputs = number_inputs(compute->body);
     }
   } else if (auto* require = std::get_if<Require>(&operation)) {
     require->condition = resized(require->condition);
@@ -106,6 +99,13 @@ std::shared_ptr<const Graph> Rewriter::rewrite(std::shared_ptr<const Graph> body
     body = std::make_shared<const Graph>(inner.finish());
   }
   return pass_ ? std::make_shared<const Graph>(pass_(*body)) : body;
+}
+
+Graph Rewriter::run(FunctionRef<bool(const Node&)> replaces) {
+  for (const Node& node : source_.nodes()) {
+    if (!replaces(node)) copy(node);
+  }
+  return finish();
 }
 
 Graph Rewriter::finish() {

@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "graph/graph.h"
 
 namespace tw {
@@ -11,16 +12,13 @@ namespace tw {
 /// Builds a pass's result from its source, node by node:
 ///
 ///     Rewriter rewriter(graph, my_pass);
-///     for (const Node& node : graph.nodes()) {
-///       if (is_interesting(node)) {
-///         rewriter.set_body(node, improve(body_over_values(node)));
-///       } else {
-///         rewriter.copy(node);
-///       }
-///     }
-///     return rewriter.finish();
+///     return rewriter.run([&](const Node& node) {
+///       if (!is_interesting(node)) return false;
+///       rewriter.set_body(node, rewriter.translate(improve(body_over_values(node))));
+///       return true;
+///     });
 ///
-/// A node that is neither copied nor replaced is dropped.
+/// A pass that drops or reorders nodes calls `copy` and `finish` itself.
 class Rewriter {
  public:
   using Pass = std::function<Graph(const Graph&)>;
@@ -39,7 +37,9 @@ class Rewriter {
   /// Appends a node of the source, reading the values that stand for its inputs.
   void copy(const Node& node);
 
-  /// As `copy`, for a Compute with another body, whose Loads name the source's values.
+  /// Replaces a Compute by one of the same shape and origins, whose Loads name the target's values.
+  void set_compute(const Node& node, Compute compute);
+  /// The same, changing only the body.
   void set_body(const Node& node, Expr body);
 
   /// `expr`, whose Loads name the source's values, in terms of the target's.
@@ -61,6 +61,8 @@ class Rewriter {
 
   /// Adds the graph's outputs, and ends the rewriter's use.
   [[nodiscard]] Graph finish();
+  /// Offers each node to `replaces`, copies those for which it returns false, and finishes.
+  [[nodiscard]] Graph run(FunctionRef<bool(const Node&)> replaces);
 
  private:
   [[nodiscard]] std::shared_ptr<const Graph> rewrite(std::shared_ptr<const Graph> body) const;

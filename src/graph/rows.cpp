@@ -81,7 +81,7 @@ class RowProof {
           } else if (part.op() == Op::Load && axes_[node.inputs[part.id()]].axis >= 0) {
             const auto [axis, span] = axes_[node.inputs[part.id()]];
             args[axis] = args[axis] - row_ * span;
-            within_row = within_row && provably_le(0, args[axis]) && provably_lt(args[axis], span);
+            within_row = within_row && provably_within(args[axis], span);
           }
           return with_args(part, args);
         });

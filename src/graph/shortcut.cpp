@@ -7,7 +7,7 @@ namespace tw {
 Expr body_of(const Shortcut& shortcut, const Shape& summed, int first_summed) {
   const Expr is_first_term = eq(linearize(vars_over(summed, first_summed), summed), 0);
   const Expr zero = constant(shortcut.value.dtype(), 0);
-  // A Select, as against a Guard, says that the value is safe to compute where it is not used.
+  // A Select, unlike a Guard, says that the value is safe to compute where it is not used.
   return select(shortcut.applies, select(is_first_term, shortcut.value, zero), shortcut.term);
 }
 

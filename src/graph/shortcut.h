@@ -11,8 +11,8 @@ namespace tw {
 ///
 ///     out[i] = applies(i) ? value(i) : sum over k of term(i, k)
 ///
-/// It is written as the body of an ordinary sum, so whatever knows nothing of shortcuts still
-/// computes it rightly. A back end that does know runs the loop over `k` only where it must.
+/// It is encoded as the body of an ordinary sum, so code that ignores shortcuts is still correct.
+/// A back end that recognises one runs the loop over `k` only where `applies` is false.
 struct Shortcut {
   Expr applies;
   Expr value;

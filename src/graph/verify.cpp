@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "expr/index.h"
+#include "expr/polynomial.h"
 #include "expr/traverse.h"
 #include "graph/dependencies.h"
 #include "graph/directives.h"
@@ -13,7 +14,7 @@ namespace tw {
 namespace {
 
 bool is_plain_size(Expr size, DType dtype = DType::Index) {
-  return size.defined() && size.dtype() == dtype && size.vars() == 0 && !size.has_load();
+  return size.defined() && size.dtype() == dtype && is_size(size);
 }
 
 bool may_hold_one_element(const TensorType& type) {

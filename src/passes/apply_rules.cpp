@@ -74,20 +74,16 @@ Expr apply_rules(Expr expr, const RewriteChoice& choice) {
 Graph apply_rules(const Graph& graph, const RewriteChoice& choice) {
   Rewriter rewriter(graph, [&](const Graph& body) { return apply_rules(body, choice); });
   std::unordered_map<Expr, Expr> simplified;
-  for (const Node& node : graph.nodes()) {
+  return rewriter.run([&](const Node& node) {
     const auto* compute = node.as<Compute>();
-    if (compute != nullptr && !simplified.contains(compute->body)) {
-      simplified[compute->body] = apply_rules(compute->body, choice);
-    }
-    if (compute == nullptr || simplified[compute->body] == compute->body) {
-      rewriter.copy(node);
-      continue;
-    }
-    rewriter.set_body(node, replace_loads(simplified[compute->body], [&](Expr read) {
-                        return load(node.inputs[read.id()], read.dtype(), read.args());
-                      }));
-  }
-  return rewriter.finish();
+    if (compute == nullptr) return false;
+    Expr& body = simplified[compute->body];
+    if (!body.defined()) body = apply_rules(compute->body, choice);
+    if (body == compute->body) return false;
+    const auto by_value = [&](Expr read) { return with_tensor(read, node.inputs[read.id()]); };
+    rewriter.set_body(node, rewriter.translate(replace_loads(body, by_value)));
+    return true;
+  });
 }
 
 }  // namespace tw

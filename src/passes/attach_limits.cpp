@@ -48,7 +48,7 @@ class LimitResolver {
   LimitedGraph run(const Graph& graph, const FusionRules& rules) {
     std::vector<std::vector<bool>> members;
     for (const ScopeRules& scope : rules.scopes) set_limits(scope, members.emplace_back(in(scope)));
-    // A later scope has the first pick of nodes, as it has the last word on the other limits.
+    // Later scopes override earlier ones, so their sequences claim nodes first.
     for (size_t i = rules.scopes.size(); i-- > 0;) {
       for (const auto& sequence : rules.scopes[i].fuse) match_sequence(sequence, members[i]);
     }
@@ -147,7 +147,7 @@ class LimitResolver {
       if (!has_operator(pattern, rule.where, members)) return;
     }
     const size_t known = result_.sequences.size();
-    // Nodes are only ever taken, so a step that has failed at a node fails there again.
+    // Claimed nodes are never released, so a match that has failed at a node fails there again.
     std::set<std::pair<int, size_t>> dead_ends;
     for (int first = 0; first < std::ssize(nodes_); ++first) {
       std::vector<int> path;

@@ -21,7 +21,7 @@ struct LimitedGraph {
 };
 
 /// Works out what the scopes of `rules` say of each model node, and gives its Origin those limits.
-/// It goes before the other passes, which then find the limits wherever the origins have gone.
+/// It runs before the other passes, which carry the origins along, and the limits with them.
 [[nodiscard]] LimitedGraph attach_limits(const Graph& graph, const FusionRules& rules);
 
 }  // namespace tw

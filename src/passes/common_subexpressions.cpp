@@ -9,6 +9,7 @@
 namespace tw {
 namespace {
 
+/// Larger constants are compared by address. A guess.
 constexpr int64_t kMaxComparedBytes = 4096;
 
 /// What tells a constant from others of its type: its elements if it is small, else their address.
@@ -74,30 +75,27 @@ Graph common_subexpressions(const Graph& graph) {
   Rewriter rewriter(graph, common_subexpressions);
   Graph& target = rewriter.target();
   std::unordered_multimap<uint64_t, int> kept;
-  for (const Node& node : graph.nodes()) {
-    if (!may_be_shared(node)) {
-      rewriter.copy(node);
-      continue;
-    }
+  return rewriter.run([&](const Node& node) {
+    if (!may_be_shared(node)) return false;
     Rewriter::Draft draft = rewriter.draft(node);
     const uint64_t hash = hash_of(draft);
     const auto [first, last] = kept.equal_range(hash);
-    const auto twin = std::find_if(first, last, [&](const auto& entry) {
+    const auto match = std::find_if(first, last, [&](const auto& entry) {
       return repeats(draft, target, target.nodes()[entry.second]);
     });
-    if (twin == last) {
+    if (match == last) {
       kept.emplace(hash, target.nodes().size());
       rewriter.commit(node, std::move(draft));
-      continue;
+      return true;
     }
-    const Node& earlier = target.nodes()[twin->second];
+    const Node& earlier = target.nodes()[match->second];
     for (size_t i = 0; i < node.outputs.size(); ++i)
       rewriter.replace(node.outputs[i], earlier.outputs[i]);
     if (node.as<ReadSize>() != nullptr)
       rewriter.replace_symbol(node.defines[0], earlier.defines[0]);
-    target.add_origins(twin->second, node.origins);
-  }
-  return rewriter.finish();
+    target.add_origins(match->second, node.origins);
+    return true;
+  });
 }
 
 }  // namespace tw

@@ -1,10 +1,9 @@
 #include "passes/discontinuities.h"
 
 #include <algorithm>
-#include <bit>
-#include <cstdint>
-
 #include <array>
+#include <bit>
+
 #include "expr/traverse.h"
 #include "passes/patterns.h"
 
@@ -58,8 +57,10 @@ bool has_jump(Expr body) {
   return found;
 }
 
-/// Whether most of a sum's weights, going by a sample, are too long to multiply exactly.
+/// Whether most of a sum's weights, going by a sample, have too many significant bits to multiply
+/// exactly.
 bool rounds_anyway(const Graph& graph, const Node& node) {
+  // The first two are guesses.
   constexpr int64_t kSamples = 61;
   constexpr int kLongWeightBits = 8;
   constexpr int kDoubleBits = 53;

@@ -68,6 +68,9 @@ struct RepeatedProduct {
 
 /// Moves out of `product.others` the parts that repeat along an axis, if that saves enough.
 void separate_repeats(RepeatedProduct& product, const Shape& shape, int axis) {
+  // A second GEMM must take this many of the columns, and one in this many. Both are guesses.
+  constexpr int64_t kFewestColumns = 16;
+  constexpr int64_t kSmallestShare = 8;
   if (!saves_work(shape[axis], 1)) return;
   RepeatedParts repeated{axis};
   ConcatParts others;
@@ -84,7 +87,8 @@ void separate_repeats(RepeatedProduct& product, const Shape& shape, int axis) {
     }
   }
   const int64_t saved = width_of(repeated.parts);
-  if (others.empty() || saved < 16 || saved * 8 < *shape.back().as_int()) return;
+  if (others.empty() || saved < kFewestColumns || saved * kSmallestShare < *shape.back().as_int())
+    return;
   product.repeated.push_back(std::move(repeated));
   product.others = std::move(others);
 }
@@ -130,12 +134,12 @@ ValueId add_factored(const Graph& graph, const Node& node, const RepeatedProduct
                             Indices rows) {
     const int64_t width = width_of(parts);
     parts_shape.back() = width;
-    const Expr joined = side_by_side(parts, vars_over(parts_shape).back(),
-                                     [&](const ConcatPart& part, Expr column) {
-                                       Indices at = vars_over(parts_shape);
-                                       at.back() = column;
-                                       return rewriter.translate(substitute(part.body, at));
-                                     });
+    const Indices axes = vars_over(parts_shape);
+    const Expr joined = side_by_side(parts, axes.back(), [&](const ConcatPart& part, Expr column) {
+      Indices at = axes;
+      at.back() = column;
+      return rewriter.translate(substitute(part.body, at));
+    });
     const ValueId left = target.add_compute(parts_shape, {joined},
                                             graph.producer(product.sum.activation.id()).origins);
     const Expr picked = side_by_side(parts, var(0, width), [&](const ConcatPart&, Expr row) {
@@ -171,14 +175,11 @@ ValueId add_factored(const Graph& graph, const Node& node, const RepeatedProduct
 Graph factor_repeats(const Graph& graph) {
   const Uses uses(graph);
   Rewriter rewriter(graph, factor_repeats);
-  for (const Node& node : graph.nodes()) {
-    if (const std::optional<RepeatedProduct> product = find_repeats(graph, uses, node)) {
-      rewriter.replace(node.outputs[0], add_factored(graph, node, *product, rewriter));
-    } else {
-      rewriter.copy(node);
-    }
-  }
-  return rewriter.finish();
+  return rewriter.run([&](const Node& node) {
+    const std::optional<RepeatedProduct> product = find_repeats(graph, uses, node);
+    if (product) rewriter.replace(node.outputs[0], add_factored(graph, node, *product, rewriter));
+    return product.has_value();
+  });
 }
 
 }  // namespace tw

@@ -8,8 +8,8 @@ namespace tw {
 ///
 ///     concat(tile(user), items) * W    becomes    items * W2 + tile(user * W1)
 ///
-/// Rankers do this wherever one query meets many candidates. Only the order of the sum changes.
-/// The user may have an open number of rows, of which the request has one.
+/// Ranking models do this wherever one query meets many candidates. Only the order of the sum
+/// changes. The number of rows in `user` may be an open size.
 ///
 /// Requires: views are inlined, and element-wise nodes are not.
 /// Leaves:   the parts of the weights as expressions, for `fold_constants`.

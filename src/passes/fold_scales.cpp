@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "expr/index.h"
 #include "expr/traverse.h"
@@ -14,7 +15,9 @@
 namespace tw {
 namespace {
 
+/// A factor beyond this, or below its inverse, could overflow or flush the weights. A guess.
 constexpr double kLargestScale = 0x1p40;
+/// In nodes. A guess.
 constexpr size_t kLongestChain = 16;
 
 /// The last of `nodes` equals `sum[subscripts] * scale + shift`, where `sum` is the first.
@@ -120,85 +123,78 @@ bool is_safe_scale(const Tensor& scale) {
   return true;
 }
 
-class ScaleFolder {
- public:
-  explicit ScaleFolder(const Graph& graph)
-      : graph_(graph),
-        uses_(graph),
-        rewriter_(graph, fold_scales),
-        absorbed_(graph.nodes().size()) {}
-
-  Graph run() {
-    for (int index = 0; index < std::ssize(absorbed_); ++index) {
-      if (!absorbed_[index] && !fold_into(index)) rewriter_.copy(graph_.nodes()[index]);
-    }
-    const bool folded = std::find(absorbed_.begin(), absorbed_.end(), true) != absorbed_.end();
-    return folded ? dead_code(rewriter_.finish()) : rewriter_.finish();
-  }
-
- private:
-  bool fold_into(int index) {
-    const Node& node = graph_.nodes()[index];
-    const std::optional<WeightedSum> sum = weighted_terms(graph_, node);
-    if (!sum || !uses_.sole_consumer(sum->weights.id())) return false;
-    const DType dtype = sum->weights.dtype();
-    if (dtype != DType::F32 && dtype != DType::F64) return false;
-    const ScaleChain chain = ChainFinder(graph_, uses_, index, sum->weights).longest();
-    if (chain.scale == constant(dtype, 1) || !can_move_up(chain, index)) return false;
-
-    const Tensor shift = tabulate(graph_, chain.shift, vars_in(chain.shift));
-    if (!is_safe_scale(tabulate(graph_, chain.scale, vars_in(chain.scale))) || !all_finite(shift))
-      return false;
-    const Indices axes = vars_in(sum->weights);
-    Tensor weights = tabulate(graph_, sum->weights * chain.scale, axes);
-    if (!all_finite(weights)) return false;
-
-    Origins origins;
-    for (const int member : chain.nodes) {
-      merge_origins(origins, graph_.nodes()[member].origins);
-      absorbed_[member] = true;
-    }
-    Graph& target = rewriter_.target();
-    const ValueId scaled =
-        target.add_constant(std::move(weights), graph_.producer(sum->weights.id()).origins);
-    Compute compute = *node.as<Compute>();
-    compute.body = rewriter_.translate(sum->activation) * target.element(scaled, axes);
-    const ValueId total = target.add_compute(graph_.type(node.outputs[0]).shape, compute, origins);
-    finish_chain(chain, total, shift);
-    return true;
-  }
-
-  /// Whether the chain's last node may take the place of its first.
-  [[nodiscard]] bool can_move_up(const ScaleChain& chain, int index) const {
-    const auto first = graph_.nodes().begin();
-    return std::all_of(first + index, first + chain.nodes.back(), is_movable);
-  }
-
-  void finish_chain(const ScaleChain& chain, ValueId total, const Tensor& shift) {
-    Graph& target = rewriter_.target();
-    const Node& last = graph_.nodes()[chain.nodes.back()];
-    const Shape& shape = graph_.type(last.outputs[0]).shape;
-    Expr body = target.element(total, chain.subscripts);
-    if (!chain.shift.is_const()) {
-      const Expr bias =
-          target.element(target.add_constant(shift, last.origins), vars_in(chain.shift));
-      body = body + substitute(bias, chain.subscripts);
-    } else if (chain.shift.value().as_float() != 0) {
-      body = body + chain.shift;
-    } else if (shape == target.type(total).shape && chain.subscripts == vars_over(shape)) {
-      return rewriter_.replace(last.outputs[0], total);
-    }
-    rewriter_.replace(last.outputs[0], target.add_compute(shape, {body}, last.origins));
-  }
-
-  const Graph& graph_;
-  Uses uses_;
-  Rewriter rewriter_;
-  std::vector<bool> absorbed_;
+/// What replaces a chain: its sum with scaled weights, and then one addition.
+struct ScaleFold {
+  WeightedSum sum;
+  ScaleChain chain;
+  Tensor weights;  ///< Over the variables of `sum.weights`.
+  Tensor shift;    ///< Over those of `chain.shift`.
 };
+
+std::optional<ScaleFold> plan_fold(const Graph& graph, const Uses& uses, int index) {
+  const std::optional<WeightedSum> sum = weighted_terms(graph, graph.nodes()[index]);
+  if (!sum || !uses.sole_consumer(sum->weights.id())) return std::nullopt;
+  const DType dtype = sum->weights.dtype();
+  if (dtype != DType::F32 && dtype != DType::F64) return std::nullopt;
+  const ScaleChain chain = ChainFinder(graph, uses, index, sum->weights).longest();
+  // The chain's last node moves up to the place of its first.
+  const auto nodes = graph.nodes().begin();
+  if (chain.scale == constant(dtype, 1) ||
+      !std::all_of(nodes + index, nodes + chain.nodes.back(), is_movable))
+    return std::nullopt;
+
+  const Tensor shift = tabulate(graph, chain.shift, vars_in(chain.shift));
+  if (!is_safe_scale(tabulate(graph, chain.scale, vars_in(chain.scale))) || !all_finite(shift))
+    return std::nullopt;
+  const Tensor weights = tabulate(graph, sum->weights * chain.scale, vars_in(sum->weights));
+  if (!all_finite(weights)) return std::nullopt;
+  return ScaleFold{*sum, chain, weights, shift};
+}
+
+/// Returns the value that stands for the chain's last node.
+ValueId add_folded(const Graph& graph, const ScaleFold& fold, Rewriter& rewriter) {
+  const auto& [sum, chain, weights, shift] = fold;
+  const Node& first = graph.nodes()[chain.nodes.front()];
+  const Node& last = graph.nodes()[chain.nodes.back()];
+  Origins origins;
+  for (const int member : chain.nodes) merge_origins(origins, graph.nodes()[member].origins);
+  Graph& target = rewriter.target();
+  const ValueId scaled = target.add_constant(weights, graph.producer(sum.weights.id()).origins);
+  Compute compute = *first.as<Compute>();
+  compute.body = rewriter.translate(sum.activation) * target.element(scaled, vars_in(sum.weights));
+  const ValueId total = target.add_compute(graph.type(first.outputs[0]).shape, compute, origins);
+
+  const Shape& shape = graph.type(last.outputs[0]).shape;
+  Expr body = target.element(total, chain.subscripts);
+  if (!chain.shift.is_const()) {
+    const Expr bias =
+        target.element(target.add_constant(shift, last.origins), vars_in(chain.shift));
+    body = body + substitute(bias, chain.subscripts);
+  } else if (chain.shift.value().as_float() != 0) {
+    body = body + chain.shift;
+  } else if (shape == target.type(total).shape && chain.subscripts == vars_over(shape)) {
+    return total;
+  }
+  return target.add_compute(shape, {body}, last.origins);
+}
 
 }  // namespace
 
-Graph fold_scales(const Graph& graph) { return ScaleFolder(graph).run(); }
+Graph fold_scales(const Graph& graph) {
+  const Uses uses(graph);
+  Rewriter rewriter(graph, fold_scales);
+  std::set<int> folded;
+  for (int index = 0; index < std::ssize(graph.nodes()); ++index) {
+    if (folded.contains(index)) continue;
+    if (const std::optional<ScaleFold> fold = plan_fold(graph, uses, index)) {
+      const std::vector<int>& chain = fold->chain.nodes;
+      folded.insert(chain.begin(), chain.end());
+      rewriter.replace(graph.nodes()[chain.back()].outputs[0], add_folded(graph, *fold, rewriter));
+    } else {
+      rewriter.copy(graph.nodes()[index]);
+    }
+  }
+  return folded.empty() ? rewriter.finish() : dead_code(rewriter.finish());
+}
 
 }  // namespace tw

@@ -4,7 +4,7 @@
 
 namespace tw {
 
-/// Replaces the tensor operators with which a model computes sizes by what they come to.
+/// Replaces the tensor operators with which a model computes sizes by formulas over symbols.
 ///
 /// Ensures: a small tensor that depends on sizes alone reads no other tensor, and a symbol that is
 ///          read from one is replaced by its formula where that is never negative.

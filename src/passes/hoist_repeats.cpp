@@ -11,68 +11,58 @@
 namespace tw {
 namespace {
 
-class RepeatHoister {
- public:
-  explicit RepeatHoister(const Graph& graph) : graph_(graph), rewriter_(graph, hoist_repeats) {}
-
-  Graph run() {
-    for (const Node& node : graph_.nodes()) {
-      if (node.as<Compute>() == nullptr || is_scheduled(node) || !may_restructure(node.origins)) {
-        rewriter_.copy(node);
-      } else {
-        add_compute(node);
-      }
-    }
-    return rewriter_.finish();
+/// The part of a node's shape that holds all its distinct results.
+Shape distinct_part(const Shape& shape, Expr body) {
+  Shape part = shape;
+  const int innermost = innermost_axis(shape, static_cast<int>(shape.size()));
+  for (const Expr axis : vars_over(shape)) {
+    if (axis.op() != Op::Var) continue;
+    const std::optional<Expr> period = period_along(axis, {&body, 1});
+    // A remainder on the innermost axis would keep the readers from vectorising.
+    if (period && saves_work(axis.arg(0), *period) && (axis.id() != innermost || *period == 1))
+      part[axis.id()] = *period;
   }
+  return part;
+}
 
- private:
-  /// An element of the source's value, from the smaller tensor that stands for it.
-  Expr repeated_element(ValueId smaller, ValueId value, Indices at) {
-    const Shape& shape = rewriter_.target().type(smaller).shape;
-    for (size_t axis = 0; axis < at.size(); ++axis) {
-      if (shape[axis] != graph_.type(value).shape[axis]) at[axis] = at[axis] % shape[axis];
-    }
-    return rewriter_.target().element(smaller, at);
+/// An element of a tensor of shape `whole`, read from `part`, which holds one period of it.
+Expr repeated_element(const Graph& target, ValueId part, const Shape& whole,
+                      std::span<const Expr> at) {
+  const Shape& shape = target.type(part).shape;
+  Indices within(at.begin(), at.end());
+  for (size_t axis = 0; axis < at.size(); ++axis) {
+    if (shape[axis] != whole[axis]) within[axis] = at[axis] % shape[axis];
   }
-
-  void add_compute(const Node& node) {
-    const ValueId value = node.outputs[0];
-    const Shape& shape = graph_.type(value).shape;
-    Compute compute = *node.as<Compute>();
-    compute.body = replace_loads(compute.body, [&](Expr read) {
-      const ValueId input = node.inputs[read.id()];
-      const auto found = smaller_.find(input);
-      if (found == smaller_.end()) return load(rewriter_[input], read.dtype(), read.args());
-      return repeated_element(found->second, input, {read.args().begin(), read.args().end()});
-    });
-
-    Shape needed = shape;
-    const int innermost = innermost_axis(shape, static_cast<int>(shape.size()));
-    for (const Expr axis : compute.body.has_load() && !is_view(node) ? vars_over(shape) : Indices()) {
-      if (axis.op() != Op::Var) continue;
-      const std::optional<Expr> period = period_along(axis, {&compute.body, 1});
-      // A remainder on the innermost axis would cost the readers their vectors.
-      if (period && saves_work(axis.arg(0), *period) && (axis.id() != innermost || *period == 1))
-        needed[axis.id()] = *period;
-    }
-    Graph& target = rewriter_.target();
-    if (needed == shape)
-      return rewriter_.replace(value, target.add_compute(shape, compute, node.origins));
-
-    compute.body = substitute(compute.body, vars_over(needed));
-    const ValueId smaller = smaller_[value] = target.add_compute(needed, compute, node.origins);
-    const Expr element = repeated_element(smaller, value, vars_over(shape));
-    rewriter_.replace(value, target.add_compute(shape, {element}, node.origins));
-  }
-
-  const Graph& graph_;
-  Rewriter rewriter_;
-  std::unordered_map<ValueId, ValueId> smaller_;  ///< From the source's values to the target's.
-};
+  return target.element(part, within);
+}
 
 }  // namespace
 
-Graph hoist_repeats(const Graph& graph) { return RepeatHoister(graph).run(); }
+Graph hoist_repeats(const Graph& graph) {
+  Rewriter rewriter(graph, hoist_repeats);
+  Graph& target = rewriter.target();
+  std::unordered_map<ValueId, ValueId> parts;  // From the source's values to the target's.
+  return rewriter.run([&](const Node& node) {
+    if (node.as<Compute>() == nullptr || is_scheduled(node) || !may_restructure(node.origins))
+      return false;
+    Compute compute = *node.as<Compute>();
+    compute.body = replace_loads(compute.body, [&](Expr read) {
+      const ValueId input = node.inputs[read.id()];
+      if (!parts.contains(input)) return with_tensor(read, rewriter[input]);
+      return repeated_element(target, parts[input], graph.type(input).shape, read.args());
+    });
+    const Shape& shape = graph.type(node.outputs[0]).shape;
+    const bool does_work = compute.body.has_load() && !is_view(node);
+    const Shape needed = does_work ? distinct_part(shape, compute.body) : shape;
+    if (needed != shape) {
+      compute.body = substitute(compute.body, vars_over(needed));
+      const ValueId part = parts[node.outputs[0]] =
+          target.add_compute(needed, compute, node.origins);
+      compute = {repeated_element(target, part, shape, vars_over(shape))};
+    }
+    rewriter.set_compute(node, compute);
+    return true;
+  });
+}
 
 }  // namespace tw

@@ -14,7 +14,7 @@
 namespace tw {
 namespace {
 
-/// Bounds the depth of recursion over expressions.
+/// Bounds the depth of recursion over expressions. A guess.
 constexpr int kDeepestBody = 200;
 
 /// Where a value is read, once the nodes after it have been inlined.
@@ -28,13 +28,14 @@ struct Demand {
   int part = kNobody;  ///< The value whose loop computes it: the root's, or a concatenated one.
 };
 
+/// A node that stays, and takes others into its body.
 struct Root {
   Expr iterations;
-  uint64_t vars = 0;  ///< Those that do not merely select among guards' arms.
+  uint64_t vars = 0;  ///< Its variables, but for those that guards test.
   bool reduces = false;
-  bool accepts = false;
-  int size = 0;     ///< Of its code.
-  Origins origins;  ///< Kept only under fusion rules.
+  bool accepts = false;  ///< A contraction does not: its factors must stay plain loads.
+  int size = 0;          ///< Of its code.
+  Origins origins;       ///< Kept only under fusion rules.
 };
 
 bool is_affine_in(Expr subscript, uint64_t vars) {
@@ -59,7 +60,7 @@ class ElementwiseInliner {
   }
 
  private:
-  /// Readers come first, so a node's fate is known from theirs.
+  /// Called from the last node to the first, so the node's readers have been decided.
   void decide(int index) {
     const Node& node = graph_.nodes()[index];
     const auto* compute = node.as<Compute>();
@@ -120,7 +121,7 @@ class ElementwiseInliner {
     for (const Expr subscript : demand.at) {
       // A gather's table stays a tensor, so that its indices are checked whatever it holds.
       if (subscript.has_load() || subscript.has_check()) return false;
-      // A concatenated axis cannot be split to undo a reshape, so the node would lose its vectors.
+      // A concatenated axis cannot be split to undo a reshape, so the node could not be vectorised.
       if (!is_affine_in(subscript, subscript.vars() & ~root.vars)) return false;
       read_vars |= subscript.vars();
     }
@@ -128,11 +129,15 @@ class ElementwiseInliner {
 
     const bool once = provably_le(root.iterations, product(graph_.type(node.outputs[0]).shape)) ||
                       (demand.guarded && !root.reduces && (root.vars & ~read_vars) == 0);
-    return once || asked_for || arithmetic_cost(compute.body) <= (root.reduces ? 0 : 2);
+    // Outside a reduction, work this cheap is recomputed rather than stored. A guess.
+    constexpr int kRecomputedCost = 2;
+    return once || asked_for ||
+           arithmetic_cost(compute.body) <= (root.reduces ? 0 : kRecomputedCost);
   }
 
-  /// Whether the reader's loops can be cut where the node's guards change, at a fair price.
+  /// Whether the reader's loops can be split where the node's guards change, and stay efficient.
   bool guards_suit(const Node& node, const Demand& demand, const Root& root) const {
+    // Into how many pieces a vectorised or reducing loop may be split. A guess.
     constexpr size_t kMostNarrowPieces = 4;
     const Expr body = node.as<Compute>()->body;
     const uint64_t guarded = guarded_vars(body);
@@ -166,8 +171,7 @@ class ElementwiseInliner {
       const Expr placed = inlined_[value] ? substitute(compute->body, demand.at) : compute->body;
       const Expr body = replace_loads(placed, [&](Expr read) {
         const ValueId input = node.inputs[read.id()];
-        return inlined_[input] ? elements.at(input)
-                               : load(rewriter[input], read.dtype(), read.args());
+        return inlined_[input] ? elements.at(input) : with_tensor(read, rewriter[input]);
       });
 
       Origins& names = origins[inlined_[value] ? demand.root : index];

@@ -10,7 +10,7 @@ namespace tw {
 /// diamond such as `x * sigmoid(x)` becomes one expression, and nothing costly is computed twice.
 ///
 /// Skips: outputs; the factors of a contraction, which must be plain loads; values that a broadcast
-///        or a sliding window would evaluate many times, unless they are all but free; and what
+///        or a sliding window would evaluate many times, unless they cost almost nothing; and what
 ///        would take a body past the limits of `code_size.h`.
 [[nodiscard]] Graph inline_elementwise(const Graph& graph);
 

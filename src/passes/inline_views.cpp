@@ -4,7 +4,6 @@
 #include <bit>
 #include <unordered_map>
 
-#include "expr/index.h"
 #include "expr/traverse.h"
 #include "graph/access.h"
 #include "graph/dependencies.h"
@@ -14,7 +13,7 @@
 namespace tw {
 namespace {
 
-/// Past this, a subscript costs more than the copy that it saves.
+/// Past this depth, a subscript costs more than the copy that it saves. A guess.
 constexpr int kDeepestView = 16;
 
 class ViewInliner {
@@ -26,20 +25,17 @@ class ViewInliner {
         rewriter_(graph, reorder ? choose_layouts : inline_views) {}
 
   Graph run() {
-    for (const Node& node : graph_.nodes()) {
-      if (node.as<Compute>() == nullptr) {
-        rewriter_.copy(node);
-      } else {
-        rewriter_.replace(node.outputs[0], add(node));
-      }
-    }
-    return rewriter_.finish();
+    return rewriter_.run([&](const Node& node) {
+      if (node.as<Compute>() == nullptr) return false;
+      rewriter_.replace(node.outputs[0], add(node));
+      return true;
+    });
   }
 
  private:
   Expr read_through_views(const Node& node, Expr read) {
     const ValueId value = rewriter_[node.inputs[read.id()]];
-    const Expr direct = load(value, read.dtype(), read.args());
+    const Expr direct = with_tensor(read, value);
     const auto view = views_.find(value);
     if (view == views_.end()) return direct;
     // A subscript that the view ignores may be a gather's, whose check must stay.
@@ -55,7 +51,7 @@ class ViewInliner {
   }
 
   /// Whether each term of a window or a GEMM would take a remainder by an open size, as it would to
-  /// read through reflected padding. A copy takes one for each element.
+  /// read through reflected padding. A copy takes only one for each element.
   bool is_reread_by_division(const Node& node, Expr read) const {
     const size_t rank = graph_.type(node.outputs[0]).shape.size();
     bool divides = false;
@@ -67,6 +63,17 @@ class ViewInliner {
     return divides && (is_windowed(graph_, node) || match_contraction(graph_, node));
   }
 
+  /// The axes that a node's result is stored with, outermost first: those that `body` varies along.
+  std::vector<int> stored_axes(const Node& node, Expr body) {
+    const Shape& shape = graph_.type(node.outputs[0]).shape;
+    std::vector<int> stored;
+    for (int axis = 0; axis < std::ssize(shape); ++axis) {
+      if (body.uses_var(axis) || shape[axis] == 1 || body.has_check()) stored.push_back(axis);
+    }
+    if (reorder_ && !has_fixed_layout(node)) follow_main_operand(body, shape, stored);
+    return stored;
+  }
+
   ValueId add(const Node& node) {
     const Shape& shape = graph_.type(node.outputs[0]).shape;
     Compute compute = *node.as<Compute>();
@@ -74,15 +81,11 @@ class ViewInliner {
         replace_loads(compute.body, [&](Expr read) { return read_through_views(node, read); });
     if (is_scheduled(node) || must_be_copied(node.origins))
       return rewriter_.target().add_compute(shape, std::move(compute), node.origins);
-    if (compute.reducer == Reducer::None && is_rearrangement(compute.body))
+    if (compute.reducer == Reducer::None &&
+        (compute.body.is_const() || is_direct_load(compute.body)))
       return add_view(shape, compute.body, node.origins);
 
-    std::vector<int> stored;
-    for (int axis = 0; axis < std::ssize(shape); ++axis) {
-      if (compute.body.uses_var(axis) || shape[axis] == 1 || compute.body.has_check())
-        stored.push_back(axis);
-    }
-    if (reorder_ && !has_fixed_layout(node)) follow_main_operand(compute.body, shape, stored);
+    const std::vector<int> stored = stored_axes(node, compute.body);
     if (stored.size() == shape.size() && std::ranges::is_sorted(stored)) {
       return rewriter_.target().add_compute(shape, std::move(compute), node.origins);
     }
@@ -103,12 +106,6 @@ class ViewInliner {
     return add_view(shape, rewriter_.target().element(value, subscripts), node.origins);
   }
 
-  static bool is_rearrangement(Expr body) {
-    if (body.op() != Op::Load) return body.is_const();
-    return std::ranges::none_of(body.args(),
-                                [](Expr index) { return index.has_load() || index.has_check(); });
-  }
-
   ValueId add_view(const Shape& shape, Expr body, const Origins& origins) {
     Graph& target = rewriter_.target();
     if (body.op() == Op::Load && target.type(body.id()).shape == shape &&
@@ -120,7 +117,7 @@ class ViewInliner {
     return view;
   }
 
-  /// Convolution, pooling and products keep their order, and so does the padding in front of them.
+  /// Convolution, pooling and GEMMs keep their order, and so does the padding in front of them.
   bool has_fixed_layout(const Node& node) const {
     const auto sets_order = [&](const Node& other) {
       return other.as<Compute>() != nullptr &&

@@ -13,8 +13,8 @@ namespace tw {
 /// As `inline_views`, and also chooses layouts over the whole graph: each node stores its result in
 /// the order of its largest computed operand, behind a transposing view that its readers absorb.
 ///
-/// Convolution and pooling are channels-last and set the order, which so spreads through the
-/// element-wise nodes between them. A channels-first model is left with no transposes inside.
+/// Convolution and pooling are always NHWC, and that order spreads through the element-wise nodes
+/// between them. An NCHW model is left with transposes only at its inputs and outputs.
 [[nodiscard]] Graph choose_layouts(const Graph& graph);
 
 }  // namespace tw

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "expr/index.h"
 #include "expr/traverse.h"
 #include "graph/access.h"
 #include "graph/dependencies.h"
@@ -11,10 +10,10 @@
 namespace tw {
 namespace {
 
-/// Two cache lines of floats.
+/// The columns of a slice that stay together: two cache lines of floats. A guess.
 constexpr int64_t kRun = 32;
 
-/// Whether `node` is a product `[..., slices, n]` with constant weights whose readers are all
+/// Whether `node` is a GEMM `[..., slices, n]` with constant weights whose readers are all
 /// element-wise along `n`, and one of which reads several slices.
 bool is_combined_by_columns(const Graph& graph, const Uses& uses, const Node& node) {
   const std::optional<Factors> factors = match_contraction(graph, node);
@@ -75,25 +74,24 @@ Graph interleave_slices(const Graph& graph) {
   const Uses uses(graph);
   Rewriter rewriter(graph, interleave_slices);
   std::vector<bool> changed(graph.value_count(), false);
-  for (const Node& node : graph.nodes()) {
+  return rewriter.run([&](const Node& node) {
     const bool interleaves = is_combined_by_columns(graph, uses, node);
     if (!interleaves &&
-        std::ranges::none_of(node.inputs, [&](ValueId input) -> bool { return changed[input]; })) {
-      rewriter.copy(node);
-      continue;
-    }
+        std::ranges::none_of(node.inputs, [&](ValueId input) -> bool { return changed[input]; }))
+      return false;
     const Expr body = replace_loads(node.as<Compute>()->body, [&](Expr read) {
       const ValueId input = node.inputs[read.id()];
       return changed[input] ? load(rewriter[input], read.dtype(), interleaved(read.args()))
-                            : load(rewriter[input], read.dtype(), read.args());
+                            : with_tensor(read, rewriter[input]);
     });
-    const ValueId value = node.outputs[0];
-    changed[value] = interleaves;
-    rewriter.replace(value, interleaves ? add_interleaved(graph, node, body, rewriter)
-                                        : rewriter.target().add_compute(graph.type(value).shape,
-                                                                        {body}, node.origins));
-  }
-  return rewriter.finish();
+    if (interleaves) {
+      changed[node.outputs[0]] = true;
+      rewriter.replace(node.outputs[0], add_interleaved(graph, node, body, rewriter));
+    } else {
+      rewriter.set_body(node, body);
+    }
+    return true;
+  });
 }
 
 }  // namespace tw

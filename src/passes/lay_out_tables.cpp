@@ -18,15 +18,12 @@ class TableTransposer {
   explicit TableTransposer(const Graph& graph) : graph_(graph), rewriter_(graph, lay_out_tables) {}
 
   Graph run() {
-    for (const Node& node : graph_.nodes()) {
-      if (!rewrite(node)) rewriter_.copy(node);
-    }
-    return rewriter_.finish();
+    return rewriter_.run([&](const Node& node) { return rewrite(node); });
   }
 
  private:
   bool rewrite(const Node& node) {
-    // The vectors of a sum with a shortcut run along its terms.
+    // A sum with a shortcut is vectorised along its terms, and not along the last axis.
     if (node.as<Compute>() == nullptr || match_contraction(graph_, node) ||
         find_shortcut(graph_, node))
       return false;
@@ -39,12 +36,11 @@ class TableTransposer {
     const auto sets_vectors = [&](Expr read) {
       return graph_.producer(read.id()).as<Constant>() == nullptr && is_contiguous(read);
     };
-    // Under a guard a subscript may stray, and so cannot be tabulated.
+    // Under a guard a subscript may be out of range, and so cannot be tabulated.
     const auto breaks_vectors = [&](Expr read) {
       return read.uses_var(axis) && is_table(graph_, read) && !is_contiguous(read) &&
              stays_inside(read);
     };
-    Compute compute = *node.as<Compute>();
     const Expr body = body_over_values(node);
     const std::vector<Expr> reads = loads_in(body);
     if (std::ranges::none_of(reads, breaks_vectors) || std::ranges::none_of(reads, sets_vectors))
@@ -54,23 +50,15 @@ class TableTransposer {
     for (const Expr read : reads) {
       if (breaks_vectors(read)) transposed[read] = with_axis_last(read, axis);
     }
-    compute.body = replace_loads(body, [&](Expr read) {
-      const auto found = transposed.find(read);
-      return found != transposed.end() ? found->second
-                                       : load(rewriter_[read.id()], read.dtype(), read.args());
-    });
-    rewriter_.replace(node.outputs[0],
-                      rewriter_.target().add_compute(shape, compute, node.origins));
+    const auto new_read = [&](Expr read) {
+      return transposed.contains(read) ? transposed[read] : with_tensor(read, rewriter_[read.id()]);
+    };
+    rewriter_.set_body(node, replace_loads(body, new_read));
     return true;
   }
 
   [[nodiscard]] bool stays_inside(Expr read) const {
-    const Shape& shape = graph_.type(read.id()).shape;
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      if (!provably_le(0, read.arg(axis)) || !provably_lt(read.arg(axis), shape[axis]))
-        return false;
-    }
-    return true;
+    return std::ranges::equal(read.args(), graph_.type(read.id()).shape, provably_within);
   }
 
   /// The same element, read from a table over its variables.

@@ -4,11 +4,12 @@
 
 namespace tw {
 
-/// Transposes a constant that would break up a node's vectors. ONNX stores the filter of a
-/// depthwise convolution as `[channel, row, column]`, while its vectors run along the channels.
+/// Transposes a constant that a node's vectorised axis would read with a stride. ONNX stores a
+/// depthwise filter as `[channel, row, column]`, while an NHWC kernel vectorises along the
+/// channels.
 ///
-/// Skips:  contractions, whose weights are packed; and nodes with no computed operand that runs
-///         along their last axis, since their vectors may be better off on another.
+/// Skips:  contractions, whose weights are packed; and nodes with no computed operand that is
+///         contiguous along their last axis, since they may vectorise better along another.
 /// Leaves: the old constants, for `dead_code`.
 [[nodiscard]] Graph lay_out_tables(const Graph& graph);
 

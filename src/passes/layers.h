@@ -6,9 +6,9 @@ namespace tw {
 
 /// How a stack of recurrent layers is to run.
 enum class Layers : uint8_t {
-  /// Each takes all its inputs through one large product first. This is the least work.
-  InTurn,
-  /// As a wavefront: `steps + layers` hand-offs long, in place of `steps * layers`.
+  /// One layer after another, each with all its input projections as one GEMM. The least work.
+  Sequential,
+  /// As a wavefront: the critical path is `steps + layers` long, in place of `steps * layers`.
   Overlap,
 };
 

@@ -12,7 +12,7 @@
 namespace tw {
 namespace {
 
-/// What every symbolic size is taken to be.
+/// What every symbolic size is taken to be. A guess.
 constexpr int64_t kNominalSize = 32;
 
 using Order = std::vector<int>;
@@ -68,7 +68,8 @@ class MemoryOrders {
     return peak;
   }
 
-  /// Each node's inputs, those first that take the most memory beyond their own to compute.
+  /// Each node's inputs, sorted by the peak memory of computing one less its own size, largest
+  /// first.
   [[nodiscard]] std::vector<std::vector<ValueId>> inputs_by_demand() const {
     std::vector<std::vector<ValueId>> sorted;
     std::vector<double> demand(graph_.value_count());
@@ -88,7 +89,7 @@ class MemoryOrders {
     return sorted;
   }
 
-  /// Computes the results of each run one after another, each just after what it needs.
+  /// A post-order walk from the nodes that nothing in their own run reads.
   [[nodiscard]] Order depth_first() const {
     const std::vector<std::vector<ValueId>> inputs = inputs_by_demand();
     std::vector<size_t> visited_inputs(nodes_.size());
@@ -117,7 +118,8 @@ class MemoryOrders {
     return !consumers.empty() && runs_[consumers.front()] == runs_[index];
   }
 
-  /// `order` without its Constants, and with element-wise nodes pulled up behind their operands.
+  /// `order` without its Constants, and with element-wise nodes moved up to just after their
+  /// operands.
   [[nodiscard]] Order with_followers(const Order& order) const {
     std::vector<int> waiting(nodes_.size());
     for (size_t index = 0; index < nodes_.size(); ++index) {
@@ -155,9 +157,8 @@ class MemoryOrders {
   const Graph& graph_;
   const std::vector<Node>& nodes_;
   Uses uses_;
-  std::vector<double>
-      bytes_;              ///< Of each value; 0 for inputs and constants, which are there anyway.
-  std::vector<int> runs_;  ///< Of each node. One that cannot move is a run by itself.
+  std::vector<double> bytes_;  ///< Of each value. 0 for inputs and constants, which always live.
+  std::vector<int> runs_;      ///< Of each node. A run is consecutive movable nodes, or one other.
 };
 
 }  // namespace

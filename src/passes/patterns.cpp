@@ -1,14 +1,26 @@
 #include "passes/patterns.h"
 
-#include <algorithm>
 #include <cmath>
 #include <cstring>
 
 #include "expr/index.h"
+#include "expr/polynomial.h"
 #include "expr/traverse.h"
 #include "graph/evaluate.h"
 
 namespace tw {
+namespace {
+
+void collect_pieces(Expr body, Concatenation& found) {
+  const Expr test = body.op() == Op::Guard ? body.arg(0) : Expr();
+  if (!test.defined() || test.op() != Op::Lt || test.arg(0) != found.axis || !is_size(test.arg(1)))
+    return found.parts.push_back(body);
+  collect_pieces(body.arg(1), found);
+  found.ends.push_back(test.arg(1));
+  collect_pieces(body.arg(2), found);
+}
+
+}  // namespace
 
 bool is_map(const Node& node) {
   const auto* compute = node.as<Compute>();
@@ -17,11 +29,6 @@ bool is_map(const Node& node) {
 
 bool is_movable(const Node& node) {
   return node.as<Compute>() != nullptr || node.as<Constant>() != nullptr;
-}
-
-bool is_direct_load(Expr expr) {
-  if (expr.op() != Op::Load || expr.has_check()) return false;
-  return std::ranges::none_of(expr.args(), &Expr::has_load);
 }
 
 Indices vars_in(Expr expr) {
@@ -40,6 +47,25 @@ Shape extents_of(const Indices& variables) {
   return extents;
 }
 
+Expr with_axes(Expr expr, const Indices& variables) {
+  Indices renumbered(kMaxVars);
+  for (int axis = 0; axis < std::ssize(variables); ++axis) {
+    const Expr old = variables[axis];
+    if (!old.is_const()) renumbered[old.id()] = var(axis, old.arg(0));
+  }
+  return substitute(expr, renumbered);
+}
+
+Concatenation as_concatenation(Expr body) {
+  if (body.op() != Op::Guard) return {};
+  const Expr test = body.arg(0);
+  if (test.op() != Op::Lt || test.arg(0).op() != Op::Var) return {};
+  Concatenation found{test.arg(0)};
+  collect_pieces(body, found);
+  found.ends.push_back(found.axis.arg(0));
+  return found;
+}
+
 bool is_table(const Graph& graph, Expr expr) {
   if (!is_direct_load(expr) || expr.has_symbol()) return false;
   const auto* constant = graph.producer(expr.id()).as<Constant>();
@@ -48,17 +74,12 @@ bool is_table(const Graph& graph, Expr expr) {
 }
 
 Tensor tabulate(const Graph& graph, Expr expr, const Indices& variables) {
-  const Shape shape = extents_of(variables);
-  Indices renumbered(kMaxVars);
-  for (int axis = 0; axis < std::ssize(variables); ++axis) {
-    if (!variables[axis].is_const()) renumbered[variables[axis].id()] = var(axis, shape[axis]);
-  }
   std::vector<Tensor> inputs;
-  const Expr body = replace_loads(substitute(expr, renumbered), [&](Expr read) {
+  const Expr body = replace_loads(with_axes(expr, variables), [&](Expr read) {
     inputs.push_back(graph.producer(read.id()).as<Constant>()->tensor);
     return load(static_cast<int>(inputs.size()) - 1, read.dtype(), read.args());
   });
-  return evaluate({body}, Sizes()(shape), inputs, {});
+  return evaluate({body}, Sizes()(extents_of(variables)), inputs, {});
 }
 
 bool all_finite(const Tensor& tensor) {

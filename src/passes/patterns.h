@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "graph/access.h"
 #include "graph/graph.h"
 
 namespace tw {
@@ -12,17 +13,27 @@ namespace tw {
 [[nodiscard]] bool is_map(const Node& node);
 
 /// Whether passes may reorder the node: it is a Compute or a Constant. Other nodes define symbols
-/// or guard what follows them, and so divide a graph into runs.
+/// or guard what follows them, so no node moves past them.
 [[nodiscard]] bool is_movable(const Node& node);
-
-/// Whether `expr` is a Load whose subscripts read no tensor and check nothing.
-[[nodiscard]] bool is_direct_load(Expr expr);
 
 /// The distinct variables, in order of first appearance.
 [[nodiscard]] Indices vars_in(Expr expr);
 
 /// The extents of variables, of which some may be the constant 0 that stands for an extent of 1.
 [[nodiscard]] Shape extents_of(const Indices& variables);
+
+/// `expr` with `variables` renumbered from 0, as the body of a node of shape
+/// `extents_of(variables)`.
+[[nodiscard]] Expr with_axes(Expr expr, const Indices& variables);
+
+/// The arguments of `piecewise`, with an end for every part.
+struct Concatenation {
+  Expr axis;
+  std::vector<Expr> ends;
+  std::vector<Expr> parts;
+};
+/// Takes apart a tree of guards that compare one variable with sizes. Otherwise there are no parts.
+[[nodiscard]] Concatenation as_concatenation(Expr body);
 
 /// Whether `expr` reads a Constant directly, at no more points than the tensor has elements.
 [[nodiscard]] bool is_table(const Graph& graph, Expr expr);

@@ -1,5 +1,6 @@
 #include "passes/pipeline.h"
 
+#include <algorithm>
 #include <functional>
 #include <set>
 
@@ -29,7 +30,7 @@
 namespace tw {
 namespace {
 
-/// It comes before the user's limits are attached, and only where a loop would run on the host.
+/// Not in the table below, since it runs before the user's limits are attached.
 constexpr const char* kUnroll = "unroll_loops";
 
 struct PipelineEntry {
@@ -51,11 +52,11 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
     return guarded ? winograd(source, WinogradForm::Guarded) : source;
   };
   return {
-      // Make sizes plain.
+      // Simplify sizes.
       {1, "fold_shape_arithmetic", fold_shape_arithmetic},
       {1, "unify_symbols", unify_symbols},
       {0, "dead_code", dead_code},
-      // Leave only real work, with one node an operation.
+      // Remove views, constant work and duplicates.
       {1, "choose_layouts", choose_layouts},
       {1, "dead_code", dead_code},
       {1, "fold_constants", fold_constants},
@@ -116,10 +117,8 @@ std::vector<std::string> optional_pass_names() {
 }
 
 bool is_required_pass(std::string_view name) {
-  for (const PipelineEntry& pass : pipeline()) {
-    if (pass.name == name && pass.level == 0) return true;
-  }
-  return false;
+  return std::ranges::any_of(
+      pipeline(), [&](const PipelineEntry& pass) { return pass.name == name && pass.level == 0; });
 }
 
 }  // namespace tw

@@ -14,14 +14,14 @@ namespace tw {
 
 /// What a back end wants of the passes and of fusion. The defaults suit a CPU.
 struct Preferences {
-  ScheduleTarget schedules = ScheduleTarget::Cpu;  ///< Which of the user's it follows.
-  /// Writes out loops of a fixed count, since each iteration would go back to the host.
+  ScheduleTarget schedules = ScheduleTarget::Cpu;  ///< Whose user-written schedules apply.
+  /// Unrolls loops of a fixed count, since each iteration would go back to the host.
   bool unrolls_loops = false;
-  Layers layers = Layers::InTurn;
+  Layers layers = Layers::Sequential;
   bool uses_winograd = true;
-  /// Its lowering skips the direct sums that a guarded Winograd convolution falls back on.
+  /// Its lowering knows `Shortcut`, without which guarded Winograd also pays for the direct sum.
   bool takes_shortcuts = true;
-  /// Independent branches of few rows may be one kernel, in which one worker takes them in turn.
+  /// Independent branches of few rows may share a kernel, and so run on one worker.
   bool stitches_branches = true;
 };
 

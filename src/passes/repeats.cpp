@@ -34,7 +34,7 @@ Shape likely_periods(Expr axis, std::span<const Expr> bodies) {
   return periods;
 }
 
-/// `x` if a size is `min(extent, max(x, 1))`, as the periods that are returned are.
+/// `x` if a size is `min(extent, max(x, 1))`, the form of `period_along`'s results.
 std::optional<Expr> under_cap(Expr size) {
   for (const Expr side : size.op() == Op::Min ? size.args() : std::span<const Expr>()) {
     if (side.op() == Op::Max && side.arg(1) == 1) return side.arg(0);
@@ -42,11 +42,12 @@ std::optional<Expr> under_cap(Expr size) {
   return std::nullopt;
 }
 
-/// Whether the periods have every symbol of the extent, as when the axis is where they broadcast.
-/// They then cover it.
+/// Whether the periods mention every symbol of the extent, as when the extent is their broadcast.
+/// The axis is then no longer than its period, so nothing repeats.
 bool span_extent(const Shape& periods, Expr extent) {
   const std::vector<Expr> own = symbols_in(transform(
-      product(periods), [](Expr size) { return size.has_symbol(); }, [](Expr size) { return under_cap(size).value_or(size); }));
+      product(periods), [](Expr size) { return size.has_symbol(); },
+      [](Expr size) { return under_cap(size).value_or(size); }));
   return std::ranges::all_of(symbols_in(extent),
                              [&](Expr symbol) { return std::ranges::count(own, symbol) > 0; });
 }
@@ -54,12 +55,14 @@ bool span_extent(const Shape& periods, Expr extent) {
 }  // namespace
 
 bool saves_work(Expr extent, Expr period) {
+  // A guess.
   constexpr int64_t kFewestRepeats = 4;
   if (!period.is_const() || !extent.is_const()) return period != extent;
   return *extent.as_int() >= kFewestRepeats * *period.as_int();
 }
 
 std::optional<Expr> period_along(Expr axis, std::span<const Expr> bodies) {
+  // Bounds compile time. A guess.
   constexpr size_t kMostPeriods = 64;
   const auto uses_axis = [&](Expr body) { return body.uses_var(axis.id()); };
   if (std::ranges::none_of(bodies, uses_axis)) return 1;

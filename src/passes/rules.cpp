@@ -183,7 +183,7 @@ std::vector<Rule> all_rules(DType dtype) {
 
 const std::vector<Rule>& rules_for(DType dtype) {
   static const auto tables = [] {
-    const ExprScope for_good(nullptr);
+    const ExprScope permanent(nullptr);
     std::array<std::vector<Rule>, static_cast<int>(DType::Index) + 1> all;
     for (int type = 0; type < kRuleTypes; ++type) all[type] = all_rules(static_cast<DType>(type));
     return all;

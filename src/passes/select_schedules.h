@@ -5,8 +5,8 @@
 
 namespace tw {
 
-/// Drops the schedules that users wrote for other targets. It goes before every other pass, since
-/// a node that is left with none is theirs to reshape.
+/// Drops the schedules that users wrote for other targets. It runs first, since other passes
+/// may restructure only a node that has no schedule.
 ///
 /// Ensures: a scheduled node has exactly one schedule, and equal schedules are one object, so that
 ///          equal nodes and kernels still compare equal.

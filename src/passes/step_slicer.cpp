@@ -7,6 +7,7 @@
 namespace tw {
 
 void StepSlicer::follow(ValueId value) {
+  // Each of these nodes is copied once for every step. A guess.
   constexpr int kMostNodesInStep = 16;
   const Node& node = graph_.producer(value);
   if (stepwise_.empty() || node.as<Compute>() == nullptr || is_scheduled(node)) return;

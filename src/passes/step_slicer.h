@@ -26,7 +26,7 @@ class StepSlicer {
  private:
   struct Stepwise {
     int axis = 0;
-    int nodes = 1;  ///< That one step takes.
+    int nodes = 1;  ///< How many must be copied to compute one step.
   };
 
   ValueId slice(ValueId value, int64_t step);

@@ -4,7 +4,7 @@
 
 namespace tw {
 
-/// Puts to use the equalities between sizes that a graph requires: after `Require(M == N)` every
+/// Substitutes the equalities between sizes that a graph requires: after `Require(M == N)` every
 /// node says `N`, so that later passes see that the shapes agree.
 ///
 /// Ensures: Inputs come first, with their types unchanged. Each Require follows at once the last

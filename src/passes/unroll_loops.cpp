@@ -11,6 +11,7 @@
 namespace tw {
 namespace {
 
+/// These bound compile time. Both are guesses.
 constexpr int64_t kMostIterations = 512;
 constexpr int64_t kMostUnrolledNodes = 16384;
 
@@ -73,13 +74,10 @@ ValueId stack_slices(Graph& target, const std::vector<ValueId>& slices, const Or
   Shape shape = target.type(slices[0]).shape;
   shape.insert(shape.begin(), slices.size());
   const Indices axes = vars_over(shape);
-  std::vector<Expr> ends;
   std::vector<Expr> pieces;
-  for (const ValueId slice : slices) {
+  for (const ValueId slice : slices)
     pieces.push_back(target.element(slice, std::span(axes).subspan(1)));
-    ends.emplace_back(pieces.size());
-  }
-  return target.add_compute(shape, {piecewise(axes[0], ends, pieces)}, origins);
+  return target.add_compute(shape, {piecewise(axes[0], pieces)}, origins);
 }
 
 void write_iterations(const Node& node, const std::vector<KnownCounters>& iterations,

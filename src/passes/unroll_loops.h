@@ -5,9 +5,9 @@
 
 namespace tw {
 
-/// Writes out the iterations of each loop whose count follows from constants. On a GPU the host
-/// decides every iteration of a loop that is left, and waits for the device to do so; unrolled, a
-/// recurrent layer is tasks of one launch. Its steps share kernels, as they differ only in offsets.
+/// Unrolls each loop whose count follows from constants. On a GPU the host must wait for the device
+/// in every iteration of a loop, whereas an unrolled recurrent layer runs within one megakernel.
+/// Its steps share kernels, as they differ only in offsets.
 ///
 /// Skips: loops that are very long, that change a size, or that hold anything but tensor
 ///        expressions once the loops inside them are unrolled.

@@ -6,7 +6,6 @@
 #include <numbers>
 #include <unordered_map>
 
-#include "expr/index.h"
 #include "expr/traverse.h"
 #include "graph/fusion_limits.h"
 #include "graph/rewriter.h"
@@ -19,9 +18,11 @@ namespace tw {
 namespace {
 
 constexpr int kTaps = 3;
+/// With fewer channels, or a shorter side, the transforms cost more than they save. Both are
+/// guesses.
 constexpr int64_t kFewestChannels = 32;
 constexpr int64_t kSmallestImage = 4;
-/// Below this the larger filter of F(4x4) costs more in memory traffic than it saves.
+/// Below this the larger filter of F(4x4) costs more in memory traffic than it saves. A guess.
 constexpr int64_t kSmallestImageForFour = 12;
 
 /// A result is trusted if it is at least this part of the magnitudes that were added up to give it,
@@ -42,15 +43,15 @@ enum ConvolutionAxis : uint8_t {
 using Line = std::vector<Expr>;
 using FilterRow = std::array<double, kTaps>;
 
-/// An algorithm in one dimension: `tile` results from `tile + 2` cells.
-struct Algorithm {
+/// The transforms of F(tile, 3), in one dimension: `tile` results from `tile + 2` cells.
+struct Transforms {
   int tile;
   Line (*input)(const Line& d);
   Line (*output)(const Line& m);
   std::vector<FilterRow> filter;
 };
 
-Algorithm two_results() {
+Transforms two_results() {
   return {2,
           [](const Line& d) { return Line{d[0] - d[2], d[1] + d[2], d[2] - d[1], d[3] - d[1]}; },
           [](const Line& m) { return Line{m[0] + (m[1] + m[2]), m[3] + (m[1] - m[2])}; },
@@ -88,7 +89,7 @@ Line four_results_output(const Line& m) {
           plus_times(plus_times(m[5], odd_p, kP / 2), odd_q, kQ * 2)};
 }
 
-Algorithm four_results() {
+Transforms four_results() {
   // The filter's value at a point, over the product of that point's distances to the others.
   const auto at = [](double point, double distances) {
     return FilterRow{1 / distances, point / distances, point * point / distances};
@@ -108,20 +109,19 @@ Expr transform_square(Line (*transform_line)(const Line&), int side,
     for (int y = 0; y < side; ++y) cells.push_back(cell(y, x));
     columns.push_back(transform_line(cells));
   }
-  const std::vector<Expr> ends = {1, 2, 3, 4, 5, 6};
   Line rows;
   for (size_t y = 0; y < columns[0].size(); ++y) {
     Line cells;
     for (const Line& transformed : columns) cells.push_back(transformed[y]);
-    rows.push_back(piecewise(column, ends, transform_line(cells)));
+    rows.push_back(piecewise(column, transform_line(cells)));
   }
-  return piecewise(row, ends, rows);
+  return piecewise(row, rows);
 }
 
 /// From [3, 3, ci, co] to [side, side, ci, co]. Not a tensor expression, as there are tens of
 /// millions of elements to compute in a fraction of a second.
-Tensor transform_filter(const Algorithm& algorithm, const Tensor& filter) {
-  const int64_t side = std::ssize(algorithm.filter);
+Tensor transform_filter(const Transforms& transforms, const Tensor& filter) {
+  const int64_t side = std::ssize(transforms.filter);
   const int64_t width = filter.dims()[3];
   const int64_t plane = filter.dims()[2] * width;
   const auto combine = [width](const FilterRow& weights, const float* in, int64_t stride,
@@ -142,9 +142,9 @@ Tensor transform_filter(const Algorithm& algorithm, const Tensor& filter) {
     }
     for (int a = 0; a < side; ++a) {
       for (int x = 0; x < kTaps; ++x)
-        combine(algorithm.filter[a], &taps[x * width], kTaps * width, &row[x * width]);
+        combine(transforms.filter[a], &taps[x * width], kTaps * width, &row[x * width]);
       for (int b = 0; b < side; ++b) {
-        combine(algorithm.filter[b], row.data(), width,
+        combine(transforms.filter[b], row.data(), width,
                 &result.as<float>()[(a * side + b) * plane + first]);
       }
     }
@@ -154,7 +154,7 @@ Tensor transform_filter(const Algorithm& algorithm, const Tensor& filter) {
 
 /// From [3, 3, ci, co] to [co, 3, 3, ci], so that the weights of one result lie together.
 Tensor by_output_channel(const Tensor& filter) {
-  constexpr int64_t kCacheLine = 16;
+  constexpr int64_t kCacheLine = 16;  // In floats.
   const int64_t width = filter.dims()[3];
   const int64_t terms = filter.size() / width;
   Tensor result(DType::F32, {width, kTaps, kTaps, filter.dims()[2]});
@@ -232,10 +232,9 @@ class WinogradRewriter {
         target_(rewriter_.target()) {}
 
   Graph run() {
-    for (const Node& node : graph_.nodes()) {
-      if (!rewrite_convolution(node) && !move_before_crop(node)) rewriter_.copy(node);
-    }
-    return tiled_.empty() ? rewriter_.finish() : dead_code(rewriter_.finish());
+    Graph result = rewriter_.run(
+        [&](const Node& node) { return rewrite_convolution(node) || move_before_crop(node); });
+    return tiled_.empty() ? std::move(result) : dead_code(result);
   }
 
  private:
@@ -251,40 +250,41 @@ class WinogradRewriter {
     const bool small = std::ranges::any_of(std::array{shape[kRow], shape[kColumn]}, [](Expr size) {
       return size.is_const() && size.value().as_int() < kSmallestImageForFour;
     });
-    const Algorithm algorithm = guarded_ || small ? two_results() : four_results();
-    const std::optional<Filters> filters = filters_for(algorithm, *convolution);
-    if (!filters) return false;
+    const Transforms transforms = guarded_ || small ? two_results() : four_results();
+    const std::optional<Filters> filters = filters_for(transforms, *convolution);
+    if (filters) add_convolution(node, *convolution, transforms, *filters);
+    return filters.has_value();
+  }
 
-    const int tile = algorithm.tile;
+  void add_convolution(const Node& node, const Convolution& convolution,
+                       const Transforms& transforms, const Filters& filters) {
+    const Shape& shape = convolution.shape;
+    const int tile = transforms.tile;
     const int side = tile + 2;
     const Shape tiles = {shape[kBatch], ceil_div(shape[kRow], tile),
                          ceil_div(shape[kColumn], tile)};
-    const Shape patches = {tiles[0], tiles[1], tiles[2], side, side, convolution->depth};
+    const Shape patches = {tiles[0], tiles[1], tiles[2], side, side, convolution.depth};
     const ValueId spectra = target_.add_compute(
-        patches, {input_transform(algorithm, *convolution, vars_over(patches))}, node.origins);
+        patches, {input_transform(transforms, convolution, vars_over(patches))}, node.origins);
 
     const Shape products = {tiles[0], tiles[1], tiles[2], side, side, shape[kOutChannel]};
     const Indices p = vars_over(products);
-    const Expr k = var(6, convolution->depth);
+    const Expr k = var(6, convolution.depth);
     const Expr term = target_.element(spectra, Indices{p[0], p[1], p[2], p[3], p[4], k}) *
-                      target_.element(filters->transformed, Indices{p[3], p[4], k, p[5]});
+                      target_.element(filters.transformed, Indices{p[3], p[4], k, p[5]});
     const ValueId sums =
-        target_.add_compute(products, {term, Reducer::Sum, {convolution->depth}}, node.origins);
+        target_.add_compute(products, {term, Reducer::Sum, {convolution.depth}}, node.origins);
 
     const Shape results = {tiles[0], tiles[1], tile, tiles[2], tile, shape[kOutChannel]};
     const Indices r = vars_over(results);
     const auto sum_at = [&](int a, int b) {
       return target_.element(sums, Indices{r[0], r[1], r[3], a, b, r[5]});
     };
-    const Expr result = transform_square(algorithm.output, side, sum_at, r[2], r[4]);
-    if (!guarded_) {
-      add_cropped(node, results, {result});
-      return true;
-    }
+    const Expr result = transform_square(transforms.output, side, sum_at, r[2], r[4]);
+    if (!guarded_) return add_cropped(node, results, {result});
     const Expr magnitude = transform_square(
         two_results_magnitudes, side, [&](int a, int b) { return abs(sum_at(a, b)); }, r[2], r[4]);
-    add_cropped(node, results, guarded_sum(*convolution, filters->direct, r, result, magnitude));
-    return true;
+    add_cropped(node, results, guarded_sum(convolution, filters.direct, r, result, magnitude));
   }
 
   /// The direct convolution at `r`, a position in whole tiles, with `result` as its shortcut.
@@ -309,8 +309,8 @@ class WinogradRewriter {
     return {body_of({trusted | ~inside, result, term}, summed, first_summed), Reducer::Sum, summed};
   }
 
-  std::optional<Filters> filters_for(const Algorithm& algorithm, const Convolution& convolution) {
-    std::unordered_map<Expr, Filters>& made = filters_[algorithm.tile];
+  std::optional<Filters> filters_for(const Transforms& transforms, const Convolution& convolution) {
+    std::unordered_map<Expr, Filters>& made = filters_[transforms.tile];
     if (!made.contains(convolution.weights)) {
       const Tensor filter =
           tabulate(graph_, convolution.weights,
@@ -319,18 +319,18 @@ class WinogradRewriter {
       if (!all_finite(filter)) return std::nullopt;
       const Origins& origins = graph_.producer(convolution.weights.id()).origins;
       made[convolution.weights] = {
-          target_.add_constant(transform_filter(algorithm, filter), origins),
+          target_.add_constant(transform_filter(transforms, filter), origins),
           guarded_ ? target_.add_constant(by_output_channel(filter), origins) : -1};
     }
     return made[convolution.weights];
   }
 
-  [[nodiscard]] Expr input_transform(const Algorithm& algorithm, const Convolution& convolution,
+  [[nodiscard]] Expr input_transform(const Transforms& transforms, const Convolution& convolution,
                                      const Indices& v) const {
     const auto cell_at = [&](int y, int x) {
       Indices at(kInChannel + 1);
-      at[kRow] = v[1] * algorithm.tile + y;
-      at[kColumn] = v[2] * algorithm.tile + x;
+      at[kRow] = v[1] * transforms.tile + y;
+      at[kColumn] = v[2] * transforms.tile + x;
       at[kInChannel] = v[5];
       // The last tiles may overhang the padded image.
       const Expr inside = lt(at[kRow], convolution.shape[kRow] + 2) &
@@ -338,7 +338,7 @@ class WinogradRewriter {
       return zero_padded(graph_, inside, substitute(convolution.cell, at));
     };
     return rewriter_.translate(
-        transform_square(algorithm.input, algorithm.tile + 2, cell_at, v[3], v[4]));
+        transform_square(transforms.input, transforms.tile + 2, cell_at, v[3], v[4]));
   }
 
   /// Adds a node over whole tiles, and the view of it that stands for `node`.
@@ -350,8 +350,7 @@ class WinogradRewriter {
     const Expr tile = tiled_shape[2];
     const Indices at = {i[kBatch],         i[kRow] / tile,    i[kRow] % tile,
                         i[kColumn] / tile, i[kColumn] % tile, i[kOutChannel]};
-    rewriter_.replace(value,
-                      target_.add_compute(shape, {target_.element(tiled, at)}, node.origins));
+    rewriter_.set_compute(node, {target_.element(tiled, at)});
   }
 
   bool move_before_crop(const Node& node) {
@@ -379,7 +378,7 @@ class WinogradRewriter {
     add_cropped(node, tiled_shape,
                 {replace_loads(substitute(body, Indices{r[0], {}, {}, r[5]}), [&](Expr read) {
                   return is_aligned(read) ? target_.element(tiled_[read.id()], r)
-                                          : load(rewriter_[read.id()], read.dtype(), read.args());
+                                          : with_tensor(read, rewriter_[read.id()]);
                 })});
     return true;
   }

@@ -18,7 +18,7 @@ enum class WinogradForm : uint8_t {
 /// m x m results, a convolution becomes four ordinary nodes:
 ///
 ///     V[n,th,tw,a,b,ci]  the input transform of each (m+2) x (m+2) patch
-///     M[n,th,tw,a,b,co]  the sum over ci of V * U[a,b,ci,co], where U is the transformed filter
+///     M[n,th,tw,a,b,co]  a batched GEMM over ci of V and U[a,b,ci,co], the transformed filter
 ///     Y[n,th,i,tw,j,co]  the output transform; if guarded, as the Shortcut of the direct sum
 ///     a view that crops Y to the image
 ///

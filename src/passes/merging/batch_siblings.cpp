@@ -1,6 +1,6 @@
-// Siblings are found as common subexpressions are, by numbering, but blind to constants and to the
-// offsets of subscripts. All members of a family lie equally far from the same tensors, so none can
-// depend on another, and the merged node can take the place of the first.
+// Siblings are found by value numbering that ignores constants and the offsets of subscripts. Nodes
+// with one number are a family. They lie equally far from the same tensors, so none can depend on
+// another, and the merged node can take the place of the first.
 
 #include <algorithm>
 #include <utility>
@@ -15,18 +15,19 @@
 namespace tw {
 namespace {
 
+/// The levels of Bool nodes that `with_masks_inlined` looks through. A guess.
 constexpr int kMaskDepth = 3;
 
 struct Family {
   std::vector<Member> members;  ///< Once it is known to be regular, in the order of the new axis.
-  std::vector<int> parents;     ///< The families of which different members read different ones.
+  std::vector<int> parents;     ///< Families of which each member here reads its own member.
   bool regular = false;         ///< Merging it needs no copy, provided that its parents are merged.
-  bool after_product = false;   ///< Its members start from different parts of one product.
+  bool after_gemm = false;      ///< Its members start from different parts of one GEMM.
   bool wanted = false;
   bool added = false;
 };
 
-bool is_matrix_product(const Node& node) {
+bool is_gemm(const Node& node) {
   const auto* compute = node.as<Compute>();
   return compute != nullptr && compute->reducer == Reducer::Sum &&
          compute->reduce_extents.size() == 1 && compute->body.op() == Op::Mul &&
@@ -137,11 +138,11 @@ class SiblingBatcher {
         return member.operands[slot].id() == first.id();
       };
       if (std::ranges::all_of(members, same_tensor)) {
-        family.after_product |= graph_.producer(first.id()).as<Compute>() != nullptr &&
-                                !is_map(graph_.producer(first.id()));
+        family.after_gemm |= graph_.producer(first.id()).as<Compute>() != nullptr &&
+                             !is_map(graph_.producer(first.id()));
       } else if (families_[parent].regular) {
         family.parents.push_back(parent);
-        family.after_product |= families_[parent].after_product;
+        family.after_gemm |= families_[parent].after_gemm;
       } else {
         return;
       }
@@ -155,7 +156,7 @@ class SiblingBatcher {
       for (const Member& member : members) places.push_back(place_of(member.operands[slot]));
       return evenly_spaced(places);
     });
-    family.after_product |= is_matrix_product(*members[0].node);
+    family.after_gemm |= is_gemm(*members[0].node);
     for (size_t position = 0; position < members.size(); ++position)
       position_of_[members[position].node->outputs[0]] = static_cast<int>(position);
   }
@@ -164,13 +165,14 @@ class SiblingBatcher {
   /// would be stored anyway; the gates of a cell, which meet again element-wise, are left to fuse.
   [[nodiscard]] bool gains(const Family& family) const {
     const Node& first = *family.members[0].node;
-    // Over whole images, products are large enough as they are.
-    if (is_matrix_product(first)) return graph_.type(first.outputs[0]).shape.size() <= 3;
+    // GEMMs of higher rank run over whole images, and are large enough alone. A guess.
+    constexpr size_t kHighestRank = 3;
+    if (is_gemm(first)) return graph_.type(first.outputs[0]).shape.size() <= kHighestRank;
     const auto needs_storage = [&](int consumer) {
       const Node& node = graph_.nodes()[consumer];
       return !is_map(node) || node.as<Compute>()->body.has_guard();
     };
-    return family.after_product && is_map(first) &&
+    return family.after_gemm && is_map(first) &&
            std::ranges::all_of(family.members, [&](const Member& member) {
              return std::ranges::any_of(uses_.consumers(member.node->outputs[0]), needs_storage);
            });

@@ -85,7 +85,7 @@ Merger::Merger(const Graph& source)
 Expr Merger::translate(Expr expr) const {
   return replace_loads(expr, [&](Expr read) {
     const Expr slice = slices_[read.id()];
-    if (!slice.defined()) return load(rewriter_[read.id()], read.dtype(), read.args());
+    if (!slice.defined()) return with_tensor(read, rewriter_[read.id()]);
     return substitute(slice, read.args());
   });
 }
@@ -99,10 +99,7 @@ void Merger::copy(const Node& node) {
     for (const ValueId input : node.inputs) materialize(input);
     return rewriter_.copy(node);
   }
-  const Compute reading{translate(body_over_values(node)), compute->reducer,
-                        compute->reduce_extents, compute->directives};
-  rewriter_.replace(node.outputs[0], target().add_compute(source_.type(node.outputs[0]).shape,
-                                                          reading, node.origins));
+  rewriter_.set_body(node, translate(body_over_values(node)));
 }
 
 void Merger::materialize(ValueId value) {
@@ -167,18 +164,12 @@ Expr Merger::stack_constants(const std::vector<Expr>& column, const Stacking& st
 }
 
 Expr Merger::stack_by_copying(const std::vector<Expr>& column, const Stacking& stacking) {
-  std::vector<Expr> ends;
-  for (size_t end = 1; end < column.size(); ++end) ends.emplace_back(end);
-  const Expr element = piecewise(stacking.position, ends, column);
+  const Expr element = piecewise(stacking.position, column);
   Indices at = vars_in(element);
   std::ranges::sort(at, {}, &Expr::id);
   if (!stacked_copies_.contains(column)) {
-    const Shape shape = extents_of(at);
-    Indices compact(kMaxVars);
-    for (int axis = 0; axis < std::ssize(at); ++axis)
-      compact[at[axis].id()] = var(axis, shape[axis]);
     stacked_copies_[column] =
-        target().add_compute(shape, {substitute(element, compact)}, stacking.origins);
+        target().add_compute(extents_of(at), {with_axes(element, at)}, stacking.origins);
   }
   return target().element(stacked_copies_[column], at);
 }

@@ -2,7 +2,6 @@
 
 #include "expr/index.h"
 #include "expr/sizes.h"
-#include "expr/traverse.h"
 #include "graph/fusion_limits.h"
 #include "passes/merging/merger.h"
 #include "passes/merging/stages.h"
@@ -11,7 +10,7 @@
 namespace tw {
 namespace {
 
-/// Products that are not a multiple of this wide fill their vectors better side by side.
+/// GEMMs whose N is no multiple of this fill vectors better concatenated than stacked. A guess.
 constexpr int64_t kVectorFriendlyWidth = 16;
 
 struct Sharer {
@@ -21,8 +20,8 @@ struct Sharer {
 };
 using Sharers = std::vector<Sharer>;
 
-/// Such products need nothing but constants and what the first of them needs, so they are
-/// independent, and can all take its place.
+/// GEMMs of one activation read nothing else but constants. So they are independent, and the merged
+/// node can take the place of the first.
 class ActivationSharer {
  public:
   explicit ActivationSharer(const Graph& graph) : graph_(graph), merger_(graph) {}
@@ -60,7 +59,8 @@ class ActivationSharer {
     for (const Expr k : vars_over(summed, last + 1)) matrix_vars |= k.vars();
     if (width == 0 || sum->weights.vars() != matrix_vars) return nullptr;
 
-    // With several rows a sample, unequal products gain less by merging than their epilogues lose.
+    // Unequal widths merge only with one row for each sample. With more rows, keeping each GEMM's
+    // epilogue fused is worth more.
     const bool one_row = product(std::span(shape).subspan(1, last - 1)) == 1;
     GroupKey key = {barriers, sum->activation, last, one_row ? 0 : width};
     key.insert(key.end(), shape.begin(), shape.end() - 1);

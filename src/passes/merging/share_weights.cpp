@@ -11,16 +11,16 @@
 namespace tw {
 namespace {
 
-/// Copying activations into a stack pays only for this many products.
+/// Copying activations into a stack pays only for this many GEMMs or more. A guess.
 constexpr size_t kFewestCopied = 4;
 
-/// The search for independent products passes over each node at most this often, on average.
+/// The search for independent GEMMs visits each node at most this often, on average. A guess.
 constexpr int64_t kSweepsPerNode = 256;
 
 using Group = std::vector<int>;
 
-/// A run of movable nodes. A group of products is added when all of them are ready, and the other
-/// nodes as early as they can be, so no merge can close a cycle.
+/// List-schedules consecutive movable nodes. A group of GEMMs is added when all of them are ready,
+/// and any other node as soon as it is, so no merge can close a cycle.
 class RunScheduler {
  public:
   RunScheduler(const Graph& graph, const Uses& uses, std::span<const int> waves, Merger& merger,
@@ -96,7 +96,8 @@ class RunScheduler {
     }
   }
 
-  /// Sorts products by how many of the others lie on a path to them. Equals are independent.
+  /// Sorts products by how many of the others lie on a path to them. Those with equal counts are
+  /// independent.
   [[nodiscard]] std::vector<Group> independent_sets(const Group& products) const {
     const int first = products.front();
     std::vector<size_t> levels(products.back() - first + 1);
@@ -134,10 +135,7 @@ class RunScheduler {
     return as_progression(activations, 0).defined();
   }
 
-  void release(int group) {
-    const Group members = std::move(arrived_.extract(group).mapped());
-    add(members);
-  }
+  void release(int group) { add(arrived_.extract(group).mapped()); }
 
   void add(const Group& group) {
     if (worth_merging(group)) {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <set>
 
@@ -12,29 +13,9 @@
 namespace tw {
 namespace {
 
+/// The fewest parts that are worth it, and the longest function that is moved. Both are guesses.
 constexpr size_t kFewestSunkParts = 3;
 constexpr int kMostSunkNodes = 32;
-
-/// A body that is `piecewise` over one axis, with a direct Load in each piece.
-struct Concatenation {
-  Expr axis;
-  std::vector<Expr> ends;
-  std::vector<Expr> parts;
-
-  bool collect(Expr body) {
-    if (body.op() != Op::Guard) {
-      parts.push_back(body);
-      return is_direct_load(body);
-    }
-    const Expr test = body.arg(0);
-    if (test.op() != Op::Lt || test.arg(0).op() != Op::Var || !test.arg(1).is_const()) return false;
-    if (axis.defined() && axis != test.arg(0)) return false;
-    axis = test.arg(0);
-    if (!collect(body.arg(1))) return false;
-    ends.push_back(test.arg(1));
-    return collect(body.arg(2));
-  }
-};
 
 /// The concatenation as one Load, if its parts are equally long and evenly spaced in one tensor.
 Expr as_view(const Concatenation& concatenation) {
@@ -43,7 +24,7 @@ Expr as_view(const Concatenation& concatenation) {
   std::vector<Expr> reads;
   Indices local(axis.id() + 1);
   for (size_t part = 0; part < parts.size(); ++part) {
-    if ((part < ends.size() ? ends[part] : axis.arg(0)) != length * (part + 1)) return {};
+    if (ends[part] != length * (part + 1)) return {};
     local[axis.id()] = length * part + var(axis.id(), length);
     reads.push_back(substitute(parts[part], local));
   }
@@ -69,31 +50,29 @@ class ConcatSinker {
       : graph_(graph), uses_(graph), rewriter_(graph, std::move(subgraph_pass)) {}
 
   Graph run() {
-    for (int index = 0; index < std::ssize(graph_.nodes()); ++index) {
-      if (!rewrite(index)) rewriter_.copy(graph_.nodes()[index]);
-    }
-    return rewriter_.finish();
+    return rewriter_.run([&](const Node& node) { return rewrite(node); });
   }
 
  private:
-  bool rewrite(int index) {
-    const Node& node = graph_.nodes()[index];
-    if (!may_merge(node.origins)) return false;
-    Concatenation concatenation;
-    if (!is_map(node) || node.as<Compute>()->body.op() != Op::Guard ||
-        !concatenation.collect(body_over_values(node)))
+  bool rewrite(const Node& node) {
+    if (!may_merge(node.origins) || !is_map(node)) return false;
+    const Concatenation concatenation = as_concatenation(body_over_values(node));
+    const auto& [axis, ends, parts] = concatenation;
+    if (parts.size() < 2 || !std::ranges::all_of(parts, is_direct_load) ||
+        !std::all_of(ends.begin(), ends.end() - 1, std::mem_fn(&Expr::is_const)))
       return false;
     if (const Expr view = as_view(concatenation); view.defined()) {
-      rewriter_.set_body(node, view);
+      rewriter_.set_body(node, rewriter_.translate(view));
       return true;
     }
-    if (concatenation.parts.size() < kFewestSunkParts) return false;
+    if (parts.size() < kFewestSunkParts) return false;
 
     Expr body;
     Origins origins = node.origins;
     std::map<ValueId, ValueId> arguments;
     for (const ValueId part : node.inputs) {
-      const std::optional<Function> function = private_function(part, index);
+      const std::optional<Function> function =
+          private_function(part, graph_.producer_index(node.outputs[0]));
       if (!function || (body.defined() && function->body != body)) return false;
       body = function->body;
       arguments[part] = function->argument;

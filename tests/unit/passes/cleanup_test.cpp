@@ -65,6 +65,22 @@ TEST(CommonSubexpressions, MergesNodesAndTheirOrigins) {
       output 'y' = $6)");
 }
 
+TEST(CommonSubexpressions, DropsTheConditionOfASelectWhoseArmsBecomeOne) {
+  expect_rewrite(common_subexpressions, R"(
+      $0: bool[2] = input 'c'
+      $1: float32[2] = input 'x'
+      $2: float32[2] = map exp($1[i0])
+      $3: float32[2] = map exp($1[i0])
+      $4: float32[2] = map select($0[i0], $2[i0], $3[i0])
+      output 'y' = $4)",
+                 R"(
+      $0: bool[2] = input 'c'
+      $1: float32[2] = input 'x'
+      $2: float32[2] = map exp($1[i0])
+      $4: float32[2] = map $2[i0]
+      output 'y' = $4)");
+}
+
 TEST(FoldConstants, MakesLiteralsAndDropsRepeatedAxes) {
   expect_rewrite(fold_constants, R"(
       $0: float32[N,2] = input 'x' defines N

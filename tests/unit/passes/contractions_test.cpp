@@ -25,7 +25,7 @@ namespace {
 
 using Strings = std::vector<std::string>;
 
-Graph merged(const Graph& graph) { return merge_operators(graph, Layers::InTurn); }
+Graph merged(const Graph& graph) { return merge_operators(graph, Layers::Sequential); }
 
 Graph guarded(const Graph& graph) { return winograd(graph, WinogradForm::Guarded); }
 Graph relaxed(const Graph& graph) { return winograd(graph, WinogradForm::Relaxed); }

@@ -83,7 +83,8 @@ TEST(Locate, BlamesTheBackEndWhenEveryPassIsRight) {
     Rewriter rewriter(graph);
     for (const Node& node : graph.nodes()) {
       const bool spoiled = !node.origins.empty() && node.origins[0]->name == "block4/Tanh";
-      spoiled ? rewriter.set_body(node, body_over_values(node) * 1.5) : rewriter.copy(node);
+      spoiled ? rewriter.set_body(node, rewriter.translate(body_over_values(node)) * 1.5)
+              : rewriter.copy(node);
     }
     return compile_plainly(rewriter.finish());
   };

@@ -27,6 +27,7 @@ class Connection {
   using Row = sqlite3_stmt*;
 
   Connection(std::string path, int flags) : path_(std::move(path)) {
+    // For another process's lock. A guess.
     constexpr int kLongestWaitMs = 20'000;
     std::error_code error;
     // Opening a pipe would wait for ever.

@@ -147,7 +147,7 @@ class Instance {
     }
     if (!directives.schedules.empty())
       compute.directives = std::make_shared<const Directives>(std::move(directives));
-    return ops::with_type(builder_.compute(space.shape, std::move(compute)), term.dtype());
+    return ops::cast(term.dtype(), builder_.compute(space.shape, std::move(compute)));
   }
 
   static void check_reducible(const Statement& statement, DType dtype) {

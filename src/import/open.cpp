@@ -1,6 +1,6 @@
 #include "import/open.h"
 
-#include <sys/stat.h>
+#include <filesystem>
 
 #include "base/error.h"
 #include "import/onnx/source.h"
@@ -51,15 +51,11 @@ void refuse_foreign_formats(const MappedFile& file) {
   }
 }
 
-bool is_folder(const std::string& path) {
-  struct stat status = {};
-  return stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
-}
-
 /// Empty if the folder has none.
 std::string saved_model_file_in(const std::string& folder) {
+  std::error_code ignored;
   for (const char* name : {"/saved_model.pb", "/saved_model.pbtxt"}) {
-    if (struct stat status = {}; stat((folder + name).c_str(), &status) == 0) return folder + name;
+    if (std::filesystem::exists(folder + name, ignored)) return folder + name;
   }
   return "";
 }
@@ -68,7 +64,9 @@ std::string saved_model_file_in(const std::string& folder) {
 
 std::unique_ptr<ModelSource> open_model(const std::string& path,
                                         const std::function<MappedFile(const std::string&)>& read) {
-  const std::string file_path = is_folder(path) ? saved_model_file_in(path) : path;
+  std::error_code ignored;
+  const std::string file_path =
+      std::filesystem::is_directory(path, ignored) ? saved_model_file_in(path) : path;
   if (file_path.empty() && !path.empty()) {
     throw UserError(cat(quote(path), " is a folder without a saved_model.pb"),
                     "give a model file, or the folder of a SavedModel");

@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::string_view kSeparators = ",;\t| ";
 constexpr std::string_view kDigits = "0123456789";
-constexpr int kLongestTitle = 50;  ///< In lines.
+constexpr int kLongestTitle = 50;  ///< In lines. A guess.
 constexpr size_t kNotFound = std::string_view::npos;
 
 /// What a header cell says: which input, and for a numbered column, which of its values.

@@ -18,9 +18,9 @@
 namespace tw {
 namespace {
 
-// Smaller files are read into memory, where tables get huge pages.
+// Smaller files are read into memory, where tables get huge pages. A guess.
 constexpr int64_t kSmallestMapping = int64_t{256} << 20;
-// Sharing less than this is not worth a thread and two descriptors.
+// Sharing less than this is not worth a thread and two descriptors. A guess.
 constexpr int64_t kSmallestSharing = int64_t{1} << 20;
 constexpr size_t kLongestStream = size_t{2} << 30;
 constexpr std::string_view kNameInMemory = "<bytes>";

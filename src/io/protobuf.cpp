@@ -70,10 +70,7 @@ std::string_view ProtoReader::bytes() {
 }
 
 void ProtoReader::integers(std::vector<int64_t>& out) {
-  if (!holds_bytes()) {
-    out.push_back(integer());
-    return;
-  }
+  if (!holds_bytes()) return out.push_back(integer());
   const std::string_view packed = bytes();
   const char* const end = packed.data() + packed.size();
   for (const char* cursor = packed.data(); cursor != end;) {
@@ -82,34 +79,40 @@ void ProtoReader::integers(std::vector<int64_t>& out) {
 }
 
 void ProtoReader::reals32(std::vector<float>& out) {
-  if (holds_bytes()) {
-    append_packed_reals(bytes(), out);
-  } else {
-    out.push_back(real32());
-  }
+  if (holds_bytes()) return append_packed_reals(bytes(), out);
+  out.push_back(real32());
 }
 
 void ProtoReader::reals64(std::vector<double>& out) {
-  if (holds_bytes()) {
-    append_packed_reals(bytes(), out);
-  } else {
-    out.push_back(real64());
-  }
+  if (holds_bytes()) return append_packed_reals(bytes(), out);
+  out.push_back(real64());
 }
 
-void read_protobuf(const MappedFile& file, std::string_view format, FunctionRef<void()> read) {
-  try {
-    read();
-  } catch (const protozero::exception&) {
-    if (ends_inside_field(file.bytes)) {
-      throw UserError(
-          cat(quote(file.path), " is cut short: it ends in the middle of a record, after ",
-              file.bytes.size(), " bytes"),
-          "download or copy the file again");
-    }
-    throw UserError(cat(quote(file.path), " is damaged, or is not ", format),
-                    "check that this is the model file, and download or export it again");
+std::vector<std::string_view> all_fields(std::string_view message, uint32_t number) {
+  std::vector<std::string_view> found;
+  for (ProtoReader field(message); field.next();) {
+    if (field.number() == number) found.push_back(field.bytes());
   }
+  return found;
+}
+
+std::string_view one_field(std::string_view message, uint32_t number) {
+  std::string_view found;
+  for (ProtoReader field(message); field.next();) {
+    if (field.number() == number) found = field.bytes();
+  }
+  return found;
+}
+
+void refuse_protobuf(const MappedFile& file, std::string_view format) {
+  if (ends_inside_field(file.bytes)) {
+    throw UserError(
+        cat(quote(file.path), " is cut short: it ends in the middle of a record, after ",
+            file.bytes.size(), " bytes"),
+        "download or copy the file again");
+  }
+  throw UserError(cat(quote(file.path), " is damaged, or is not ", format),
+                  "check that this is the model file, and download or export it again");
 }
 
 }  // namespace tw

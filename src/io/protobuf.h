@@ -5,7 +5,6 @@
 #include <string_view>
 #include <vector>
 
-#include "base/function_ref.h"
 #include "io/mapped_file.h"
 
 namespace tw {
@@ -45,8 +44,23 @@ class ProtoReader {
   bool unread_ = false;
 };
 
-/// Calls `read`, and turns malformed wire data into a UserError that names `file` and says whether
-/// it is cut short or damaged. `format` is what it should have been, as in `a TensorFlow model`.
-void read_protobuf(const MappedFile& file, std::string_view format, FunctionRef<void()> read);
+/// Every occurrence of a string or message field, and the last one, which is empty if there is
+/// none.
+[[nodiscard]] std::vector<std::string_view> all_fields(std::string_view message, uint32_t number);
+[[nodiscard]] std::string_view one_field(std::string_view message, uint32_t number);
+
+/// Throws a UserError that names `file` and says whether it is cut short or damaged. `format` is
+/// what it should have been, as in `a TensorFlow model`.
+[[noreturn]] void refuse_protobuf(const MappedFile& file, std::string_view format);
+
+/// Returns `read()`, and turns malformed wire data into that error.
+template <typename Read>
+auto read_protobuf(const MappedFile& file, std::string_view format, Read read) {
+  try {
+    return read();
+  } catch (const protozero::exception&) {
+    refuse_protobuf(file, format);
+  }
+}
 
 }  // namespace tw

@@ -8,6 +8,7 @@
 namespace tw {
 namespace {
 
+/// How much of a file's start is looked at to tell its kind. A guess.
 constexpr size_t kSniffedBytes = 1024;
 
 bool is_compressed(std::string_view bytes) {

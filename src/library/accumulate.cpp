@@ -27,7 +27,7 @@ T combined(T a, T b) {
 
 /// Calls `update(to, from, width)` with the positions at which each pair of rows starts.
 template <typename Update>
-void for_each_scattered_row(std::span<const Tensor> inputs, Update update) {
+void for_each_scattered_row(Inputs inputs, Update update) {
   const int64_t count = inputs[1].size();
   if (inputs[2].size() == 0) return;
   const int64_t width = inputs[2].size() / count;
@@ -45,8 +45,7 @@ void for_each_scattered_row(std::span<const Tensor> inputs, Update update) {
 }  // namespace
 
 template <Combine kHow>
-void scatter(const LibraryCall& /*call*/, std::span<const Tensor> inputs,
-             std::span<Tensor> outputs) {
+void scatter(const LibraryCall& /*call*/, Inputs inputs, Outputs outputs) {
   const Tensor& target = inputs[0];
   const Tensor& updates = inputs[2];
   Tensor& result = outputs[0];
@@ -70,8 +69,7 @@ void scatter(const LibraryCall& /*call*/, std::span<const Tensor> inputs,
 }
 
 template <Combine kHow>
-void cumulative(const LibraryCall& call, std::span<const Tensor> inputs,
-                std::span<Tensor> outputs) {
+void cumulative(const LibraryCall& call, Inputs inputs, Outputs outputs) {
   const Tensor& x = inputs[0];
   const AroundAxis view(x, call.ints[0]);
   const bool exclusive = call.ints[1] != 0;
@@ -98,14 +96,13 @@ void cumulative(const LibraryCall& call, std::span<const Tensor> inputs,
   });
 }
 
-using Inputs = std::span<const Tensor>;
-template void scatter<Combine::Replace>(const LibraryCall&, Inputs, std::span<Tensor>);
-template void scatter<Combine::Sum>(const LibraryCall&, Inputs, std::span<Tensor>);
-template void scatter<Combine::Product>(const LibraryCall&, Inputs, std::span<Tensor>);
-template void scatter<Combine::Min>(const LibraryCall&, Inputs, std::span<Tensor>);
-template void scatter<Combine::Max>(const LibraryCall&, Inputs, std::span<Tensor>);
-template void cumulative<Combine::Sum>(const LibraryCall&, Inputs, std::span<Tensor>);
-template void cumulative<Combine::Product>(const LibraryCall&, Inputs, std::span<Tensor>);
-template void cumulative<Combine::LogSum>(const LibraryCall&, Inputs, std::span<Tensor>);
+template void scatter<Combine::Replace>(const LibraryCall&, Inputs, Outputs);
+template void scatter<Combine::Sum>(const LibraryCall&, Inputs, Outputs);
+template void scatter<Combine::Product>(const LibraryCall&, Inputs, Outputs);
+template void scatter<Combine::Min>(const LibraryCall&, Inputs, Outputs);
+template void scatter<Combine::Max>(const LibraryCall&, Inputs, Outputs);
+template void cumulative<Combine::Sum>(const LibraryCall&, Inputs, Outputs);
+template void cumulative<Combine::Product>(const LibraryCall&, Inputs, Outputs);
+template void cumulative<Combine::LogSum>(const LibraryCall&, Inputs, Outputs);
 
 }  // namespace tw::library

@@ -11,10 +11,10 @@ enum class Combine : uint8_t { Replace, Sum, Product, Min, Max, LogSum };
 /// (target, rows, updates) -> the target with row `rows[k]` combined with row `k` of the updates,
 /// for each k in order. A negative row is dropped.
 template <Combine kHow>
-void scatter(const LibraryCall& call, std::span<const Tensor> inputs, std::span<Tensor> outputs);
+void scatter(const LibraryCall& call, Inputs inputs, Outputs outputs);
 
 /// (x) -> its running totals. ints: axis, exclusive, reverse.
 template <Combine kHow>
-void cumulative(const LibraryCall& call, std::span<const Tensor> inputs, std::span<Tensor> outputs);
+void cumulative(const LibraryCall& call, Inputs inputs, Outputs outputs);
 
 }  // namespace tw::library

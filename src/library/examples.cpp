@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/function_ref.h"
 #include "base/strings.h"
 #include "io/protobuf.h"
 
@@ -53,7 +54,7 @@ class FeatureColumn {
   }
 
   /// Fills the first outputs, and returns the others.
-  [[nodiscard]] std::span<Tensor> write(int64_t rows, std::span<Tensor> outputs) const {
+  [[nodiscard]] Outputs write(int64_t rows, Outputs outputs) const {
     if (length_ >= 0) {
       outputs[0] = values({rows, length_});
       return outputs.subspan(1);
@@ -123,8 +124,7 @@ class FeatureColumn {
 
 }  // namespace
 
-void parse_examples(const LibraryCall& call, std::span<const Tensor> inputs,
-                    std::span<Tensor> outputs) {
+void parse_examples(const LibraryCall& call, Inputs inputs, Outputs outputs) {
   std::vector<FeatureColumn> columns;
   size_t next_fallback = 1;
   for (size_t k = 0; k < call.strings.size(); ++k) {

@@ -10,9 +10,8 @@ namespace tw::library {
 /// each record has, or -1 for any number.
 ///
 /// (a vector of records, then a default for each feature of fixed length) -> for each feature in
-/// turn, either [records, length], or a sparse tensor as indices, values and dense shape.
+/// order, either [records, length], or a sparse tensor as indices, values and dense shape.
 /// A feature whose default is empty must not be missing.
-void parse_examples(const LibraryCall& call, std::span<const Tensor> inputs,
-                    std::span<Tensor> outputs);
+void parse_examples(const LibraryCall& call, Inputs inputs, Outputs outputs);
 
 }  // namespace tw::library

@@ -91,7 +91,7 @@ void transform_rows(const Tensor& x, bool inverse, std::span<T> out) {
 
 }  // namespace
 
-void fourier(const LibraryCall& call, std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+void fourier(const LibraryCall& call, Inputs inputs, Outputs outputs) {
   const Tensor& x = inputs[0];
   outputs[0].reset(x.dtype(), x.dims());
   if (x.size() == 0) return;
@@ -102,8 +102,7 @@ void fourier(const LibraryCall& call, std::span<const Tensor> inputs, std::span<
   }
 }
 
-void complex_parts(const LibraryCall& /*call*/, std::span<const Tensor> inputs,
-                   std::span<Tensor> outputs) {
+void complex_parts(const LibraryCall& /*call*/, Inputs inputs, Outputs outputs) {
   const Tensor& x = inputs[0];
   Dims dims = x.dims();
   if (x.dtype() == DType::C128) {

@@ -108,18 +108,16 @@ std::vector<int64_t> row_starts(const Tensor& rows, int64_t row_count) {
 
 }  // namespace
 
-void fingerprint(const LibraryCall& /*call*/, std::span<const Tensor> inputs,
-                 std::span<Tensor> outputs) {
+void fingerprint(const LibraryCall& /*call*/, Inputs inputs, Outputs outputs) {
   hash_each(inputs[0], outputs[0], [](std::string_view text) { return fingerprint_of(text); });
 }
 
-void murmur_hash(const LibraryCall& call, std::span<const Tensor> inputs,
-                 std::span<Tensor> outputs) {
+void murmur_hash(const LibraryCall& call, Inputs inputs, Outputs outputs) {
   hash_each(inputs[0], outputs[0],
             [&](std::string_view text) { return murmur_of(text, call.ints[0]); });
 }
 
-void sip_hash(const LibraryCall& call, std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+void sip_hash(const LibraryCall& call, Inputs inputs, Outputs outputs) {
   hash_each(inputs[0], outputs[0],
             [&](std::string_view text) { return sip_of(text, call.ints[0], call.ints[1]); });
 }
@@ -136,8 +134,7 @@ Tensor index_keys(const Tensor& keys) {
   return slots;
 }
 
-void find_keys(const LibraryCall& /*call*/, std::span<const Tensor> inputs,
-               std::span<Tensor> outputs) {
+void find_keys(const LibraryCall& /*call*/, Inputs inputs, Outputs outputs) {
   const Tensor& queries = inputs[2];
   const Elements<int64_t> positions(inputs[1]);
   outputs[0].reset(DType::I64, queries.dims());
@@ -147,7 +144,7 @@ void find_keys(const LibraryCall& /*call*/, std::span<const Tensor> inputs,
   }
 }
 
-void cross(const LibraryCall& /*call*/, std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+void cross(const LibraryCall& /*call*/, Inputs inputs, Outputs outputs) {
   const int64_t row_count = inputs[0].int_at(0);
   Tensor combinations(DType::I64, {row_count});
   std::vector<std::vector<int64_t>> columns;

@@ -19,10 +19,14 @@ struct LibraryCall {
   bool operator==(const LibraryCall&) const = default;
 };
 
+namespace library {
+using Inputs = std::span<const Tensor>;
+using Outputs = std::span<Tensor>;
+}  // namespace library
+
 /// Shapes each output with Tensor::reset and fills it. Depends on its arguments alone.
 /// Throws UserError for bad data; the caller adds the node's name.
-using LibraryFunction = void (*)(const LibraryCall& call, std::span<const Tensor> inputs,
-                                 std::span<Tensor> outputs);
+using LibraryFunction = void (*)(const LibraryCall&, library::Inputs, library::Outputs);
 
 /// The function with this name, or null.
 [[nodiscard]] LibraryFunction find_library_function(std::string_view name);

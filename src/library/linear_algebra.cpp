@@ -67,7 +67,7 @@ double eliminate(const Matrix& a, const Matrix* companion) {
 
 }  // namespace
 
-void solve(const LibraryCall& /*call*/, std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+void solve(const LibraryCall& /*call*/, Inputs inputs, Outputs outputs) {
   copy_into(outputs[0], inputs[1]);
   if (outputs[0].size() == 0) return;
   Tensor matrices = inputs[0].clone();
@@ -85,8 +85,7 @@ void solve(const LibraryCall& /*call*/, std::span<const Tensor> inputs, std::spa
   }
 }
 
-void log_determinant(const LibraryCall& /*call*/, std::span<const Tensor> inputs,
-                     std::span<Tensor> outputs) {
+void log_determinant(const LibraryCall& /*call*/, Inputs inputs, Outputs outputs) {
   Tensor matrices = inputs[0].clone();
   for (Tensor& output : outputs) output.reset(DType::F64, batch_dims(matrices));
   for (int64_t number = 0; number < outputs[0].size(); ++number) {
@@ -102,8 +101,7 @@ void log_determinant(const LibraryCall& /*call*/, std::span<const Tensor> inputs
   }
 }
 
-void cholesky(const LibraryCall& /*call*/, std::span<const Tensor> inputs,
-              std::span<Tensor> outputs) {
+void cholesky(const LibraryCall& /*call*/, Inputs inputs, Outputs outputs) {
   copy_into(outputs[0], inputs[0]);
   if (outputs[0].size() == 0) return;
   for (int64_t number = 0; number < element_count(batch_dims(inputs[0])); ++number) {

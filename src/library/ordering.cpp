@@ -72,7 +72,7 @@ class KeyRows {
 
 }  // namespace
 
-void top_k(const LibraryCall& call, std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+void top_k(const LibraryCall& call, Inputs inputs, Outputs outputs) {
   const Tensor& x = inputs[0];
   const int64_t k = inputs[1].int_at(0);
   const uint64_t flip = call.ints[1] != 0 ? UINT64_MAX : 0;
@@ -96,7 +96,7 @@ void top_k(const LibraryCall& call, std::span<const Tensor> inputs, std::span<Te
   }
 }
 
-void unique(const LibraryCall& call, std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+void unique(const LibraryCall& call, Inputs inputs, Outputs outputs) {
   const int64_t count = inputs[0].dims()[0];
   const KeyRows rows(inputs[0]);
   std::vector<int64_t> order(count);
@@ -125,8 +125,7 @@ void unique(const LibraryCall& call, std::span<const Tensor> inputs, std::span<T
   }
 }
 
-void nonzero(const LibraryCall& /*call*/, std::span<const Tensor> inputs,
-             std::span<Tensor> outputs) {
+void nonzero(const LibraryCall& /*call*/, Inputs inputs, Outputs outputs) {
   const Tensor& mask = inputs[0];
   const std::span<const uint8_t> flags = mask.as<uint8_t>();
   outputs[0].reset(DType::I64, Dims{mask.size() - std::ranges::count(flags, 0), mask.rank()});

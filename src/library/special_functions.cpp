@@ -16,9 +16,9 @@ constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 constexpr double kInf = std::numeric_limits<double>::infinity();
 constexpr double kPi = std::numbers::pi;
 constexpr double kPrecision = 4 * std::numeric_limits<double>::epsilon();
-/// A series that has not converged by then gives NaN.
+/// A series that has not converged by then gives NaN. A guess.
 constexpr int kMaxTerms = 100'000;
-/// Recurrences carry an argument this far before an asymptotic series takes over.
+/// Recurrences carry an argument this far before an asymptotic series takes over. A guess.
 constexpr double kAsymptotic = 16;
 /// B2, B4 and so on.
 constexpr std::array kBernoulli = {1.0 / 6,  -1.0 / 30,     1.0 / 42, -1.0 / 30,
@@ -134,6 +134,7 @@ double incomplete_beta(double a, double b, double x) {
 /// one.
 double solve_erf(double inside, double outside) {
   if (!(outside > 0)) return outside == 0 ? kInf : kNan;
+  // A guess.
   constexpr int kNewtonSteps = 8;
   double y = inside < outside ? inside : std::sqrt(-std::log(outside));
   for (int step = 0; step < kNewtonSteps; ++step) {
@@ -165,8 +166,7 @@ double scaled_bessel_i(double order, double x) {
 
 }  // namespace
 
-void special_function(const LibraryCall& call, std::span<const Tensor> inputs,
-                      std::span<Tensor> outputs) {
+void special_function(const LibraryCall& call, Inputs inputs, Outputs outputs) {
   using Arguments = std::array<double, 3>;
   static const std::map<std::string_view, double (*)(Arguments)> functions = {
       {"digamma", [](Arguments x) { return digamma(x[0]); }},

@@ -11,7 +11,6 @@ namespace tw::library {
 ///     lower_gamma(a, x)  upper_gamma(a, x)  incomplete_beta(a, b, x)    all three regularised
 ///     normal_quantile(p)  inverse_erf(x)
 ///     scaled_bessel_i0(x)  scaled_bessel_i1(x)                          times exp(-|x|)
-void special_function(const LibraryCall& call, std::span<const Tensor> inputs,
-                      std::span<Tensor> outputs);
+void special_function(const LibraryCall& call, Inputs inputs, Outputs outputs);
 
 }  // namespace tw::library

@@ -85,8 +85,7 @@ std::vector<Candidate> keep_best(std::priority_queue<Candidate> queue,
 
 }  // namespace
 
-void suppress_non_maxima(const LibraryCall& /*call*/, std::span<const Tensor> inputs,
-                         std::span<Tensor> outputs) {
+void suppress_non_maxima(const LibraryCall& /*call*/, Inputs inputs, Outputs outputs) {
   const auto setting = [&](int input) { return static_cast<float>(inputs[input].float_at(0)); };
   const Limits limits = {inputs[2].int_at(0), setting(3), setting(4), setting(5)};
   const auto [batches, classes, count] = AroundAxis(inputs[1], 1);

@@ -14,7 +14,6 @@ namespace tw::library {
 ///     sigma     if positive, overlaps lower a box's score instead (soft suppression)
 ///
 /// Gives I64 [kept, 3] rows of (batch, class, box), and F32 [kept] final scores.
-void suppress_non_maxima(const LibraryCall& call, std::span<const Tensor> inputs,
-                         std::span<Tensor> outputs);
+void suppress_non_maxima(const LibraryCall& call, Inputs inputs, Outputs outputs);
 
 }  // namespace tw::library

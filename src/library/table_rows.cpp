@@ -5,7 +5,7 @@
 
 namespace tw::library {
 
-void take_rows(const LibraryCall& call, std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+void take_rows(const LibraryCall& call, Inputs inputs, Outputs outputs) {
   const Tensor& table = inputs[0];
   const int64_t row_bytes = table.dims()[1];
   Dims dims = inputs[1].dims();

@@ -7,6 +7,6 @@ namespace tw::library {
 /// Inputs: a table as uint8 `[rows, bytes]`, and int64 numbers of its rows. `ints`: the element
 /// type and the shape of a row. Gives those rows. A table in a mapped file is not brought into
 /// memory.
-void take_rows(const LibraryCall& call, std::span<const Tensor> inputs, std::span<Tensor> outputs);
+void take_rows(const LibraryCall& call, Inputs inputs, Outputs outputs);
 
 }  // namespace tw::library

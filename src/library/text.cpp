@@ -86,8 +86,7 @@ std::optional<Number> read_whole(std::string_view text) {
 
 }  // namespace
 
-void strings_equal(const LibraryCall& /*call*/, std::span<const Tensor> inputs,
-                   std::span<Tensor> outputs) {
+void strings_equal(const LibraryCall& /*call*/, Inputs inputs, Outputs outputs) {
   outputs[0].reset(DType::Bool, inputs[0].dims());
   const std::span<bool> equal = outputs[0].as<bool>();
   for (int64_t k = 0; k < inputs[0].size(); ++k) {
@@ -95,8 +94,7 @@ void strings_equal(const LibraryCall& /*call*/, std::span<const Tensor> inputs,
   }
 }
 
-void string_lengths(const LibraryCall& call, std::span<const Tensor> inputs,
-                    std::span<Tensor> outputs) {
+void string_lengths(const LibraryCall& call, Inputs inputs, Outputs outputs) {
   const auto counts = [&](char byte) { return call.ints[0] == 0 || (byte & 0xC0) != 0x80; };
   outputs[0].reset(DType::I32, inputs[0].dims());
   for (int64_t k = 0; k < inputs[0].size(); ++k) {
@@ -104,8 +102,7 @@ void string_lengths(const LibraryCall& call, std::span<const Tensor> inputs,
   }
 }
 
-void change_case(const LibraryCall& call, std::span<const Tensor> inputs,
-                 std::span<Tensor> outputs) {
+void change_case(const LibraryCall& call, Inputs inputs, Outputs outputs) {
   const char first = call.ints[0] != 0 ? 'a' : 'A';
   outputs[0] = make_strings(inputs[0].dims(), [&](int64_t k) {
     std::string text(string_at(inputs[0], k));
@@ -116,15 +113,13 @@ void change_case(const LibraryCall& call, std::span<const Tensor> inputs,
   });
 }
 
-void strip_strings(const LibraryCall& /*call*/, std::span<const Tensor> inputs,
-                   std::span<Tensor> outputs) {
+void strip_strings(const LibraryCall& /*call*/, Inputs inputs, Outputs outputs) {
   outputs[0] = make_strings(inputs[0].dims(), [&](int64_t k) {
     return std::string(without_outer_space(string_at(inputs[0], k)));
   });
 }
 
-void replace_bytes(const LibraryCall& call, std::span<const Tensor> inputs,
-                   std::span<Tensor> outputs) {
+void replace_bytes(const LibraryCall& call, Inputs inputs, Outputs outputs) {
   outputs[0] = make_strings(inputs[0].dims(), [&](int64_t k) {
     std::string text;
     for (const char byte : string_at(inputs[0], k)) {
@@ -138,8 +133,7 @@ void replace_bytes(const LibraryCall& call, std::span<const Tensor> inputs,
   });
 }
 
-void join_strings(const LibraryCall& call, std::span<const Tensor> inputs,
-                  std::span<Tensor> outputs) {
+void join_strings(const LibraryCall& call, Inputs inputs, Outputs outputs) {
   const Dims& dims = inputs[0].dims();
   outputs[0] = make_strings({dims.begin(), dims.end() - 1}, [&](int64_t k) {
     std::string text;
@@ -151,8 +145,7 @@ void join_strings(const LibraryCall& call, std::span<const Tensor> inputs,
   });
 }
 
-void split_strings(const LibraryCall& call, std::span<const Tensor> inputs,
-                   std::span<Tensor> outputs) {
+void split_strings(const LibraryCall& call, Inputs inputs, Outputs outputs) {
   const Splitter splitter{string_at(inputs[1], 0), call.ints[0], call.ints[1] != 0,
                           call.ints[2] != 0};
   std::vector<std::string_view> parts;
@@ -170,8 +163,7 @@ void split_strings(const LibraryCall& call, std::span<const Tensor> inputs,
   outputs[2] = Tensor::of_ints(DType::I64, {2}, std::array{inputs[0].size(), most});
 }
 
-void format_numbers(const LibraryCall& call, std::span<const Tensor> inputs,
-                    std::span<Tensor> outputs) {
+void format_numbers(const LibraryCall& call, Inputs inputs, Outputs outputs) {
   const Tensor& x = inputs[0];
   std::string format = "%";
   if (call.ints[0] != 0) format += static_cast<char>(call.ints[0]);
@@ -189,8 +181,7 @@ void format_numbers(const LibraryCall& call, std::span<const Tensor> inputs,
   });
 }
 
-void parse_numbers(const LibraryCall& call, std::span<const Tensor> inputs,
-                   std::span<Tensor> outputs) {
+void parse_numbers(const LibraryCall& call, Inputs inputs, Outputs outputs) {
   const auto dtype = static_cast<DType>(call.ints[0]);
   outputs[0].reset(dtype, inputs[0].dims());
   for (int64_t k = 0; k < inputs[0].size(); ++k) {

@@ -86,8 +86,9 @@ Value rotate_pairs(Value x, Value cosines, Value sines, bool interleaved) {
     const Expr pair = interleaved ? i[3] / 2 : i[3] % pairs;
     const Expr side = interleaved ? i[3] % 2 : i[3] / pairs;
     const Expr partner = interleaved ? pair * 2 + 1 - side : (1 - side) * pairs + pair;
-    const Expr turn = front(replaced(i, 3, partner)) * sine(i[0], i[2], pair);
-    return cast(x.dtype(), front(i) * cosine(i[0], i[2], pair) + select(eq(side, 0), -turn, turn));
+    const Expr cross = front(replaced(i, 3, partner)) * sine(i[0], i[2], pair);
+    return cast(x.dtype(),
+                front(i) * cosine(i[0], i[2], pair) + select(eq(side, 0), -cross, cross));
   });
   if (pairs * 2 == x.dim(3)) return rotated;
   return concat({rotated, slice_axis(x, 3, pairs * 2, x.dim(3) - pairs * 2)}, 3);

@@ -44,7 +44,7 @@ Expr stretch_size(Builder& builder, Expr size, Expr target, const std::string& c
 }
 
 Expr broadcast_sizes(Builder& builder, Expr a, Expr b, const std::string& cause) {
-  // Past this many, the size gets a symbol, so that expressions stay short.
+  // Past this many, the size gets a symbol, so that expressions stay short. A guess.
   constexpr size_t kMostMembers = 32;
   if (a == 1 || a == b) return b;
   if (b == 1) return a;
@@ -77,7 +77,7 @@ Expr broadcast_subscript(Value x, int axis, Expr index) {
   const Expr size = x.dim(axis);
   if (size == 1) return 0;
   if (size.is_const() || x.builder().assumes_equal_sizes() || index % size == index) return index;
-  // A remainder shows the passes that rows repeat. The last axis needs a stride, for its vectors.
+  // A remainder shows the passes that rows repeat. The last axis takes a stride, to be vectorised.
   return axis < x.rank() - 1 ? index % size : index * cast(DType::Index, ne(size, 1));
 }
 

@@ -1,6 +1,7 @@
 #include "ops/complex.h"
 
 #include "ops/elementwise.h"
+#include "ops/precision.h"
 #include "ops/shape.h"
 #include "ops/slicing.h"
 
@@ -24,7 +25,7 @@ Value to_pairs(Value z) {
 
 Value from_pairs(Value pairs) {
   expect_pairs(pairs);
-  if (pairs.dtype() != DType::F64) return bitcast(DType::C64, widen_half(pairs));
+  if (pairs.dtype() != DType::F64) return bitcast(DType::C64, in_working_type(pairs));
   const TensorType type = {DType::C128, erased(pairs.shape(), pairs.rank() - 1)};
   return pairs.builder().add(LibraryCall{.function = "complex_parts"}, {pairs}, {type})[0];
 }
@@ -51,7 +52,7 @@ Value conjugate_pairs(Value pairs) {
 Value fourier(Value pairs, int64_t axis, bool inverse) {
   expect_pairs(pairs);
   const int along = normalize_axis(pairs.builder(), axis, pairs.rank() - 1);
-  const Value rows = move_axis(widen_half(pairs), along, -2);
+  const Value rows = move_axis(in_working_type(pairs), along, -2);
   const LibraryCall call = {.function = "fourier", .ints = {inverse ? 1 : 0}};
   const Value transformed = pairs.builder().add(call, {rows}, {rows.type()})[0];
   return cast(pairs.dtype(), move_axis(transformed, -2, along));

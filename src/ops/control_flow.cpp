@@ -15,8 +15,7 @@ using LoopBody = FunctionRef<Iteration(Builder&, const std::vector<Value>&)>;
 Value as_flag(Value condition) {
   expect_dtype(condition, DType::Bool, "the condition");
   if (condition.rank() == 0) return condition;
-  const Expr element = only_element(condition, "the condition");
-  return condition.builder().compute({}, [&](const Indices&) { return element; });
+  return fill(condition.builder(), {}, only_element(condition, "the condition"));
 }
 
 /// `type` as seen from outside `body`: a size that uses the body's own symbols gets a new one.
@@ -113,7 +112,7 @@ std::vector<Value> repeat(Builder& builder, Expr count, const std::vector<Value>
   }
   std::vector<Value> with_counter = {zero};
   with_counter.insert(with_counter.end(), initial.begin(), initial.end());
-  const Value enter = builder.compute({}, [&](const Indices&) { return lt(0, count); });
+  const Value enter = fill(builder, {}, lt(0, count));
   std::vector<Value> results = build_loop(
       enter, with_counter, count, [&](Builder& inner, const std::vector<Value>& carried) {
         Iteration result = body(inner, carried[0], {carried.begin() + 1, carried.end()});
@@ -130,6 +129,12 @@ Expr step_subscript(Value step, Expr count, bool backwards) {
   if (count == 1) return 0;
   const Expr position = clamp(cast(DType::Index, step()), 0, count - 1);
   return backwards ? count - 1 - position : position;
+}
+
+Value step_slice(Builder& inner, Value sequence, int axis, Expr time) {
+  const Value all = inner.capture(sequence);
+  return inner.compute(erased(all.shape(), axis),
+                       [&](const Indices& i) { return all(inserted(i, axis, time)); });
 }
 
 std::optional<InvalidArguments> fault_of_arm(FunctionRef<void()> build) {
@@ -158,7 +163,8 @@ std::vector<Value> branch(Value condition, FunctionRef<std::vector<Value>(Builde
   Builder& outer = condition.builder();
   const Value flag = as_flag(condition);
   const auto only = [&](bool arm) { return arm ? if_true(outer) : if_false(outer); };
-  if (const std::optional<Tensor> known = outer.known_tensor(flag)) return only(known->int_at(0) != 0);
+  if (const std::optional<Tensor> known = outer.known_tensor(flag))
+    return only(known->int_at(0) != 0);
 
   // Both graphs must take the same inputs, in the same order.
   Builder first(&outer);

@@ -31,14 +31,16 @@ struct Iteration {
 
 /// The `step` of `repeat` as a subscript in [0, count), from the other end if `backwards`.
 [[nodiscard]] Expr step_subscript(Value step, Expr count, bool backwards = false);
+/// An outer tensor at that subscript of `axis`, which is dropped, as a tensor of `inner`.
+[[nodiscard]] Value step_slice(Builder& inner, Value sequence, int axis, Expr time);
 
 /// Why an arm cannot take the shapes at hand, or nothing if `build` succeeds.
 [[nodiscard]] std::optional<InvalidArguments> fault_of_arm(FunctionRef<void()> build);
 
 // Two arms cannot be one Branch if either is invalid, or if their results differ in rank. The graph
-// then holds one arm in its place, and requires that it is the one that `flag` takes. These say which.
+// then holds one arm alone, and requires that `flag` takes it. These return which arm that is.
 
-/// Where the arm that the value `invalid` takes has this fault. It is thrown if that arm is taken.
+/// The arm for `flag == invalid` has this fault, which is thrown if that arm is the one taken.
 [[nodiscard]] bool decide_flag(Value flag, bool invalid, const InvalidArguments& fault);
 [[nodiscard]] bool decide_flag(Value flag, const TensorType& if_true, const TensorType& if_false);
 

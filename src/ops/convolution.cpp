@@ -1,18 +1,10 @@
 #include "ops/convolution.h"
 
+#include "ops/arguments.h"
 #include "ops/precision.h"
 
 namespace tw::ops {
 namespace {
-
-std::vector<Expr> followed_by(std::vector<Expr> list, std::span<const Expr> more) {
-  list.insert(list.end(), more.begin(), more.end());
-  return list;
-}
-
-std::vector<Expr> followed_by(std::vector<Expr> list, std::initializer_list<Expr> more) {
-  return followed_by(std::move(list), std::span(more));
-}
 
 std::string filter_mismatch(Value image, Value filter) {
   return cat("a filter of ", filter.shape(), " does not fit an image of ", image.shape(),
@@ -25,8 +17,7 @@ Shape taps_of(Value image, Value filter) {
     image.builder().reject(filter_mismatch(image, filter),
                            "check the shapes of the model's inputs");
   }
-  const Shape shape = filter.shape();
-  return {shape.begin(), shape.end() - 2};
+  return sublist(filter.shape(), 0, filter.rank() - 2);
 }
 
 /// [..., group, channel] to [..., group * channel].
@@ -38,7 +29,7 @@ Value merge_groups(Value grouped) {
   return grouped.builder().compute(shape, [&](Indices at) {
     const Expr channel = at.back();
     at.back() = channel / width;
-    return grouped(followed_by(at, {channel % width}));
+    return grouped(joined(at, {channel % width}));
   });
 }
 
@@ -69,27 +60,26 @@ Value convolve(Value image, Value filter, const Window& window, const Shape& cha
     Indices cell = {i[0]};
     for (int a = 0; a < rank; ++a) cell.push_back(axes[a].cell(i[a + 1], k[a]));
     const Indices tap(k.begin(), k.begin() + rank);
-    return padded(followed_by(cell, {channel.image})) *
-           weights(followed_by(tap, {channel.filter_in, channel.filter_out}));
+    return padded(joined(cell, {channel.image})) *
+           weights(joined(tap, {channel.filter_in, channel.filter_out}));
   };
   const Value sums =
-      builder.reduce(Reducer::Sum, followed_by(shape, channels), followed_by(taps, depth), term);
-  return with_type(channels.size() == 1 ? sums : merge_groups(sums), image.dtype());
+      builder.reduce(Reducer::Sum, joined(shape, channels), joined(taps, depth), term);
+  return cast(image.dtype(), channels.size() == 1 ? sums : merge_groups(sums));
 }
 
-/// What each cell of `image` adds to the result through each tap, as one product:
+/// What each cell of `image` adds to the result through each tap, as one GEMM:
 /// [n, positions..., taps..., group, out / groups].
 Value tap_contributions(Value image, Value filter, const Shape& taps, int64_t groups) {
-  const Shape image_shape = image.shape();
-  const Shape cells(image_shape.begin(), image_shape.end() - 1);
+  const Shape cells = sublist(image.shape(), 0, image.rank() - 1);
   const Expr depth = filter.dim(-1) / groups;
-  const Shape shape = followed_by(followed_by(cells, taps), {groups, filter.dim(-2)});
+  const Shape shape = joined(cells, taps, {groups, filter.dim(-2)});
   return image.builder().reduce(
       Reducer::Sum, shape, {depth}, [&](const Indices& i, const Indices& k) {
         const auto first_tap = i.begin() + std::ssize(cells);
         const Expr channel = i[i.size() - 2] * depth + k[0];
-        return image(followed_by({i.begin(), first_tap}, {channel})) *
-               filter(followed_by({first_tap, i.end() - 2}, {i.back(), channel}));
+        return image(joined({i.begin(), first_tap}, {channel})) *
+               filter(joined({first_tap, i.end() - 2}, {i.back(), channel}));
       });
 }
 
@@ -132,7 +122,7 @@ Value depthwise_convolution(Value image, Value filter, const Window& window) {
   });
 }
 
-// A product and then a gathering sum, so that no zeros are inserted and multiplied.
+// A GEMM and then col2im, written as a gathering sum, so that no zeros are inserted and multiplied.
 Value transposed_convolution(Value image, Value filter, const Window& window, const Shape& sizes,
                              int64_t groups) {
   Builder& builder = image.builder();
@@ -171,12 +161,11 @@ Value transposed_convolution(Value image, Value filter, const Window& window, co
       const Expr limit = image.dim(static_cast<int>(a) + 1);
       reaches = reaches & le(0, position.back()) & lt(position.back(), limit);
     }
-    const Indices at =
-        followed_by(followed_by(position, tap), {i.back() / width, i.back() % width});
+    const Indices at = joined(position, tap, {i.back() / width, i.back() % width});
     return guard(reaches, parts(at), constant(parts.dtype(), 0));
   };
-  const Shape shape = followed_by(followed_by({image.dim(0)}, sizes), {width * groups});
-  return with_type(builder.reduce(Reducer::Sum, shape, candidates, term), image.dtype());
+  const Shape shape = joined({image.dim(0)}, sizes, {width * groups});
+  return cast(image.dtype(), builder.reduce(Reducer::Sum, shape, candidates, term));
 }
 
 }  // namespace tw::ops

@@ -5,8 +5,8 @@
 
 namespace tw::ops {
 
-// A convolution is a padding node and then one sum over `load * load`, with the reduction axes in
-// the order (taps..., input channel). A bias is the caller's element-wise node.
+// A convolution is a padding node and then an implicit GEMM: one sum over `load * load`, with the
+// reduction axes in the order (taps..., input channel). A bias is the caller's element-wise node.
 
 /// image [n, space..., c] and filter [taps..., c / groups, out] give [n, positions..., out].
 /// The number of groups follows from the shapes.

@@ -4,6 +4,7 @@
 
 #include "ops/elementwise.h"
 #include "ops/gather.h"
+#include "ops/shape.h"
 
 namespace tw::ops {
 namespace {
@@ -39,8 +40,7 @@ KeptBoxes suppress_non_maxima(Value boxes, Value scores, SuppressionLimits limit
   std::vector<Value> inputs = {cast(DType::F32, boxes), cast(DType::F32, scores)};
   for (const Value setting : settings) {
     expect_number(setting, "each limit");
-    const Expr element = only_element(setting, "each limit");
-    inputs.push_back(builder.compute({}, [&](const Indices&) { return element; }));
+    inputs.push_back(fill(builder, {}, only_element(setting, "each limit")));
   }
   const Expr kept = builder.fresh_symbol();
   const std::vector<Value> found =

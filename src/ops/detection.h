@@ -22,7 +22,7 @@ struct KeptBoxes {
 
 /// Samples a `height` by `width` grid from each box, as F32 [boxes, height, width, channels].
 /// `boxes` are rows of (top, left, bottom, right), where 0 and 1 are the image's outer cells, and
-/// `owners` says which of the channels-last `images` each lies in.
+/// `owners` says which of the NHWC `images` each lies in.
 [[nodiscard]] Value crop_and_resize(Value images, Value boxes, Value owners, Expr height,
                                     Expr width, bool bilinear, double outside);
 

@@ -175,10 +175,6 @@ Value cast(DType to, Value x) {
   return map(x, [to](Expr element) { return cast(to, element); });
 }
 
-Value widen_half(Value x) {
-  return x.dtype() == DType::F16 || x.dtype() == DType::BF16 ? cast(DType::F32, x) : x;
-}
-
 Value bitcast(DType to, Value x) {
   if (to == x.dtype()) return x;
   if (to == DType::Bool || to > DType::C64 || x.dtype() > DType::C64) {

@@ -51,8 +51,6 @@ namespace tw::ops {
 
 /// Between numbers and Bool.
 [[nodiscard]] Value cast(DType to, Value x);
-/// Casts 16-bit floats to F32, and leaves other types alone.
-[[nodiscard]] Value widen_half(Value x);
 /// Reinterprets the bytes. A narrower type adds a last axis, and a wider one consumes it.
 [[nodiscard]] Value bitcast(DType to, Value x);
 /// `if_true` where `condition` holds and `if_false` elsewhere, with broadcasting.

@@ -1,7 +1,10 @@
 #include "ops/gather.h"
 
+#include <array>
+
 #include "expr/index.h"
 #include "ops/elementwise.h"
+#include "ops/precision.h"
 #include "ops/reduction.h"
 
 namespace tw::ops {
@@ -48,16 +51,9 @@ void expect_element_indices(Value table, Value indices, int axis) {
   }
 }
 
-const char* scatter_function(Reducer reducer) {
-  switch (reducer) {
-    case Reducer::None: return "scatter";
-    case Reducer::Sum: return "scatter_sum";
-    case Reducer::Product: return "scatter_product";
-    case Reducer::Min: return "scatter_min";
-    case Reducer::Max: return "scatter_max";
-  }
-  TW_UNREACHABLE("reducer");
-}
+/// The library's scatters, in the order of the Reducers.
+constexpr std::array kScatterFunctions = {"scatter", "scatter_sum", "scatter_product",
+                                          "scatter_min", "scatter_max"};
 
 }  // namespace
 
@@ -122,10 +118,10 @@ Value scatter_rows(Value target, Value rows, Value updates, Reducer reducer) {
     } else {
       expect_number(target, "the target");
     }
-    target = widen_half(target);
-    updates = widen_half(updates);
+    target = in_working_type(target);
+    updates = in_working_type(updates);
   }
-  const LibraryCall call = {.function = scatter_function(reducer)};
+  const LibraryCall call = {.function = kScatterFunctions[static_cast<int>(reducer)]};
   return cast(dtype, target.builder().add(call, {target, rows, updates}, {target.type()})[0]);
 }
 

@@ -81,11 +81,7 @@ Value contract(const std::vector<Factor>& factors, const Labels& result) {
     }
     return product;
   };
-  Builder& builder = factors[0].value.builder();
-  if (summed.empty()) {
-    return builder.compute(shape_of(result), [&](const Indices& i) { return term(i, {}); });
-  }
-  return builder.reduce(Reducer::Sum, shape_of(result), shape_of(summed), term);
+  return factors[0].value.builder().reduce(Reducer::Sum, shape_of(result), shape_of(summed), term);
 }
 
 /// An einsum equation, matched with its operands.
@@ -202,8 +198,8 @@ Value matmul(Value a, Value b, bool transpose_a, bool transpose_b) {
   Labels result = positional_labels(std::max({a.rank(), b.rank(), 2}) - 2);
   if (a.rank() > 1) result.push_back('m');
   if (b.rank() > 1) result.push_back('n');
-  return with_type(contract({factor(a, 'm', transpose_a), factor(b, 'n', !transpose_b)}, result),
-                   a.dtype());
+  return cast(a.dtype(),
+              contract({factor(a, 'm', transpose_a), factor(b, 'n', !transpose_b)}, result));
 }
 
 Value einsum(std::string_view equation, const std::vector<Value>& operands) {
@@ -218,7 +214,7 @@ Value einsum(std::string_view equation, const std::vector<Value>& operands) {
     const Labels needed = needed_labels(pair, factors.subspan(next + 1), parsed.result);
     pair = {Factor{contract(pair, needed), needed}};
   }
-  return with_type(contract(pair, parsed.result), operands[0].dtype());
+  return cast(operands[0].dtype(), contract(pair, parsed.result));
 }
 
 }  // namespace tw::ops

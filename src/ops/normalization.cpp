@@ -1,9 +1,9 @@
 #include "ops/normalization.h"
 
-#include <algorithm>
 #include <numeric>
 
 #include "expr/index.h"
+#include "ops/arguments.h"
 #include "ops/broadcast.h"
 #include "ops/precision.h"
 
@@ -37,9 +37,7 @@ class StatisticAxes {
       return term(at);
     };
     const Value sums = x_.builder().reduce(Reducer::Sum, kept(x_.shape()), extents, merged);
-    return x_.builder().compute(sums.shape(), [&](const Indices& i) {
-      return sums(i) / tw::cast(sums.dtype(), product(extents));
-    });
+    return map(sums, [&](Expr sum) { return sum / cast(sum.dtype(), product(extents)); });
   }
 
  private:
@@ -62,8 +60,7 @@ std::vector<int> axes_from(int first, int rank) {
 }
 
 Value inverse_root(Value variance, double epsilon) {
-  return variance.builder().compute(
-      variance.shape(), [&](const Indices& i) { return 1.0 / tw::sqrt(variance(i) + epsilon); });
+  return map(variance, [&](Expr v) { return 1.0 / sqrt(v + epsilon); });
 }
 
 void check_channel_vectors(Value x, int channel_axis, std::initializer_list<Value> vectors) {
@@ -93,6 +90,17 @@ Value scale_and_shift(Value x, Value scale, Value bias, DType dtype) {
     if (scale.defined()) y = y * parameter_at(scale, i);
     if (bias.defined()) y = y + parameter_at(bias, i);
     return tw::cast(dtype, y);
+  });
+}
+
+/// `(x - mean) / sqrt(variance + epsilon)` over `axes`, in the working type.
+Value standardize(Value x, const std::vector<int>& axes, double epsilon) {
+  const Moments statistics = moments(x, axes);
+  const StatisticAxes over(x, axes);
+  const Value factor = inverse_root(statistics.variance, epsilon);
+  return x.builder().compute(x.shape(), [&](const Indices& i) {
+    const Indices row = over.kept(i);
+    return (tw::cast(factor.dtype(), x(i)) - statistics.mean(row)) * factor(row);
   });
 }
 
@@ -131,19 +139,9 @@ Value batch_norm(Value x, int channel_axis, Value scale, Value bias, Value mean,
   });
 }
 
-Value standardize(Value x, const std::vector<int>& axes, const Moments& statistics,
-                  double epsilon) {
-  const StatisticAxes over(x, axes);
-  const Value factor = inverse_root(statistics.variance, epsilon);
-  return x.builder().compute(x.shape(), [&](const Indices& i) {
-    const Indices row = over.kept(i);
-    return (tw::cast(factor.dtype(), x(i)) - statistics.mean(row)) * factor(row);
-  });
-}
-
 Value layer_norm(Value x, int first_axis, Value scale, Value bias, double epsilon) {
-  const std::vector<int> axes = axes_from(first_axis, x.rank());
-  return scale_and_shift(standardize(x, axes, moments(x, axes), epsilon), scale, bias, x.dtype());
+  const Value standardized = standardize(x, axes_from(first_axis, x.rank()), epsilon);
+  return scale_and_shift(standardized, scale, bias, x.dtype());
 }
 
 Value rms_norm(Value x, int first_axis, Value scale, double epsilon) {
@@ -164,23 +162,19 @@ Value group_norm(Value x, int channel_axis, Expr groups, Value scale, Value bias
   builder.require(le(0, groups) & eq(width * groups, channels),
                   cat(channels, " channels do not divide into ", groups, " groups"));
 
-  Shape shape = x.shape();
-  shape[channel_axis] = width;
-  shape.insert(shape.begin() + channel_axis, groups);
+  const Shape shape = inserted(replaced(x.shape(), channel_axis, width), channel_axis, groups);
   const Value grouped = builder.compute(shape, [&](Indices at) {
     at[channel_axis] = at[channel_axis] * width + at[channel_axis + 1];
-    at.erase(at.begin() + channel_axis + 1);
-    return x(at);
+    return x(erased(at, channel_axis + 1));
   });
   std::vector<int> axes = axes_from(1, grouped.rank());
   std::erase(axes, channel_axis);
-  const Value normalized = standardize(grouped, axes, moments(grouped, axes), epsilon);
+  const Value normalized = standardize(grouped, axes, epsilon);
 
   return builder.compute(x.shape(), [&](Indices at) {
     const Expr channel = at[channel_axis];
     at[channel_axis] = channel % width;
-    at.insert(at.begin() + channel_axis, channel / width);
-    Expr y = normalized(at);
+    Expr y = normalized(inserted(at, channel_axis, channel / width));
     if (scale.defined()) y = y * tw::cast(y.dtype(), scale(channel));
     if (bias.defined()) y = y + tw::cast(y.dtype(), bias(channel));
     return tw::cast(x.dtype(), y);

@@ -21,11 +21,6 @@ struct Moments {
 [[nodiscard]] Value batch_norm(Value x, int channel_axis, Value scale, Value bias, Value mean,
                                Value variance, double epsilon);
 
-/// `(x - mean) / sqrt(variance + epsilon)`, for `statistics` over `axes`.
-/// Unlike the others, the result stays in the statistics' type.
-[[nodiscard]] Value standardize(Value x, const std::vector<int>& axes, const Moments& statistics,
-                                double epsilon);
-
 /// Standardises over the axes from `first_axis` on. `scale` and `bias` broadcast to `x`.
 [[nodiscard]] Value layer_norm(Value x, int first_axis, Value scale, Value bias, double epsilon);
 

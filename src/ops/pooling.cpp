@@ -87,7 +87,7 @@ Value max_pool_positions(Value image, const Dims& taps, const Window& window,
 
 Value sum_pool(Value image, const Dims& taps, const Window& window) {
   const Value sums = Pool(image, taps, window).reduce(in_working_type(image), Reducer::Sum);
-  return with_type(sums, image.dtype());
+  return cast(image.dtype(), sums);
 }
 
 Value average_pool(Value image, const Dims& taps, const Window& window, bool count_padding) {

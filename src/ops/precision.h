@@ -1,6 +1,7 @@
 #pragma once
 
 #include "graph/builder.h"
+#include "ops/elementwise.h"
 
 namespace tw::ops {
 
@@ -9,15 +10,8 @@ namespace tw::ops {
   return dtype == DType::F16 || dtype == DType::BF16 ? DType::F32 : dtype;
 }
 
-/// `x` as `dtype`. Adds no node if it has that type already.
-[[nodiscard]] inline Value with_type(Value x, DType dtype) {
-  if (x.dtype() == dtype) return x;
-  return x.builder().compute(x.shape(), [&](const Indices& i) { return tw::cast(dtype, x(i)); });
-}
-
-[[nodiscard]] inline Value in_working_type(Value x) {
-  return with_type(x, working_type(x.dtype()));
-}
+/// Adds no node unless `x` holds 16-bit floats.
+[[nodiscard]] inline Value in_working_type(Value x) { return cast(working_type(x.dtype()), x); }
 
 /// Fails unless `a` and `b` hold real numbers of one type.
 inline void check_factors(Value a, Value b) {

@@ -2,6 +2,7 @@
 
 #include "expr/index.h"
 #include "ops/elementwise.h"
+#include "ops/precision.h"
 #include "ops/shape.h"
 
 namespace tw::ops {
@@ -17,7 +18,6 @@ Value reduce_terms(Reducer reducer, Value x, const Axes& axes, bool keep_dims,
     (reduced[k] ? extents : shape).push_back(x.dim(k));
     if (reduced[k] && keep_dims) shape.emplace_back(1);
   }
-  if (extents.empty()) return x.builder().compute(shape, term);
   return x.builder().reduce(reducer, shape, extents, [&](const Indices& i, const Indices& r) {
     Indices source;
     size_t kept = 0;
@@ -41,12 +41,12 @@ Expr reduced_count(Value x, const Axes& axes) {
 /// `x` less its maximum, so that no exponential overflows.
 Value below_maximum(Value x, const Axes& axes) {
   expect_float(x, "the input");
-  const Value wide = widen_half(x);
+  const Value wide = in_working_type(x);
   return subtract(wide, reduce(Reducer::Max, wide, axes, true));
 }
 
 Value running_totals(const char* function, Value x, int64_t axis, bool exclusive, bool reverse) {
-  const Value terms = widen_half(x);
+  const Value terms = in_working_type(x);
   const LibraryCall call = {.function = function,
                             .ints = {axis_of(x, axis), exclusive ? 1 : 0, reverse ? 1 : 0}};
   return cast(x.dtype(), x.builder().add(call, {terms}, {terms.type()})[0]);
@@ -58,7 +58,7 @@ Value reduce(Reducer reducer, Value x, const Axes& axes, bool keep_dims) {
   const bool is_ordering = reducer == Reducer::Min || reducer == Reducer::Max;
   if (!is_ordering || x.dtype() != DType::Bool) expect_number(x, "the input");
   if (axes.empty()) return x;
-  const Value terms = is_ordering ? x : widen_half(x);
+  const Value terms = is_ordering ? x : in_working_type(x);
   return cast(x.dtype(), reduce_terms(reducer, terms, axes, keep_dims,
                                       [&](const Indices& i) { return terms(i); }));
 }
@@ -67,7 +67,7 @@ Value mean(Value x, const Axes& axes, bool keep_dims) {
   expect_number(x, "the input");
   if (axes.empty()) return x;
   const DType wide_integer = is_unsigned(x.dtype()) ? DType::U64 : DType::I64;
-  const Value terms = is_float(x.dtype()) ? widen_half(x) : cast(wide_integer, x);
+  const Value terms = is_float(x.dtype()) ? in_working_type(x) : cast(wide_integer, x);
   const Expr count = cast(terms.dtype(), reduced_count(x, axes));
   return cast(x.dtype(), map(reduce(Reducer::Sum, terms, axes, keep_dims),
                              [&](Expr sum) { return sum / count; }));
@@ -75,7 +75,7 @@ Value mean(Value x, const Axes& axes, bool keep_dims) {
 
 Value log_sum_exp(Value x, const Axes& axes, bool keep_dims) {
   expect_float(x, "the input");
-  const Value wide = widen_half(x);
+  const Value wide = in_working_type(x);
   const Value shift = map(reduce(Reducer::Max, wide, axes, true), [](Expr greatest) {
     return select(is_finite(greatest), greatest, zero_of(greatest.dtype()));
   });

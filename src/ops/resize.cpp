@@ -4,12 +4,14 @@
 #include <cmath>
 
 #include "expr/index.h"
+#include "ops/arguments.h"
 #include "ops/precision.h"
 
 namespace tw::ops {
 namespace {
 
-/// Filters of up to this many taps are written out, so that they fuse like element-wise work.
+/// Filters of up to this many taps are written out, so that they fuse like element-wise work. A
+/// guess.
 constexpr int64_t kMaxUnrolledTaps = 4;
 constexpr double kTensorFlowCubicSteps = 1024;
 
@@ -167,7 +169,7 @@ class AxisResampler {
     const double radius = options_.interpolation == Interpolation::Linear ? 1 : 2;
     builder_->require(boolean(radius / shrink < INT32_MAX), "the scale is too small");
     const auto reach = static_cast<int64_t>(std::ceil(radius / shrink));
-    const Value weights = with_type(tap_weights(reach, shrink), x_.dtype());
+    const Value weights = cast(x_.dtype(), tap_weights(reach, shrink));
     const Value cells = builder_->compute(weights.shape(), [&](const Indices& i) {
       return cell_number(tw::floor(coordinate(i[0])) + real(i[1] + 1 - reach));
     });
@@ -184,19 +186,14 @@ class AxisResampler {
     });
   }
 
-  [[nodiscard]] Shape result_shape() const {
-    Shape shape = x_.shape();
-    shape[axis_.axis] = axis_.size;
-    return shape;
-  }
+  [[nodiscard]] Shape result_shape() const { return replaced(x_.shape(), axis_.axis, axis_.size); }
 
   [[nodiscard]] Value map(FunctionRef<Expr(const Indices&)> element) const {
     return builder_->compute(result_shape(), element);
   }
 
-  [[nodiscard]] Expr read(Indices at, Expr cell) const {
-    at[axis_.axis] = cell;
-    return x_(at);
+  [[nodiscard]] Expr read(const Indices& at, Expr cell) const {
+    return x_(replaced(at, axis_.axis, cell));
   }
 
   /// Clamps again, to tell the compiler the range of a cell that comes from a table.
@@ -219,7 +216,7 @@ Value resize(Value x, const std::vector<ResizeAxis>& axes, const ResizeOptions& 
   const bool rounds = blends && is_integer(dtype);
   if ((blends || options.coordinates == Coordinates::Crop) && !is_integer(dtype)) check_floating(x);
   Value result = x;
-  if (blends) result = rounds ? with_type(x, DType::F32) : in_working_type(x);
+  if (blends) result = rounds ? cast(DType::F32, x) : in_working_type(x);
   for (const ResizeAxis& axis : axes) result = AxisResampler(result, axis, options).run();
 
   if (result.dtype() == dtype && options.coordinates != Coordinates::Crop) return result;

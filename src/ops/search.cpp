@@ -1,10 +1,8 @@
 #include "ops/search.h"
 
-#include "expr/index.h"
 #include "ops/elementwise.h"
 #include "ops/gather.h"
 #include "ops/shape.h"
-#include "ops/slicing.h"
 
 namespace tw::ops {
 

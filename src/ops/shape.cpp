@@ -91,13 +91,9 @@ Value from_sizes(Builder& builder, DType dtype, const std::vector<Expr>& sizes) 
   if (const std::optional<Dims> known = static_dims(sizes)) {
     return builder.constant(Tensor::of_ints(dtype, {count}, *known));
   }
-  std::vector<Expr> ends;
   std::vector<Expr> pieces;
-  for (const Expr size : sizes) {
-    pieces.push_back(cast(dtype, size));
-    ends.emplace_back(pieces.size());
-  }
-  return builder.compute({count}, [&](const Indices& i) { return piecewise(i[0], ends, pieces); });
+  for (const Expr size : sizes) pieces.push_back(cast(dtype, size));
+  return builder.compute({count}, [&](const Indices& i) { return piecewise(i[0], pieces); });
 }
 
 Value from_size(Builder& builder, DType dtype, Expr size) {
@@ -112,6 +108,10 @@ Value size_of(Value x, DType dtype) { return from_size(x.builder(), dtype, produ
 Value fill(Builder& builder, const Shape& shape, Expr element) {
   expect_sizes(builder, shape);
   return builder.compute(shape, [&](const Indices&) { return element; });
+}
+
+Value zeros(Builder& builder, DType dtype, const Shape& shape) {
+  return fill(builder, shape, zero_element(builder, dtype));
 }
 
 Value range(Value start, Value limit, Value step) {
@@ -166,7 +166,7 @@ Value reshape(Value x, Shape shape) {
   const Shape from = x.shape();
   shape = reshaped_sizes(builder, from, shape);
   if (shape == from) return x;
-  if (product(shape) == 0) return fill(builder, shape, zero_element(builder, x.dtype()));
+  if (product(shape) == 0) return zeros(builder, x.dtype(), shape);
 
   return builder.compute(shape, [&](const Indices& i) {
     Indices source;

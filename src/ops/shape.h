@@ -17,6 +17,7 @@ namespace tw::ops {
 
 /// `element` is a constant, or comes from `only_element`.
 [[nodiscard]] Value fill(Builder& builder, const Shape& shape, Expr element);
+[[nodiscard]] Value zeros(Builder& builder, DType dtype, const Shape& shape);
 /// From `start` up to but excluding `limit`. Each argument has one element, all of one type.
 [[nodiscard]] Value range(Value start, Value limit, Value step);
 
@@ -43,7 +44,7 @@ namespace tw::ops {
 /// Where the positions within a block go among the channels.
 enum class BlockOrder : uint8_t { BlockMajor, ChannelMajor };
 
-/// On images laid out as [batch, height, width, channels].
+/// On NHWC images.
 [[nodiscard]] Value depth_to_space(Value x, int64_t block,
                                    BlockOrder order = BlockOrder::BlockMajor);
 [[nodiscard]] Value space_to_depth(Value x, int64_t block);

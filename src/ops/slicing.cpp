@@ -204,12 +204,8 @@ Value stack(const std::vector<Value>& parts, int64_t axis) {
   }
   return builder.compute(inserted(shape, k, parts.size()), [&](const Indices& i) {
     std::vector<Expr> pieces;
-    std::vector<Expr> ends;
-    for (const Value part : parts) {
-      pieces.push_back(part(erased(i, k)));
-      ends.emplace_back(pieces.size());
-    }
-    return piecewise(i[k], ends, pieces);
+    for (const Value part : parts) pieces.push_back(part(erased(i, k)));
+    return piecewise(i[k], pieces);
   });
 }
 

@@ -2,22 +2,14 @@
 
 #include <algorithm>
 
+#include "ops/arguments.h"
+#include "ops/shape.h"
+
 namespace tw::ops {
 namespace {
 
 /// Far above any real window, and small enough that no product of two overflows.
 constexpr int64_t kMaxWindowSetting = int64_t{1} << 24;
-
-Value with_axis_moved(Value x, int from, int to) {
-  const auto moved = [](std::vector<Expr> list, int source, int target) {
-    const Expr item = list[source];
-    list.erase(list.begin() + source);
-    list.insert(list.begin() + target, item);
-    return list;
-  };
-  return x.builder().compute(moved(x.shape(), from, to),
-                             [&](const Indices& i) { return x(moved(i, to, from)); });
-}
 
 void check_image_rank(Value image) {
   if (image.rank() >= 3) return;
@@ -41,18 +33,17 @@ Dims window_setting(Builder& builder, std::string_view name, const Dims& given, 
 
 Value to_channels_last(Value image) {
   check_image_rank(image);
-  return with_axis_moved(image, 1, image.rank() - 1);
+  return move_axis(image, 1, -1);
 }
 
 Value to_channels_first(Value image) {
   check_image_rank(image);
-  return with_axis_moved(image, image.rank() - 1, 1);
+  return move_axis(image, -1, 1);
 }
 
 Shape spatial_sizes(Value image) {
   check_image_rank(image);
-  const Shape shape = image.shape();
-  return {shape.begin() + 1, shape.end() - 1};
+  return sublist(image.shape(), 1, image.rank() - 1);
 }
 
 std::vector<WindowAxis> pad_window(Builder& builder, const Shape& image, const Shape& taps,

@@ -6,7 +6,7 @@
 
 namespace tw::ops {
 
-// Convolution and pooling are defined on channels-last images alone: [batch, space..., channel],
+// Convolution and pooling are defined on NHWC images alone: [batch, space..., channel],
 // with any number of spatial axes. Importers wrap other layouts in these two transposes.
 
 /// [n, c, space...] to [n, space..., c], and back.

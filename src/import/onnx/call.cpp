@@ -28,9 +28,7 @@ bool Call::has_input(int position) const {
 }
 
 Value Call::input(int position) {
-  if (!has_input(position)) reject(cat("input ", position, " is missing"));
-  if (inputs_[position].sequence) unsupported(cat("a sequence as input ", position));
-  used_inputs_[position] = true;
+  if (binding(position).sequence) unsupported(cat("a sequence as input ", position));
   return inputs_[position].tensor;
 }
 
@@ -44,10 +42,8 @@ Values Call::inputs(int first) {
 }
 
 Sequence Call::sequence(int position) {
-  if (!has_input(position)) reject(cat("input ", position, " is missing"));
-  const std::optional<Sequence>& sequence = inputs_[position].sequence;
+  const std::optional<Sequence> sequence = binding(position).sequence;
   if (!sequence) reject(cat("input ", position, " is not a sequence"));
-  used_inputs_[position] = true;
   return *sequence;
 }
 

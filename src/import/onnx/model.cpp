@@ -16,18 +16,9 @@ std::string_view canonical_domain(std::string_view domain) {
   return domain == "ai.onnx" ? "" : domain;
 }
 
-/// The last occurrence of a field that holds a string or a message.
-std::string_view bytes_field(std::string_view message, uint32_t number) {
-  std::string_view found;
-  for (ProtoReader field(message); field.next();) {
-    if (field.number() == number) found = field.bytes();
-  }
-  return found;
-}
-
 void parse_opset(std::string_view bytes, Opsets& opsets) {
   for (ProtoReader field(bytes); field.next();) {
-    if (field.number() == 2) opsets[canonical_domain(bytes_field(bytes, 1))] = field.integer();
+    if (field.number() == 2) opsets[canonical_domain(one_field(bytes, 1))] = field.integer();
   }
 }
 
@@ -55,13 +46,13 @@ void parse_tensor_type(std::string_view bytes, ValueInfo& info) {
 ValueInfo parse_value_info(std::string_view bytes) {
   constexpr uint32_t kSequenceType = 4;
   constexpr uint32_t kDenotation = 6;
-  ValueInfo info{.name = bytes_field(bytes, 1)};
-  for (ProtoReader type(bytes_field(bytes, 2)); type.next();) {
+  ValueInfo info{.name = one_field(bytes, 1)};
+  for (ProtoReader type(one_field(bytes, 2)); type.next();) {
     if (type.number() == 1) {
       parse_tensor_type(type.bytes(), info);
     } else if (type.number() == kSequenceType) {
       ValueInfo item;
-      parse_tensor_type(bytes_field(bytes_field(type.bytes(), 1), 1), item);
+      parse_tensor_type(one_field(one_field(type.bytes(), 1), 1), item);
       info.is_tensor = false;
       info.item_element_type = item.element_type;
     } else if (type.number() != kDenotation) {
@@ -158,7 +149,7 @@ GraphProto parse_graph(std::string_view bytes, int depth) {
       case 2: graph.name = field.bytes(); break;
       case 5: {
         const std::string_view tensor = field.bytes();
-        graph.initializers[bytes_field(tensor, kTensorName)] = {tensor};
+        graph.initializers[one_field(tensor, kTensorName)] = {tensor};
         break;
       }
       case 10: graph.doc_string = field.bytes(); break;
@@ -167,7 +158,7 @@ GraphProto parse_graph(std::string_view bytes, int depth) {
       case 13: graph.intermediates.push_back(parse_value_info(field.bytes())); break;
       case 15: {
         const std::string_view tensor = field.bytes();
-        graph.initializers[bytes_field(bytes_field(tensor, 1), kTensorName)] = {tensor, true};
+        graph.initializers[one_field(one_field(tensor, 1), kTensorName)] = {tensor, true};
         break;
       }
       default: break;
@@ -230,7 +221,7 @@ ModelProto parse_model(const MappedFile& file) {
         case 8: parse_opset(field.bytes(), model.opsets); break;
         case 14: {
           const std::string_view entry = field.bytes();
-          model.metadata_props[bytes_field(entry, 1)] = bytes_field(entry, 2);
+          model.metadata_props[one_field(entry, 1)] = one_field(entry, 2);
           break;
         }
         case 25: parse_function(field.bytes(), model); break;

@@ -1,6 +1,5 @@
 #include "import/onnx/tensor_proto.h"
 
-#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstring>
@@ -23,7 +22,7 @@ constexpr auto kNarrowTypeNames = std::to_array<std::string_view>(
     {"float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "uint4", "int4",
      "float4e2m1", "float8e8m0", "uint2", "int2", "float6e2m3", "float6e3m2"});
 
-/// Smaller tensors are copied out of the file, which aligns them.
+/// Smaller tensors are copied out of the file, which aligns them. A guess.
 constexpr int64_t kBorrowFromBytes = 4096;
 
 struct TensorFields {
@@ -60,13 +59,8 @@ TensorFields parse_tensor_fields(std::string_view bytes) {
       case 9: tensor.raw = field.bytes(); break;
       case 10: field.reals64(tensor.doubles); break;
       case 13: {
-        std::string_view key;
-        std::string_view value;
-        for (ProtoReader entry(field.bytes()); entry.next();) {
-          if (entry.number() == 1) key = entry.bytes();
-          if (entry.number() == 2) value = entry.bytes();
-        }
-        tensor.external[key] = value;
+        const std::string_view entry = field.bytes();
+        tensor.external[one_field(entry, 1)] = one_field(entry, 2);
         break;
       }
       case 14: tensor.is_external = field.integer() == 1; break;
@@ -315,19 +309,14 @@ UserError unsupported_type(const std::string& subject, int64_t element_type) {
 }
 
 NamedTensor decode_tensor(const TensorMessage& message, const ModelFile& file) {
-  NamedTensor result;
-  read_protobuf(file, "an ONNX file", [&] {
-    result =
-        message.sparse ? decode_sparse(message.bytes, file) : decode_dense(message.bytes, file);
+  return read_protobuf(file, "an ONNX file", [&] {
+    return message.sparse ? decode_sparse(message.bytes, file) : decode_dense(message.bytes, file);
   });
-  return result;
 }
 
 NamedTensor read_tensor_file(const MappedFile& file) {
-  int64_t element_type = 0;
-  read_protobuf(file, "an ONNX tensor",
-                [&] { element_type = parse_tensor_fields(file.bytes).element_type; });
-  if (element_type == 0) {
+  const auto read = [&] { return parse_tensor_fields(file.bytes); };
+  if (read_protobuf(file, "an ONNX tensor", read).element_type == 0) {
     throw UserError(cat(quote(file.path), " is not an ONNX tensor: it has no element type"),
                     "save it with onnx.save_tensor, or as .npy");
   }

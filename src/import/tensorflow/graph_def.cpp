@@ -11,24 +11,6 @@
 namespace tw::tf {
 namespace {
 
-/// Every occurrence of a string or message field.
-std::vector<std::string_view> all_fields(std::string_view message, uint32_t number) {
-  std::vector<std::string_view> found;
-  for (ProtoReader field(message); field.next();) {
-    if (field.number() == number) found.push_back(field.bytes());
-  }
-  return found;
-}
-
-/// A string or message field, which is empty if absent.
-std::string_view one_field(std::string_view message, uint32_t number) {
-  std::string_view found;
-  for (ProtoReader field(message); field.next();) {
-    if (field.number() == number) found = field.bytes();
-  }
-  return found;
-}
-
 std::pair<std::string_view, std::string_view> map_entry(std::string_view entry) {
   return {one_field(entry, 1), one_field(entry, 2)};
 }

@@ -1,7 +1,5 @@
 #include "import/tensorflow/importer.h"
 
-#include <algorithm>
-
 #include "import/tensorflow/control_flow.h"
 #include "import/tensorflow/custom_node.h"
 #include "import/tensorflow/output_names.h"

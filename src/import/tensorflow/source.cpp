@@ -177,15 +177,13 @@ class TensorFlowSource final : public ModelSource {
   }
 
   [[nodiscard]] ImportedModel import(const ImportRequest& request) const override {
-    ImportedModel result;
-    read_protobuf(model_.file(), kTensorFlowModel, [&] {
+    return read_protobuf(model_.file(), kTensorFlowModel, [&] {
       const PrunedGraph pruned(model_, request);
       std::set<std::string> updated;
       std::optional<ImportedModel> imported;
       while (!imported) imported = import_with_state(model_, pruned, request, updated);
-      result = *std::move(imported);
+      return *std::move(imported);
     });
-    return result;
   }
 
  private:
@@ -195,9 +193,8 @@ class TensorFlowSource final : public ModelSource {
 }  // namespace
 
 std::unique_ptr<ModelSource> open_binary(MappedFile file) {
-  std::unique_ptr<ModelSource> source;
-  read_protobuf(file, kTensorFlowModel, [&] { source = std::make_unique<TensorFlowSource>(file); });
-  return source;
+  return read_protobuf(file, kTensorFlowModel,
+                       [&] { return std::make_unique<TensorFlowSource>(file); });
 }
 
 std::unique_ptr<ModelSource> open_text(const MappedFile& file) {

@@ -81,6 +81,7 @@ Tensor packed_content(const Builder& builder, const TensorProto& proto, DType dt
 
 /// Repeats the last of `values` until `dims` is full.
 Value repeat_last(Builder& builder, const Tensor& values, const Dims& dims) {
+  // In elements. A larger tensor stays an expression. A guess.
   constexpr int64_t kLargestStored = 256;
   const DType dtype = values.dtype();
   const int64_t last = values.size() - 1;

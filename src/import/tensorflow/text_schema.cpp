@@ -3,6 +3,7 @@
 
 #include "import/tensorflow/text_schema.h"
 
+#include <array>
 #include <deque>
 
 #include "base/text.h"
@@ -10,6 +11,16 @@
 
 namespace tw::tf {
 namespace {
+
+/// The DataType enumeration, from 0 on.
+// clang-format off
+constexpr auto kDataTypeNames = std::to_array<std::string_view>({
+    "INVALID", "FLOAT", "DOUBLE", "INT32", "UINT8", "INT16", "INT8", "STRING", "COMPLEX64", "INT64",
+    "BOOL", "QINT8", "QUINT8", "QINT32", "BFLOAT16", "QINT16", "QUINT16", "UINT16", "COMPLEX128",
+    "HALF", "RESOURCE", "VARIANT", "UINT32", "UINT64", "FLOAT8_E5M2", "FLOAT8_E4M3FN",
+    "FLOAT8_E4M3FNUZ", "FLOAT8_E4M3B11FNUZ", "FLOAT8_E5M2FNUZ", "INT4", "UINT4",
+});
+// clang-format on
 
 TextField int_field(uint32_t number) { return {number, TextField::Type::Integer}; }
 TextField float_field(uint32_t number) { return {number, TextField::Type::Float}; }
@@ -23,37 +34,7 @@ class TextSchema {
  public:
   TextSchema() {
     int64_t number = 0;
-    for (const std::string_view name : {"INVALID",
-                                        "FLOAT",
-                                        "DOUBLE",
-                                        "INT32",
-                                        "UINT8",
-                                        "INT16",
-                                        "INT8",
-                                        "STRING",
-                                        "COMPLEX64",
-                                        "INT64",
-                                        "BOOL",
-                                        "QINT8",
-                                        "QUINT8",
-                                        "QINT32",
-                                        "BFLOAT16",
-                                        "QINT16",
-                                        "QUINT16",
-                                        "UINT16",
-                                        "COMPLEX128",
-                                        "HALF",
-                                        "RESOURCE",
-                                        "VARIANT",
-                                        "UINT32",
-                                        "UINT64",
-                                        "FLOAT8_E5M2",
-                                        "FLOAT8_E4M3FN",
-                                        "FLOAT8_E4M3FNUZ",
-                                        "FLOAT8_E4M3B11FNUZ",
-                                        "FLOAT8_E5M2FNUZ",
-                                        "INT4",
-                                        "UINT4"}) {
+    for (const std::string_view name : kDataTypeNames) {
       data_types_[cat("DT_", name)] = number;
       data_types_[cat("DT_", name, "_REF")] = 100 + number++;
     }

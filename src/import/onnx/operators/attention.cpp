@@ -379,10 +379,7 @@ Values linear_attention(Call& call) {
     const auto now = [&](Value all) {
       if (!all.defined()) return all;
       call.builder().same_size(all.dim(2), steps, "the inputs differ in length");
-      const Value source = inner.capture(all);
-      return inner.compute(ops::erased(all.shape(), 2), [&](const Indices& i) {
-        return source(ops::inserted(i, 2, ops::step_subscript(step, steps)));
-      });
+      return ops::step_slice(inner, all, 2, ops::step_subscript(step, steps));
     };
     const Value state = updated_state(carried[0], now(key), now(value), now(decay), now(rate));
     const Value read =

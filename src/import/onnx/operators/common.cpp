@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "io/encoding.h"
 #include "ops/convolution.h"
 #include "ops/pooling.h"
 
@@ -34,13 +35,8 @@ constexpr auto kActivations = std::to_array<ActivationKind>({
 
 /// Exporters differ in how they capitalise these names.
 const ActivationKind* find_activation(std::string_view name) {
-  const auto same_letter = [](unsigned char given, char lower) {
-    return std::tolower(given) == lower;
-  };
-  for (const ActivationKind& kind : kActivations) {
-    if (std::ranges::equal(name, kind.name, same_letter)) return &kind;
-  }
-  return nullptr;
+  const auto* found = std::ranges::find(kActivations, lowered(name), &ActivationKind::name);
+  return found == kActivations.end() ? nullptr : found;
 }
 
 double take_parameter(std::vector<double>& given, std::optional<float> fallback) {
@@ -79,6 +75,15 @@ Activation Activation::named(Call& call, std::string_view name, std::vector<doub
   const ActivationKind* kind = find_activation(name);
   if (kind == nullptr) call.unsupported(cat("the activation ", quote(name)));
   return {name, take_parameter(alphas, kind->alpha), take_parameter(betas, kind->beta)};
+}
+
+Activation Activation::from_attributes(Call& call, std::string_view name, std::string_view alpha,
+                                       std::string_view beta) {
+  std::vector<double> alphas;
+  std::vector<double> betas;
+  if (call.has(alpha)) alphas = {call.real(alpha)};
+  if (call.has(beta)) betas = {call.real(beta)};
+  return named(call, name, alphas, betas);
 }
 
 Expr Activation::operator()(Expr x) const {
@@ -120,9 +125,14 @@ Value convolve_to_channels_last(Call& call, Value image, Value filter) {
   return ops::convolution(ops::to_channels_last(image), taps_first, window_of(call));
 }
 
-Value average_pool_channels_last(Call& call, Value image) {
+ops::Window pool_window(Call& call) {
   ops::Window window = window_of(call);
   window.ceil_mode = call.flag("ceil_mode");
+  return window;
+}
+
+Value average_pool_channels_last(Call& call, Value image) {
+  const ops::Window window = pool_window(call);
   return ops::average_pool(image, call.ints("kernel_shape"), window,
                            call.flag("count_include_pad"));
 }

@@ -33,16 +33,21 @@ struct Activation {
   /// Takes the parameters that `name` needs from the fronts of the lists, or else their defaults.
   static Activation named(Call& call, std::string_view name, std::vector<double>& alphas,
                           std::vector<double>& betas);
+  /// The same, where the parameters are the attributes with these names.
+  static Activation from_attributes(Call& call, std::string_view name, std::string_view alpha,
+                                    std::string_view beta);
   Expr operator()(Expr x) const;
 };
 
 /// From the attributes strides, dilations, pads and auto_pad.
 [[nodiscard]] ops::Window window_of(Call& call);
+/// The same with ceil_mode.
+[[nodiscard]] ops::Window pool_window(Call& call);
 
-/// Conv without its bias. The operands are as ONNX lays them out; the result has channels last.
+/// Conv without its bias. The operands are as ONNX lays them out; the result is NHWC.
 [[nodiscard]] Value convolve_to_channels_last(Call& call, Value image, Value filter);
 
-/// AveragePool on an image with channels last.
+/// AveragePool on an NHWC image.
 [[nodiscard]] Value average_pool_channels_last(Call& call, Value image);
 
 }  // namespace tw::onnx

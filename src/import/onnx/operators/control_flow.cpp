@@ -101,11 +101,8 @@ Values scan_first_axis(Call& call, const Values& states, const Values& sequences
     count = builder.same_size(count, sequence.dim(0), "the scanned inputs differ in length");
   return ops::repeat(builder, count, states, [&](Builder& inner, Value step, Values arguments) {
     for (size_t k = 0; k < sequences.size(); ++k) {
-      const Value all = inner.capture(sequences[k]);
       const Expr time = ops::step_subscript(step, count, backwards[k] != 0);
-      arguments.push_back(inner.compute(ops::sublist(all.shape(), 1), [&](const Indices& i) {
-        return all(ops::joined({time}, i));
-      }));
+      arguments.push_back(ops::step_slice(inner, sequences[k], 0, time));
     }
     return as_iteration(call, body(inner, arguments), 0, static_cast<int>(states.size()));
   });

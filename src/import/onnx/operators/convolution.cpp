@@ -10,7 +10,7 @@
 namespace tw::onnx {
 namespace {
 
-/// Adds optional input `position` to an image with channels last.
+/// Adds optional input `position` to an NHWC image.
 Value with_channel_bias(Call& call, Value image, int position) {
   if (!call.has_input(position)) return image;
   ops::same_shape(call.builder(), call.input(position).shape(), {image.dim(-1)});
@@ -91,7 +91,7 @@ Values causal_conv_with_state(Call& call) {
   return {y, ops::slice_axis(samples, 2, x.dim(2), history)};
 }
 
-/// Samples each tap at its own offset, and convolves the samples as channels.
+/// An im2col that samples each tap at its own offset, and then a 1x1 convolution.
 Value deform_conv(Call& call) {
   Builder& builder = call.builder();
   const Value image = ops::in_working_type(call.floats(0));
@@ -168,12 +168,6 @@ Value col_to_im(Call& call) {
                         });
 }
 
-ops::Window pool_window(Call& call) {
-  ops::Window window = window_of(call);
-  window.ceil_mode = call.flag("ceil_mode");
-  return window;
-}
-
 Values max_pool(Call& call) {
   const Value image = ops::to_channels_last(call.input(0));
   const Dims taps = call.ints("kernel_shape");
@@ -208,7 +202,7 @@ Value max_unpool(Call& call) {
   }
   if (call.has_input(2)) shape = call.sizes(2);
   const auto flat = [](Value v) { return ops::reshape(v, {product(v.shape())}); };
-  const Value zeros = ops::fill(builder, {product(shape)}, ops::zero_of(x.dtype()));
+  const Value zeros = ops::zeros(builder, x.dtype(), {product(shape)});
   return ops::reshape(ops::scatter_elements(zeros, flat(call.input(1)), flat(x), 0, Reducer::None,
                                             ops::NegativeIndices::Refuse),
                       shape);
@@ -235,7 +229,7 @@ Value lp_pool(Call& call) {
   });
 }
 
-/// Sums, or otherwise reduces, over all spatial axes with channels last, like the other pools.
+/// Sums, or otherwise reduces, over all spatial axes in NHWC, like the other pools.
 Value global_pool(Value x, Reducer reducer, bool averaged = false) {
   ops::expect_min_rank(x, 2, "the input");
   const ops::Axes all = ops::all_axes(x.rank());

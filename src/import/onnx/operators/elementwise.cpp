@@ -54,11 +54,7 @@ Expr hard_swish(Expr x) { return x * clamp(x * (1.0 / 6) + 0.5, 0.0, 1.0); }
 
 /// An operator that recurrent layers also know by name, with its parameters as attributes.
 Value named_activation(Call& call, std::string_view name) {
-  std::vector<double> alphas;
-  std::vector<double> betas;
-  if (call.has("alpha")) alphas = {call.real("alpha")};
-  if (call.has("beta")) betas = {call.real("beta")};
-  return map_floats(call.input(0), Activation::named(call, name, alphas, betas));
+  return map_floats(call.input(0), Activation::from_attributes(call, name, "alpha", "beta"));
 }
 
 Value selu(Call& call) {

@@ -35,11 +35,8 @@ Value gemm(Call& call) {
 }
 
 Value fused_gemm(Call& call) {
-  std::vector<double> alphas;
-  std::vector<double> betas;
-  if (call.has("activation_alpha")) alphas = {call.real("activation_alpha")};
-  if (call.has("activation_beta")) betas = {call.real("activation_beta")};
-  return map_floats(gemm(call), Activation::named(call, call.text("activation"), alphas, betas));
+  return map_floats(gemm(call), Activation::from_attributes(call, call.text("activation"),
+                                                            "activation_alpha", "activation_beta"));
 }
 
 Value fused_matmul(Call& call) {

@@ -2,7 +2,7 @@
 #include "ops/control_flow.h"
 #include "ops/matmul.h"
 
-// RNN, GRU and LSTM. The inputs of all steps are projected by one product before the loop, so that
+// RNN, GRU and LSTM. The inputs of all steps are projected by one GEMM before the loop, so that
 // each iteration only multiplies the hidden state.
 
 namespace tw::onnx {
@@ -167,9 +167,7 @@ Values run_cell(const Cell& cell, Value steps, Value lengths, const Values& init
   Values results = ops::repeat(
       steps.builder(), count, initial, [&](Builder& inner, Value step, const Values& states) {
         const Expr time = ops::step_subscript(step, count, backwards);
-        const Value all = inner.capture(projected);
-        const Value input = inner.compute(ops::sublist(all.shape(), 1),
-                                          [&](const Indices& i) { return all(time, i[0], i[1]); });
+        const Value input = ops::step_slice(inner, projected, 0, time);
         Values next = cell.advance(input, states);
         if (!lengths.defined()) return ops::Iteration{next, {next[0]}};
         const Value ends = inner.capture(lengths);

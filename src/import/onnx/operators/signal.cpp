@@ -6,14 +6,14 @@
 namespace tw::onnx {
 namespace {
 
-constexpr double kTurn = 2 * std::numbers::pi;
+constexpr double kTwoPi = 2 * std::numbers::pi;
 
-/// `a0 - a1 cos(x) + a2 cos(2x)`, over one turn.
+/// `a0 - a1 cos(x) + a2 cos(2x)`, over one period.
 Value cosine_window(Call& call, double a0, double a1, double a2) {
   const Expr size = call.size(0);
   const Expr period = cast(DType::F64, call.flag("periodic", true) ? size : size - 1);
   const Value window = call.builder().compute({size}, [&](const Indices& i) {
-    const Expr angle = cast(DType::F64, i[0]) * kTurn / period;
+    const Expr angle = cast(DType::F64, i[0]) * kTwoPi / period;
     return a0 - unary(Op::Cos, angle) * a1 + unary(Op::Cos, angle * 2.0) * a2;
   });
   return ops::cast(call.dtype("output_datatype", DType::F32), window);

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "import/onnx/operators/common.h"
-#include "ops/gather.h"
 
 namespace tw::onnx {
 namespace {

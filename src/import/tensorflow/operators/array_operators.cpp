@@ -34,8 +34,7 @@ Value convert_fill(OpContext& op) {
 }
 
 Value zeros_like(OpContext& op) {
-  const Value x = op.input(0);
-  return ops::fill(op.builder(), x.shape(), ops::zero_element(op.builder(), x.dtype()));
+  return ops::zeros(op.builder(), op.input(0).dtype(), op.input(0).shape());
 }
 
 Value empty(OpContext& op) {

@@ -30,8 +30,8 @@ Expr magnitude(Expr real, Expr imaginary) {
 
 Number over(Number a, Number b) {
   const Expr length = magnitude(b.real, b.imaginary);
-  const Number turned = times(a, {b.real / length, -b.imaginary / length});
-  return {turned.real / length, turned.imaginary / length};
+  const Number rotated = times(a, {b.real / length, -b.imaginary / length});
+  return {rotated.real / length, rotated.imaginary / length};
 }
 
 Number polar(Expr length, Expr angle) {

@@ -165,7 +165,9 @@ Value cross(OpContext& op) {
   });
 }
 
-void add_unary_operators(Registry& registry) {
+}  // namespace
+
+void add_elementwise_operators(Registry& registry) {
   static constexpr auto kRows = std::to_array<Simple>({
       {"Abs", unary_row<Op::Abs>},
       {"Acos", unary_row<Op::Acos>},
@@ -213,12 +215,7 @@ void add_unary_operators(Registry& registry) {
       {"Square", [](OpContext& op) { return of_number(op, &squared); }},
       {"Tan", unary_row<Op::Tan>},
       {"Tanh", unary_row<Op::Tanh>},
-  });
-  add_rows(registry, kRows);
-}
-
-void add_binary_operators(Registry& registry) {
-  static constexpr auto kRows = std::to_array<Simple>({
+      // Two operands.
       {"Add", binary_row<Op::Add>},
       {"AddV2", binary_row<Op::Add>},
       {"ApproximateEqual", approximate_equal},
@@ -259,16 +256,7 @@ void add_binary_operators(Registry& registry) {
       {"Xdivy", [](OpContext& op) { return of_floats(op, &x_div_y); }},
       {"Xlog1py", [](OpContext& op) { return of_floats(op, &x_log1p_y); }},
       {"Xlogy", [](OpContext& op) { return of_floats(op, &x_log_y); }},
-  });
-  add_rows(registry, kRows);
-}
-
-}  // namespace
-
-void add_elementwise_operators(Registry& registry) {
-  add_unary_operators(registry);
-  add_binary_operators(registry);
-  static constexpr auto kRows = std::to_array<Simple>({
+      // More operands.
       {"AccumulateNV2", add_n},
       {"AddN", add_n},
       {"ClipByValue", clip_by_value},

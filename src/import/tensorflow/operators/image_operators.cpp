@@ -162,7 +162,7 @@ Dims spatial_pair(OpContext& op, std::string_view name) {
   return {list[1], list[2]};
 }
 
-/// Every window of the first input: [batch, rows, columns, taps, taps, channels].
+/// The im2col of the first input: [batch, rows, columns, taps, taps, channels].
 Value windows_of(OpContext& op, const Shape& taps, Expr padding) {
   const Value image = op.input(0);
   ops::expect_rank(image, 4, "the image");

@@ -31,13 +31,9 @@ Value convert_gather_nd(OpContext& op) {
   return ops::gather_nd(op.input(0), op.input(1), kRefuseNegative);
 }
 
-Value zeros(Builder& builder, DType dtype, const Shape& shape) {
-  return ops::fill(builder, shape, ops::zero_element(builder, dtype));
-}
-
 Value convert_scatter_nd(OpContext& op) {
   expect_bad_indices_to_fail(op);
-  const Value target = zeros(op.builder(), op.input(1).dtype(), sizes_input(op, 2));
+  const Value target = ops::zeros(op.builder(), op.input(1).dtype(), sizes_input(op, 2));
   return ops::scatter_nd(target, op.input(0), op.input(1), Reducer::Sum, kRefuseNegative);
 }
 
@@ -118,8 +114,8 @@ Value dynamic_stitch(OpContext& op) {
   const Value indices = ops::concat(index_lists, 0);
   const Value rows = ops::concat(row_lists, 0);
   const Shape shape = ops::replaced(rows.shape(), 0, ops::index_bound(indices));
-  return ops::scatter_nd(zeros(op.builder(), rows.dtype(), shape), indices, rows, Reducer::None,
-                         kRefuseNegative);
+  return ops::scatter_nd(ops::zeros(op.builder(), rows.dtype(), shape), indices, rows,
+                         Reducer::None, kRefuseNegative);
 }
 
 Value matrix_band_part(OpContext& op) {

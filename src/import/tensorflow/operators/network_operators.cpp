@@ -7,6 +7,7 @@
 #include "ops/matmul.h"
 #include "ops/normalization.h"
 #include "ops/pooling.h"
+#include "ops/precision.h"
 #include "ops/resize.h"
 #include "ops/shape.h"
 
@@ -23,8 +24,8 @@ Value mat_mul(OpContext& op) {
 
 Value sparse_mat_mul(OpContext& op) {
   op.ignore_attrs({"a_is_sparse", "b_is_sparse"});
-  const Value a = ops::widen_half(op.input(0));
-  const Value b = ops::widen_half(op.input(1));
+  const Value a = ops::in_working_type(op.input(0));
+  const Value b = ops::in_working_type(op.input(1));
   return ops::matmul(a, b, op.bool_attr("transpose_a", false), op.bool_attr("transpose_b", false));
 }
 
@@ -40,7 +41,7 @@ Value batch_mat_mul(OpContext& op) {
   return ops::matmul(a, b, op.bool_attr("adj_x", false), op.bool_attr("adj_y", false));
 }
 
-/// The order of a node's image axes. It turns images and per-axis lists channels-last, and back.
+/// The order of a node's image axes. It converts images and per-axis lists to NHWC, and back.
 class Layout {
  public:
   Layout(OpContext& op, Value image) : op_(&op), first_(channels_first(op)), rank_(image.rank()) {
@@ -50,7 +51,7 @@ class Layout {
   [[nodiscard]] Value enter(Value x) const { return first_ ? ops::to_channels_last(x) : x; }
   [[nodiscard]] Value leave(Value x) const { return first_ ? ops::to_channels_first(x) : x; }
 
-  /// A list with one entry an axis, channels-last. An empty one is all `fallback`.
+  /// A list with one entry for each axis, in NHWC order. An empty one is all `fallback`.
   template <typename T>
   [[nodiscard]] std::vector<T> reorder(std::vector<T> list, std::string_view name,
                                        T fallback = 1) const {

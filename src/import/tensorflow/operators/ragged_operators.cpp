@@ -27,7 +27,7 @@ Value splits_of_lengths(Value lengths) {
 /// How often each number below `bound` occurs in a vector.
 Value occurrences(Value numbers, Expr bound) {
   Builder& builder = numbers.builder();
-  return ops::scatter_elements(ops::fill(builder, {bound}, ops::zero_of(DType::I64)), numbers,
+  return ops::scatter_elements(ops::zeros(builder, DType::I64, {bound}), numbers,
                                ops::fill(builder, numbers.shape(), int_constant(DType::I64, 1)), 0,
                                Reducer::Sum, ops::NegativeIndices::Refuse);
 }

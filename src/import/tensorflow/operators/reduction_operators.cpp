@@ -1,6 +1,7 @@
 #include "import/tensorflow/operators/families.h"
 #include "ops/elementwise.h"
 #include "ops/gather.h"
+#include "ops/precision.h"
 #include "ops/reduction.h"
 #include "ops/search.h"
 #include "ops/shape.h"
@@ -27,7 +28,7 @@ Value sum_of_squares(Value x, const ops::Axes& axes, bool keep_dims) {
 Value euclidean_norm(OpContext& op) {
   const Value x = op.input(0);
   const Value sum =
-      sum_of_squares(ops::widen_half(x), reduced_axes(op), op.bool_attr("keep_dims", false));
+      sum_of_squares(ops::in_working_type(x), reduced_axes(op), op.bool_attr("keep_dims", false));
   return ops::cast(x.dtype(), ops::unary(Op::Sqrt, sum));
 }
 

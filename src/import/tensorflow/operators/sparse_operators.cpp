@@ -235,8 +235,7 @@ Value sparse_reduce_sum(OpContext& op) {
   const Value values = op.input(1);
   ops::expect_number(values, "the values");
   ops::same_shape(builder, values.shape(), cells.shape());
-  return ops::scatter_rows(ops::fill(builder, shape, ops::zero_of(values.dtype())), cells, values,
-                           Reducer::Sum);
+  return ops::scatter_rows(ops::zeros(builder, values.dtype(), shape), cells, values, Reducer::Sum);
 }
 
 /// Appends an entry for each empty row, then sorts all of them by row.
@@ -300,7 +299,7 @@ Value count_in_bins(OpContext& op, Value values, Value rows, Expr row_count) {
     const Expr bin = ops::read_index(values, i, kMaxTensorBytes, kNoNegatives);
     return cast(DType::I64, select(lt(bin, bins), row * bins + bin, -1));
   });
-  const Value counts = ops::fill(builder, {row_count, bins}, ops::zero_of(weights.dtype()));
+  const Value counts = ops::zeros(builder, weights.dtype(), {row_count, bins});
   return ops::scatter_rows(counts, cells, weights, is_binary ? Reducer::None : Reducer::Sum);
 }
 

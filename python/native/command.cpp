@@ -1,6 +1,6 @@
 #include <vector>
 
-#include "cli/command_line.h"
+#include "cli/commands.h"
 #include "definitions.h"
 
 namespace nb = nanobind;

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "base/executable.h"
-#include "base/roofline.h"
+#include "base/trace.h"
 #include "compiler/tunable.h"
 #include "config/options.h"
 

@@ -1,9 +1,6 @@
 #include "backends/registry.h"
 
-#include "backends/cpu/cpu_backend.h"
-#include "backends/gpu/gpu_backend.h"
-#include "backends/reference/reference_backend.h"
-#include "backends/scratchpad/scratchpad_backend.h"
+#include "backends/built_in.h"
 
 namespace tw {
 namespace {

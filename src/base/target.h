@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 namespace tw {
 
@@ -31,5 +33,10 @@ struct Target {
 
   [[nodiscard]] int float_lanes() const { return vector_bytes / 4; }
 };
+
+/// What the factors of a float32 product may be rounded to, so that tensor cores can multiply
+/// them. Sums stay in float32.
+enum class ProductPrecision : uint8_t { F32, Tf32, F16 };
+inline constexpr std::array<std::string_view, 3> kProductPrecisionNames = {"f32", "tf32", "f16"};
 
 }  // namespace tw

@@ -21,4 +21,10 @@ struct ProgramParts {
 /// Requires: `own_outputs` has run.
 [[nodiscard]] Routine build_routine(const Graph& graph, ProgramParts& parts);
 
+/// Adds to a routine's outputs what the first use of each kernel writes, as flat tensors. Kernels
+/// stay as they are.
+///
+/// Skips: strings, whose elements are addresses, and the bodies of loops and branches.
+void expose_results(Routine& routine, const KernelTable& kernels);
+
 }  // namespace tw

@@ -1,4 +1,4 @@
-#include "compiler/expose_results.h"
+#include "compiler/build_routine.h"
 
 #include <algorithm>
 #include <set>

@@ -4,7 +4,7 @@
 
 #include "expr/index.h"
 #include "expr/traverse.h"
-#include "kernel/flops.h"
+#include "kernel/tiling.h"
 
 namespace tw {
 namespace {

@@ -3,8 +3,8 @@
 #include <string>
 
 #include "base/picks.h"
-#include "base/product_precision.h"
 #include "base/refinement.h"
+#include "base/target.h"
 #include "graph/fusion_rules.h"
 #include "passes/pipeline.h"
 

@@ -3,8 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "config/fusion_config.h"
-#include "config/operator_config.h"
+#include "config/sections.h"
 
 namespace tw {
 namespace {

@@ -1,4 +1,4 @@
-#include "config/fusion_config.h"
+#include "config/sections.h"
 
 #include <algorithm>
 

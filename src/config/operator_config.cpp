@@ -1,4 +1,4 @@
-#include "config/operator_config.h"
+#include "config/sections.h"
 
 #include <algorithm>
 

@@ -98,7 +98,7 @@ bool is_windowed(const Graph& graph, const Node& node) {
 }
 
 std::optional<Factors> match_contraction(const Graph& graph, const Node& node) {
-  constexpr int64_t kFewestColumns = 4;
+  constexpr int64_t kFewestColumns = 4;  // A guess.
   const auto* compute = node.as<Compute>();
   if (compute == nullptr || compute->reducer != Reducer::Sum || is_scheduled(node))
     return std::nullopt;

@@ -34,4 +34,8 @@ using MicroKernelChooser = FunctionRef<MicroKernel(int row_axis, Expr columns)>;
 /// Roughly the vector instructions that one point of the output axes costs, times the lanes.
 [[nodiscard]] Expr work_per_point(const Stage& stage);
 
+/// The floating-point operations that a kernel does on its whole grid, as a size. A multiply-add is
+/// two, a function such as `exp` is one, and a guard counts as its longer arm.
+[[nodiscard]] Expr kernel_flops(const Kernel& kernel);
+
 }  // namespace tw

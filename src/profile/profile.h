@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "base/roofline.h"
 #include "base/trace.h"
 #include "benchmark/sweep.h"
 

@@ -147,8 +147,11 @@ def test_explain_shows_the_groups_of_the_chosen_back_end(tilewright, tmp_path):
     nodes = "a = Softmax(x)\n b = Softmax(z)\n d = Sub(a, b)\n y = Softmax(d)"
     inputs = {name: np.ones((2, 64), np.float32) for name in "xz"}
     onnx.save(onnx_models.build(nodes, inputs, opset=17), tmp_path / "m.onnx")
-    assert "not fused" not in tilewright.explain(tmp_path / "m.onnx", "a")
-    assert "not fused" in tilewright.explain(tmp_path / "m.onnx", "a", target="cuda:sm_90")
+    on_cpu = tilewright.explain(tmp_path / "m.onnx", "a")
+    on_gpu = tilewright.explain(tmp_path / "m.onnx", "a", target="cuda:sm_90")
+    assert on_cpu.count("in group") == 1
+    assert "fused with\n    Softmax 'b'\n" in on_cpu
+    assert "is alone in group" in on_gpu
 
 
 def test_names_stay_text_in_a_drawing(cli, network, tmp_path):

@@ -5,6 +5,7 @@
 #include "base/executable.h"
 #include "base/target.h"
 #include "compiler/options.h"
+#include "compiler/tunable.h"
 
 namespace tw {
 
@@ -25,5 +26,10 @@ namespace tw {
 /// the target and the release. Names and dates of files play no part, so no entry can go stale.
 [[nodiscard]] std::unique_ptr<Executable> compile_through_cache(const Graph& graph,
                                                                 const CompileOptions& options);
+
+/// Runs the graph passes once. Each build then compiles only the kernels that it has not met under
+/// the same picks, and shares packed weights with the builds before it.
+[[nodiscard]] std::unique_ptr<Tunable> make_cpu_tunable(const Graph& graph,
+                                                        const CompileOptions& options);
 
 }  // namespace tw

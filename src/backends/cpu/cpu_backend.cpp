@@ -1,10 +1,9 @@
-#include "backends/cpu/cpu_backend.h"
+#include "backends/built_in.h"
 
 #include "backends/cpu/codegen/cpu_target.h"
 #include "backends/cpu/compile_cpu.h"
 #include "backends/cpu/roofline.h"
 #include "backends/cpu/run/cpu_loader.h"
-#include "backends/cpu/tunable_cpu.h"
 
 namespace tw {
 namespace {

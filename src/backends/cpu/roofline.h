@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "base/roofline.h"
 #include "base/target.h"
+#include "base/trace.h"
 
 namespace tw {
 

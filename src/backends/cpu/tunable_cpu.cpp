@@ -1,16 +1,14 @@
-#include "backends/cpu/tunable_cpu.h"
+#include "backends/cpu/compile_cpu.h"
 
 #include <deque>
 #include <map>
 
-#include "backends/cpu/codegen/candidate.h"
 #include "backends/cpu/codegen/cpu_target.h"
 #include "backends/cpu/codegen/native_code.h"
 #include "backends/cpu/codegen/tile_for_cpu.h"
 #include "backends/cpu/run/cpu_code.h"
 #include "base/parallel.h"
 #include "compiler/build_routine.h"
-#include "compiler/expose_results.h"
 #include "compiler/tuning_keys.h"
 #include "passes/pipeline.h"
 #include "runtime/compiled_model.h"

@@ -6,7 +6,7 @@
 #include "backends/gpu/gpu_runtime.h"
 #include "base/error.h"
 #include "compiler/build_program.h"
-#include "compiler/expose_results.h"
+#include "compiler/build_routine.h"
 #include "compiler/tuning_keys.h"
 #include "runtime/compiled_model.h"
 

@@ -1,4 +1,4 @@
-#include "backends/gpu/gpu_backend.h"
+#include "backends/built_in.h"
 
 #include "backends/gpu/compile_gpu.h"
 #include "backends/gpu/drivers/driver.h"

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "base/product_precision.h"
+#include "base/target.h"
 #include "expr/expr.h"
 
 namespace tw {

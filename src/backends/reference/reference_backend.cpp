@@ -1,4 +1,4 @@
-#include "backends/reference/reference_backend.h"
+#include "backends/built_in.h"
 
 #include "graph/interpreter.h"
 

@@ -1,4 +1,4 @@
-#include "backends/scratchpad/scratchpad_backend.h"
+#include "backends/built_in.h"
 
 #include "backends/scratchpad/compile_scratchpad.h"
 #include "runtime/compiled_model.h"

@@ -8,7 +8,7 @@
 
 #include <cmath>
 
-#include "backends/cpu/tunable_cpu.h"
+#include "backends/cpu/compile_cpu.h"
 #include "base/parallel.h"
 #include "base/text.h"
 #include "base/trace.h"

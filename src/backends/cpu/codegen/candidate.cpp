@@ -1,4 +1,3 @@
-#include "backends/cpu/codegen/candidate.h"
 
 #include <algorithm>
 #include <cmath>

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backends/cpu/codegen/candidate.h"
 #include "backends/cpu/codegen/legality.h"
 #include "compiler/tuning_keys.h"
 

@@ -1,7 +1,11 @@
 #pragma once
 
 #include "base/target.h"
+#include "kernel/choices.h"
+#include "kernel/tile_ir.h"
 #include "kernel/tiling.h"
+
+#include <optional>
 
 namespace tw {
 
@@ -10,5 +14,10 @@ namespace tw {
 
 /// The same for every kernel of a program. Picks that would make a schedule illegal are ignored.
 [[nodiscard]] Tiler cpu_tiler(const Target& target, PicksByKernel picks);
+
+/// What `tile_kernel` and `default_schedule` make of a kernel fresh from `build_kernel` under these
+/// picks. Nothing if the schedule could not be lowered. A user's schedule leaves no choices.
+[[nodiscard]] std::optional<Candidate> consider_picks(const Kernel& kernel, const Picks& picks,
+                                                      const Target& target);
 
 }  // namespace tw

@@ -270,12 +270,65 @@ def test_quantized_operators(t):
         t.compare(nodes, inputs, constants)
 
 
-def test_packed_weights(t):
-    constants = {"w": t.ints(0, 256, 5, 3, 8, dtype=np.uint8), "scales": t.floats(15) / 8}
-    constants["zeros"] = t.ints(0, 256, 10, dtype=np.uint8)
-    arguments = t.pick("x, w, scales", "x, w, scales, zeros")
-    nodes = f"y = com.microsoft.MatMulNBits<K=48, N=5, bits=4, block_size=16>({arguments})"
-    t.compare(nodes, {"x": t.floats(2, 3, 48)}, constants)
+def packed_product(t, bits, block, depth, level, zeros="", groups=""):
+    blocks = -(-depth // block)
+    constants = {
+        "w": t.ints(0, 256, 5, blocks, block * bits // 8, dtype=np.uint8),
+        "scales": t.floats(5, blocks) / 2**bits,
+        "packed": t.ints(0, 256, 5, -(-blocks * bits // 8), dtype=np.uint8),
+        "real": t.floats(5, blocks) + 2,
+        "groups": t.random.permutation(depth).astype(np.int32) // block,
+        "bias": t.floats(5),
+    }
+    nodes = f"""y = com.microsoft.MatMulNBits<K={depth}, N=5, bits={bits}, block_size={block},
+        accuracy_level={level}>(x, w, scales, {zeros or '""'}, {groups or '""'}, bias)"""
+    return nodes, constants
+
+
+@pytest.mark.parametrize("level", [0, 4])
+@pytest.mark.parametrize("bits", [2, 4, 8])
+def test_packed_weights(t, bits, level):
+    block = t.pick(16, 32, 64, 128, 256)
+    depth = block * t.pick(1, 3) - (t.pick(0, 5) if level == 0 else 0)
+    nodes, constants = packed_product(t, bits, block, depth, level, t.pick("", "packed"))
+    requests = [{"x": t.floats(2, rows, depth)} for rows in (3, 1)]
+    requests[0]["x"][0, 0, :block] = 0
+    t.compare(nodes, requests, constants, open_axes={"x": [2, "rows", depth]})
+
+
+@pytest.mark.parametrize(("zeros", "groups"), [("real", ""), ("real", "groups"), ("", "groups")])
+def test_packed_weights_that_keep_float_activations(t, zeros, groups):
+    nodes, constants = packed_product(t, 4, 16, 64, 4, zeros, groups)
+    t.compare(nodes, {"x": t.floats(3, 64)}, constants)
+
+
+def test_packed_zero_points_follow_their_group(t):
+    """ONNX Runtime 1.32 takes them all for 8, so it is given the same ones as floats."""
+    from tilewright import onnx_backend
+
+    nodes, constants = packed_product(t, 4, 16, 64, 0, "packed", "groups")
+    halves = np.stack([constants["packed"] & 15, constants["packed"] >> 4], -1)
+    constants["real"] = halves.reshape(5, 4).astype(np.float32)
+    inputs = {"x": t.floats(3, 64)}
+    ours, theirs = (
+        onnx_models.build(text, inputs, constants, opset=17)
+        for text in (nodes, nodes.replace("packed", "real"))
+    )
+    results = onnx_backend.prepare(ours, t.device).run(inputs)
+    onnx_models.assert_same(results, onnx_models.runtime_results(theirs, inputs))
+
+
+def test_int8_activations_hide_no_nan_or_inf(t):
+    from tilewright import onnx_backend
+
+    nodes, constants = packed_product(t, 4, 32, 64, 4)
+    x = t.floats(4, 64)
+    x[:3, 40] = np.nan, np.inf, -np.inf
+    x[3, :32] *= 1e-40
+    model = onnx_models.build(nodes, {"x": x}, constants, opset=17)
+    (y,) = onnx_backend.prepare(model, t.device).run({"x": x})
+    assert not np.isfinite(y[:3]).any()
+    assert np.isfinite(y[3]).all()
 
 
 TRANSFORMER = [

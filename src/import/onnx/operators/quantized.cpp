@@ -1,6 +1,10 @@
+#include <bit>
+
 #include "expr/index.h"
 #include "import/onnx/operators/common.h"
+#include "ops/gather.h"
 #include "ops/matmul.h"
+#include "ops/quantization.h"
 #include "ops/reduction.h"
 
 // Integer products are exact, in int32. Scales apply afterwards in float32, in the order that
@@ -9,29 +13,9 @@
 namespace tw::onnx {
 namespace {
 
-/// `round(x) + zero_point`, saturated to the type of `zero_point`.
-Value round_and_saturate(Value x, Value zero_point) {
-  const DType dtype = zero_point.dtype();
-  if (!is_integer(dtype) || byte_size(dtype) > 2) {
-    x.builder().fail(cat("quantising to ", dtype, " is not supported"),
-                     "use 8- or 16-bit integers");
-  }
-  const auto real = [&](Scalar bound) {
-    return constant(DType::F32, static_cast<double>(bound.as_int()));
-  };
-  return ops::map({x, zero_point}, [&](std::span<const Expr> v) {
-    const Expr level = cast(DType::F32, unary(Op::Round, v[0])) + cast(DType::F32, v[1]);
-    return cast(dtype, clamp(level, real(lowest(dtype)), real(highest(dtype))));
-  });
-}
-
-/// `x - zero_point` in int32. The zero point may be undefined.
-Value centered(Value x, Value zero_point) {
-  ops::expect_integer(x, "a quantised tensor");
-  if (!zero_point.defined()) return ops::cast(DType::I32, x);
-  return ops::map(x, zero_point,
-                  [](Expr a, Expr b) { return cast(DType::I32, a) - cast(DType::I32, b); });
-}
+using ops::centered;
+using ops::round_and_saturate;
+using ops::times_scale;
 
 /// Input `position`, a scale or zero point for all of `x` or for each slice along `axis`, shaped to
 /// broadcast. Undefined if it is left out.
@@ -64,11 +48,6 @@ Value linear_parameter(Call& call, int position) {
   });
 }
 
-Value times_scale(Value levels, Value scale) {
-  ops::expect_float(scale, "a scale");
-  return ops::multiply(ops::cast(DType::F32, levels), ops::cast(DType::F32, scale));
-}
-
 Value quantize_linear(Call& call) {
   call.ignore({"saturate"});  // It concerns float8 alone.
   const DType precision = call.dtype("precision", call.floats(1).dtype());
@@ -89,20 +68,9 @@ Value dequantize_linear(Call& call) {
   return ops::cast(dtype, times_scale(levels, linear_parameter(call, 1)));
 }
 
-/// `x` as uint8, then the scale and zero point that cover its range and 0.
-Values quantize_dynamically(Value x) {
-  ops::expect_dtype(x, DType::F32, "the input");
-  const auto extreme = [&](Reducer reducer) {
-    return ops::map(ops::reduce(reducer, x, ops::all_axes(x.rank()), false),
-                    [&](Expr v) { return binary(combiner_of(reducer), v, 0.0); });
-  };
-  const Value low = extreme(Reducer::Min);
-  const Value scale = ops::map(low, extreme(Reducer::Max), [](Expr a, Expr b) {
-    return select(eq(a, b), constant(DType::F32, 1), (b - a) / 255.0);
-  });
-  const Value zero_point = round_and_saturate(ops::divide(ops::unary(Op::Neg, low), scale),
-                                              ops::scalar(x.builder(), DType::U8, 0));
-  return {round_and_saturate(ops::divide(x, scale), zero_point), scale, zero_point};
+Values dynamic_quantize_linear(Call& call) {
+  const ops::Quantized x = ops::quantize_dynamically(call.input(0));
+  return {x.levels, x.scale, x.zero_point};
 }
 
 /// The integer product of inputs `a` and `b`, less the zero points at the other two positions.
@@ -165,11 +133,20 @@ Value matmul_integer_to_float(Call& call) {
 }
 
 Value dynamic_quantize_matmul(Call& call) {
-  const Values a = quantize_dynamically(call.input(0));
-  const Value sums = ops::matmul(
-      centered(a[0], a[2]), centered(call.input(1), parameter_for(call, 3, call.input(1), -1)));
-  return add_if_given(times_scale(sums, ops::multiply(a[1], scale_for(call, 2, sums))),
+  const ops::Quantized a = ops::quantize_dynamically(call.input(0));
+  const Value sums =
+      ops::matmul(centered(a.levels, a.zero_point),
+                  centered(call.input(1), parameter_for(call, 3, call.input(1), -1)));
+  return add_if_given(times_scale(sums, ops::multiply(a.scale, scale_for(call, 2, sums))),
                       call.optional_input(4));
+}
+
+/// Whether ONNX Runtime's CPU kernels round the activations of this MatMulNBits to int8.
+bool has_int8_activations(Call& call, int64_t bits, int64_t block) {
+  const bool float_zeros = call.has_input(3) && call.input(3).dtype() != DType::U8;
+  const bool has_kernel = std::has_single_bit(static_cast<uint64_t>(block)) &&
+                          (bits == 2 ? block >= 32 && block <= 128 : block >= 16 && block <= 256);
+  return call.integer("accuracy_level", 0) == 4 && has_kernel && !float_zeros && !call.has_input(4);
 }
 
 /// A product with weights that are packed into bytes, in blocks along the summed axis.
@@ -177,38 +154,50 @@ Value matmul_n_bits(Call& call) {
   Builder& builder = call.builder();
   const int64_t depth = call.integer("K");
   const int64_t width = call.integer("N");
-  const int64_t bits = call.integer("bits", 4);
+  const int64_t given_bits = call.integer("bits", 4);
   const int64_t block = call.integer("block_size");
-  call.ignore({"accuracy_level"});  // The least accuracy that is acceptable.
-  if (bits != 2 && bits != 4 && bits != 8) call.unsupported(cat("bits=", bits));
+  if (given_bits != 2 && given_bits != 4 && given_bits != 8)
+    call.unsupported(cat("bits=", given_bits));
   if (call.flag("weight_prepacked")) call.unsupported("weight_prepacked");
   if (std::min({depth, width, block}) < 1 || std::max({depth, width, block}) > INT32_MAX)
     call.reject("K, N and block_size must be positive");
+  const auto bits = static_cast<int>(given_bits);
   const Expr blocks = ceil_div(depth, block);
-  const int64_t per_byte = 8 / bits;
   const auto rows = [&](int position, Expr columns) {
-    return ops::reshape(call.input(position), {width, columns});
+    return ops::reshape(call.numbers(position), {width, columns});
   };
-  const auto unpack = [&](Value bytes, Expr row, Expr position) {
-    ops::expect_dtype(bytes, DType::U8, "packed data");
-    const Expr shifted = binary(Op::Shr, cast(DType::I32, bytes(row, position / per_byte)),
-                                cast(DType::I32, position % per_byte * bits));
-    return cast(DType::F32, shifted & ((1 << bits) - 1));
-  };
-  const Value packed = rows(1, ceil_div(blocks * block, per_byte));
+  const Value packed = rows(1, ceil_div(blocks * block, 8 / bits));
   const Value scales = ops::cast(DType::F32, rows(2, blocks));
-  const bool packed_zeros = call.has_input(3) && call.numbers(3).dtype() == DType::U8;
-  const Value zeros =
-      call.has_input(3) ? rows(3, packed_zeros ? ceil_div(blocks, per_byte) : blocks) : Value();
+  Value zeros;
+  if (call.has_input(3)) {
+    zeros = call.input(3).dtype() == DType::U8
+                ? ops::unpack_fields(rows(3, ceil_div(blocks, 8 / bits)), blocks, bits)
+                : ops::cast(DType::F32, rows(3, blocks));
+  }
+  const Value groups = call.optional_input(4);
+  if (groups.defined()) {
+    ops::expect_integer(groups, "g_idx");
+    ops::expect_rank(groups, 1, "g_idx");
+    builder.require(le(depth, groups.dim(0)), "g_idx is shorter than K");
+  }
   const Value weights = builder.compute({depth, width}, [&](const Indices& i) {
-    Expr zero = constant(DType::F32, 1 << (bits - 1));
-    if (zeros.defined())
-      zero = packed_zeros ? unpack(zeros, i[1], i[0] / block)
-                          : cast(DType::F32, zeros(i[1], i[0] / block));
-    return cast(call.floats(0).dtype(),
-                (unpack(packed, i[1], i[0]) - zero) * scales(i[1], i[0] / block));
+    const Expr group = groups.defined()
+                           ? ops::read_index(groups, {i[0]}, blocks, ops::NegativeIndices::Refuse)
+                           : i[0] / block;
+    const Expr zero =
+        zeros.defined() ? zeros(i[1], group) : int_constant(DType::I32, 1 << (bits - 1));
+    const Expr level = cast(zero.dtype(), ops::packed_field(packed, {i[1]}, i[0], bits));
+    return cast(DType::F32, level - zero) * scales(i[1], group);
   });
-  return add_if_given(ops::matmul(call.input(0), weights), call.optional_input(5));
+
+  const DType dtype = call.floats(0).dtype();
+  Value a = ops::cast(DType::F32, call.input(0));
+  if (has_int8_activations(call, bits, block) && depth % block == 0) {
+    ops::expect_min_rank(a, 1, "input 0");
+    builder.same_size(a.dim(-1), depth, cat("K is ", depth, ", but input 0 is ", a.shape()));
+    a = ops::round_blocks_to_int8(ops::slice_axis(a, -1, 0, depth), block);
+  }
+  return add_if_given(ops::cast(dtype, ops::matmul(a, weights)), call.optional_input(5));
 }
 
 // ONNX Runtime's QLinear operators: a float32 operator between a tensor's scale and zero point,
@@ -269,7 +258,7 @@ OperatorTable quantized_operators() {
       {"ConvInteger",
        [](Call& c) { return ops::to_channels_first(integer_convolution(c, 0, 2, 1, 3)); }},
       {"DequantizeLinear", dequantize_linear},
-      {"DynamicQuantizeLinear", [](Call& c) { return quantize_dynamically(c.input(0)); }},
+      {"DynamicQuantizeLinear", dynamic_quantize_linear},
       {"MatMulInteger", [](Call& c) { return integer_product(c, 0, 2, 1, 3); }},
       {"QLinearConv", qlinear_conv},
       {"QLinearMatMul", qlinear_matmul},

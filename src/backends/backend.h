@@ -21,10 +21,10 @@ struct Abilities {
   bool has_kernels = true;      ///< It runs the passes, and there are kernels to profile.
   bool has_own_memory = false;  ///< Library calls and the deciding of loops stay on the host.
   bool keeps_budget = false;    ///< `ProgramCode::make_tiers`.
-  bool rounds_factors = false;  ///< It takes a `precision`.
   bool saves_code = false;      ///< `ProgramCode::encode`, `objection_to_code` and `load_code`.
   bool exports = false;         ///< `ProgramCode::export_project`.
   bool needs_files = false;     ///< It puts a model's weights on the disk in order to run it.
+  std::vector<ProductPrecision> precisions;  ///< Those that it takes besides float32.
 };
 
 /// What `tilewright devices` shows.
@@ -50,7 +50,9 @@ class Backend {
   virtual void list_devices(DeviceList& list) const = 0;
 
   [[nodiscard]] virtual Abilities abilities() const = 0;
-  [[nodiscard]] virtual Preferences preferences() const { return {}; }
+  [[nodiscard]] virtual Preferences preferences(const CompileOptions& /*options*/) const {
+    return {};
+  }
 
   /// Makes a graph ready to run, once for all values of its symbolic sizes.
   [[nodiscard]] virtual std::unique_ptr<Executable> compile(const Graph& graph,

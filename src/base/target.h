@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/dots.h"
+
 namespace tw {
 
 /// The abstract CPU that tiling, scheduling and planning are written against.
@@ -15,6 +17,10 @@ struct Target {
   int vector_bytes = 16;
   int vector_registers = 16;
   bool has_fma = false;
+  bool converts_float16 = false;
+  DotSet dots;
+  /// Dot instructions are expanded into plain ones, so that any machine can test any of them.
+  bool emulates_dots = false;
 
   /// The memory that one worker has to itself, which tiles are cut to fit: a CPU's L2.
   int64_t private_bytes = int64_t{512} << 10;
@@ -34,9 +40,10 @@ struct Target {
   [[nodiscard]] int float_lanes() const { return vector_bytes / 4; }
 };
 
-/// What the factors of a float32 product may be rounded to, so that tensor cores can multiply
-/// them. Sums stay in float32.
-enum class ProductPrecision : uint8_t { F32, Tf32, F16 };
-inline constexpr std::array<std::string_view, 3> kProductPrecisionNames = {"f32", "tf32", "f16"};
+/// What the factors of a float32 product may be rounded to, so that tensor cores or dot
+/// instructions can multiply them. Sums stay in float32.
+enum class ProductPrecision : uint8_t { F32, Tf32, F16, Bf16 };
+inline constexpr std::array<std::string_view, 4> kProductPrecisionNames = {"f32", "tf32", "f16",
+                                                                           "bf16"};
 
 }  // namespace tw

@@ -22,6 +22,7 @@ class Trace {
     int kernel = 0;  ///< As numbered in the dumps. Negative for a library call.
     std::vector<std::shared_ptr<const Origin>> nodes;
     std::string label;  ///< Names work that comes from no node, such as a transfer.
+    double speed = 1;   ///< The peak rate of its arithmetic, over that of float32.
   };
 
   /// One call of a kernel, on one box of its grid. The times of one request share a clock.

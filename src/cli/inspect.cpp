@@ -73,7 +73,8 @@ Inspection examine(const Model& model) {
     result.flops = count_flops(graph);
     result.weights = weight_sizes(graph);
     if (model.backend().abilities().has_own_memory)
-      result.on_host = host_nodes(graph, model.options().compile, model.backend().preferences());
+      result.on_host = host_nodes(graph, model.options().compile,
+                                  model.backend().preferences(model.options().compile));
     for (DeclaredTensor& output : summary.outputs) {
       const auto found = std::ranges::find(graph.outputs(), output.name, &Output::name);
       if (found != graph.outputs().end())

@@ -18,7 +18,7 @@ Program build_program(const Graph& graph, const CompileOptions& options,
   };
   dump_graph("imported", graph);
 
-  ProgramParts parts{kernels, fusion_at(options.level, preferences.stitches_branches)};
+  ProgramParts parts{kernels, options.level, preferences};
   Program program;
   program.main =
       build_routine(optimize(graph, pass_options(options, preferences), dump_graph), parts);

@@ -1,6 +1,8 @@
 #include "compiler/build_routine.h"
 
 #include <algorithm>
+#include <cmath>
+#include <cstring>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -9,9 +11,21 @@
 #include "expr/traverse.h"
 #include "graph/dependencies.h"
 #include "kernel/build_kernel.h"
+#include "kernel/contraction.h"
 
 namespace tw {
 namespace {
+
+bool all_moderate(const Tensor& weights) {
+  bool moderate = true;
+  for (int64_t i = 0; i < weights.size(); ++i) {
+    float value = 0;
+    std::memcpy(&value, weights.data() + i * sizeof value, sizeof value);
+    value = std::abs(value);
+    moderate &= value == 0 || (value >= kLeastModerate && value < 1 / kLeastModerate);
+  }
+  return moderate;
+}
 
 class RoutineBuilder {
  public:
@@ -97,7 +111,8 @@ class RoutineBuilder {
     noted_kernels_.clear();
     tensors_.clear();
     packed_tensors_.clear();
-    for (const Group& group : form_groups(graph_, pending_, parts_.fusion)) add_use(group);
+    const Fusion fusion = fusion_at(parts_.level, parts_.preferences.stitches_branches);
+    for (const Group& group : form_groups(graph_, pending_, fusion)) add_use(group);
     segment_.segment.batch = guess_batch();
     step_.action = std::move(segment_);
     routine_.steps.push_back(std::move(step_));
@@ -159,6 +174,24 @@ class RoutineBuilder {
     return entry->second;
   }
 
+  /// A GEMM that the back end has no micro-kernel for is an ordinary reduction to it.
+  void fit_gemm_to_back_end(KernelInstance& instance) {
+    Stage& stage = instance.kernel.stages[0];
+    const Contraction gemm(stage);
+    const bool is_float32 = gemm.is_plain() && gemm.accumulator == DType::F32;
+    if (!is_float32 && !parts_.preferences.keeps_narrow) stage.kind = StageKind::Reduce;
+
+    const int b = gemm.b.load.id();
+    const auto* weights = graph_.producer(instance.sources[b].value).as<Constant>();
+    if (!is_float32 || weights == nullptr ||
+        parts_.preferences.dots.find_matrix(DType::BF16, DType::BF16) == nullptr)
+      return;
+    const Tensor& tensor = weights->tensor;
+    const auto [known, added] = parts_.moderate.try_emplace({tensor.data(), tensor.bytes()});
+    if (added) known->second = all_moderate(tensor);
+    instance.kernel.buffers[b].is_moderate = known->second;
+  }
+
   void add_use(const Group& group) {
     std::vector<int> members;
     for (const NodeChain& stage : group.stages)
@@ -176,6 +209,7 @@ class RoutineBuilder {
     }
 
     KernelInstance instance = build_kernel(graph_, group, escapes);
+    if (Contraction::describes(instance.kernel.stages[0])) fit_gemm_to_back_end(instance);
     KernelUse use{parts_.kernels.add(std::move(instance.kernel)), {}, describe(anchor.origins)};
     for (const int member : members) {
       const Origins& origins = graph_.nodes()[member].origins;

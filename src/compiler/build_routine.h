@@ -4,16 +4,20 @@
 
 #include "compiler/kernel_table.h"
 #include "kernel/groups.h"
+#include "passes/pipeline.h"
 
 namespace tw {
 
 /// What the routines of one program share while they are built.
 struct ProgramParts {
   KernelTable& kernels;
-  Fusion fusion = Fusion::Rows;
+  int level = 3;
+  Preferences preferences;
   int segment_count = 0;
   /// Aligned copies of constants, by their address and size.
   std::map<std::pair<const std::byte*, int64_t>, Tensor> aligned;
+  /// `Buffer::is_moderate` of the weights that have been looked at, by the same key.
+  std::map<std::pair<const std::byte*, int64_t>, bool> moderate;
 };
 
 /// Turns an optimised graph into steps. Each run of Compute nodes becomes a segment of kernels.

@@ -4,6 +4,7 @@
 
 #include "expr/index.h"
 #include "expr/traverse.h"
+#include "kernel/choose_dots.h"
 #include "kernel/tiling.h"
 
 namespace tw {
@@ -60,6 +61,16 @@ Tensor KernelTable::packed(int number, const Tensor& weights, int64_t first) {
   return packed;
 }
 
+DotSet KernelTable::dots() const {
+  DotSet used;
+  for (const TiledKernel& tiled : tiled_) {
+    for (const DotInstruction* dot : {tiled.kernel.stages[0].dot, tiled.kernel.stages[0].matrix}) {
+      if (dot != nullptr) used.add(*dot);
+    }
+  }
+  return used;
+}
+
 KernelInfo KernelTable::describe(int number) const {
   const Kernel& kernel = tiled_[number].kernel;
   KernelInfo info{.granules = kernel.granules,
@@ -69,6 +80,8 @@ KernelInfo KernelTable::describe(int number) const {
                   .work = 0,
                   .flops = kernel_flops(kernel)};
   const Stage& first = kernel.stages[0];
+  if (const DotInstruction* dot = first.matrix != nullptr ? first.matrix : first.dot)
+    info.speed = first.dot != nullptr ? dot->speed : dot->speed / kFloatProducts;
   info.grid.assign(first.extents.begin(), first.extents.begin() + kernel.grid_axes());
   for (const Stage& stage : kernel.stages) {
     info.work = info.work +

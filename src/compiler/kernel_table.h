@@ -32,6 +32,9 @@ class KernelTable {
   /// Has `packed` look in these tables too, before it packs anything.
   void borrow_weights_from(std::vector<const KernelTable*> tables) { lenders_ = std::move(tables); }
 
+  /// The instructions that its kernels multiply with.
+  [[nodiscard]] DotSet dots() const;
+
   /// What the planner knows of a kernel, but for its code.
   [[nodiscard]] KernelInfo describe(int number) const;
 

@@ -30,7 +30,7 @@ void read_shapes(const Setting& value, ModelOptions& options) {
 
 void read_precision(const Setting& value, ModelOptions& options) {
   const auto* found = std::ranges::find(kProductPrecisionNames, value.as_text());
-  if (found == kProductPrecisionNames.end()) value.refuse_value("give f32, tf32 or f16");
+  if (found == kProductPrecisionNames.end()) value.refuse_value("give f32, tf32, f16 or bf16");
   options.compile.precision = static_cast<ProductPrecision>(found - kProductPrecisionNames.begin());
 }
 
@@ -93,7 +93,7 @@ std::span<const OptionSpec> option_specs() {
          to.compile.persistent_blocks = form == "persistent";
        }},
       {"precision", "--precision TYPE",
-       "On CUDA: tf32 or f16 rounds the factors of products, for tensor cores; default: f32",
+       "Lets products round their factors: to bf16, or on CUDA to tf32 or f16; default: f32",
        read_precision},
       {"dump_ir", "--dump-ir DIR", "Writes the IR of every stage",
        [](Value value, To to) { to.compile.dump_directory = value.as_path(); }},

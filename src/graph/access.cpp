@@ -12,6 +12,21 @@ uint64_t output_vars(const Graph& graph, const Node& node) {
   return (uint64_t{1} << graph.type(node.outputs[0]).shape.size()) - 1;
 }
 
+/// Whether the innermost summed axis is a block, short enough to be summed in int32.
+bool has_blocks(const GemmTerm& term, const Graph& graph, const Node& node) {
+  const Shape space = iteration_space(graph, node);
+  const int last = static_cast<int>(space.size()) - 1;
+  const Shape& summed = node.as<Compute>()->reduce_extents;
+  const int64_t length = space[last].as_int().value_or(0);
+  if (summed.size() != 2 || summed[0] == 1 || length < 2 || length > kLongestBlock ||
+      term.b.bits > 8 || term.scale.uses_var(last))
+    return false;
+  const Expr start = term.start;
+  return !start.defined() ||
+         (start.op() == Op::Select && start.arg(0) == eq(var(last, length), 0) &&
+          !start.arg(1).uses_var(last) && start.arg(2).as_int() == 0);
+}
+
 }  // namespace
 
 bool is_direct_load(Expr expr) {
@@ -103,22 +118,32 @@ std::optional<Factors> match_contraction(const Graph& graph, const Node& node) {
   if (compute == nullptr || compute->reducer != Reducer::Sum || is_scheduled(node))
     return std::nullopt;
   const Expr body = compute->body;
-  if (body.op() != Op::Mul || body.dtype() != DType::F32) return std::nullopt;
-  if (!is_direct_load(body.arg(0)) || !is_direct_load(body.arg(1))) return std::nullopt;
+  if (body.dtype() != DType::F32 && body.dtype() != DType::I32) return std::nullopt;
+  const std::optional<GemmTerm> term = as_gemm_term(body);
+  if (!term) return std::nullopt;
 
   const Shape& shape = graph.type(node.outputs[0]).shape;
-  Factors factors{body.arg(0), body.arg(1), innermost_axis(shape, static_cast<int>(shape.size()))};
+  Factors factors{*term, innermost_axis(shape, static_cast<int>(shape.size()))};
   const int column = factors.column_axis;
   if (column < 0 || shape[column].as_int().value_or(kFewestColumns) < kFewestColumns)
     return std::nullopt;
-  if (factors.left.uses_var(column)) std::swap(factors.left, factors.right);
-  if (factors.left.uses_var(column) || !factors.right.uses_var(column)) return std::nullopt;
+  if (factors.a.value.uses_var(column)) std::swap(factors.a, factors.b);
+  const Expr a = factors.a.value;
+  const Expr b = factors.b.value;
+  if (a.uses_var(column) || !factors.b.element.uses_var(column)) return std::nullopt;
 
   const uint64_t outputs = output_vars(graph, node);
   if ((body.vars() & ~outputs) == 0) return std::nullopt;
-  const bool has_rows = (factors.left.vars() & ~factors.right.vars() & outputs) != 0;
-  const bool constant = graph.producer(node.inputs[factors.right.id()]).as<Constant>() != nullptr;
-  return has_rows || constant ? std::optional(factors) : std::nullopt;
+  const bool constant = std::ranges::all_of(loads_in(b), [&](Expr read) {
+    return graph.producer(node.inputs[read.id()]).as<Constant>() != nullptr;
+  });
+  const bool has_rows = (a.vars() & ~b.vars() & outputs) != 0;
+  if (factors.is_plain()) return has_rows || constant ? std::optional(factors) : std::nullopt;
+  const bool is_narrow =
+      constant && factors.b.bits <= 16 && factors.a.is_bare() && !factors.a.is_field();
+  if (!is_narrow || (factors.scale.defined() && !has_blocks(factors, graph, node)))
+    return std::nullopt;
+  return factors;
 }
 
 uint64_t guarded_vars(Expr body) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "expr/interval.h"
+#include "graph/gemm_term.h"
 #include "graph/graph.h"
 
 namespace tw {
@@ -47,11 +48,9 @@ class ReadBounds {
 /// Whether some subscript mixes output and reduction variables, as in convolution and pooling.
 [[nodiscard]] bool is_windowed(const Graph& graph, const Node& node);
 
-/// The factors of a float32 sum of products that is worth a register tile: `right` alone varies
-/// along the last output axis, and is either constant or reused by several rows of `left`.
-struct Factors {
-  Expr left;
-  Expr right;
+/// A sum of products that is worth a micro-kernel: `b` alone varies along the last output axis, and
+/// is either constant or reused by several rows of `a`. Only a constant `b` may be narrow.
+struct Factors : GemmTerm {
   int column_axis = 0;
 };
 [[nodiscard]] std::optional<Factors> match_contraction(const Graph& graph, const Node& node);

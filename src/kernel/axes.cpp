@@ -89,9 +89,10 @@ bool fuse_is_free(const Stage& stage, int axis, std::span<const Expr> exprs) {
   });
 }
 
-void split_divided_axes(Stage& stage, int first, bool spare_last_output_axis) {
+void split_divided_axes(Stage& stage, int first, bool spare_last_output_axis, bool spare_terms) {
   for (int axis = first; axis < stage.axes() && stage.axes() < kMostAxesToSplit;) {
-    const bool spared = spare_last_output_axis && axis == stage.output_axes - 1;
+    const bool spared = (spare_last_output_axis && axis == stage.output_axes - 1) ||
+                        (spare_terms && axis >= stage.output_axes);
     if (const auto divisor = spared ? std::nullopt : divisor_of(stage, axis)) {
       split_axis(stage, axis, *divisor);
     } else {

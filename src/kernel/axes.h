@@ -17,7 +17,8 @@ void fuse_axes(Stage& stage, int axis);
 
 /// Splits each axis from `first` on that subscripts divide, so that a reshape followed by a
 /// transpose is affine again.
-void split_divided_axes(Stage& stage, int first, bool spare_last_output_axis);
+void split_divided_axes(Stage& stage, int first, bool spare_last_output_axis,
+                        bool spare_terms = false);
 
 /// Whether every load in `exprs` either stands still or moves by one element along `axis`.
 [[nodiscard]] bool is_contiguous(std::span<const Expr> exprs, int axis);

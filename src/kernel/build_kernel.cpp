@@ -71,8 +71,7 @@ class KernelBuilder {
     Expr value;
     if (const auto factors = match_contraction(graph_, anchor)) {
       stage_.kind = StageKind::Contract;
-      const Expr left = translate(anchor, factors->left, axes);
-      value = left * translate(anchor, factors->right, axes);
+      value = translate(anchor, factors->to_expr(), axes);
     } else {
       stage_.kind = compute.reducer == Reducer::None ? StageKind::Map : StageKind::Reduce;
       value = translate(anchor, compute.body, axes);

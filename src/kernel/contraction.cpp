@@ -5,12 +5,10 @@
 namespace tw {
 
 Contraction::Contraction(const Stage& stage)
-    : a{stage.term.arg(0), stage.term.arg(0).dtype()},
-      b{stage.term.arg(1), stage.term.arg(1).dtype()},
-      accumulator(stage.term.dtype()) {
+    : GemmTerm(as_gemm_term(stage.term).value()), accumulator(stage.term.dtype()) {
   for (int axis = 0; axis < stage.axes(); ++axis) {
     const Role role = axis >= stage.output_axes ? kK
-                      : !b.load.uses_var(axis)  ? kM
+                      : !b.value.uses_var(axis) ? kM
                       : a.load.uses_var(axis)   ? kBatch
                                                 : kN;
     roles_.push_back(role);

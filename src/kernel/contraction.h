@@ -3,6 +3,7 @@
 #include <array>
 #include <vector>
 
+#include "graph/gemm_term.h"
 #include "kernel/tile_ir.h"
 
 namespace tw {
@@ -12,23 +13,16 @@ namespace tw {
 /// pixels, N its filters, and K the window times the channels, with no im2col buffer.
 ///
 /// It describes the stage as it is now, so make another after changing the stage's axes.
-class Contraction {
+class Contraction : public GemmTerm {
  public:
   enum Role : uint8_t { kBatch, kM, kN, kK };
 
-  struct Operand {
-    Expr load;
-    DType type = DType::F32;  ///< Of an element in memory.
-  };
-
   /// Whether the stage is one. A factor of a `Contract` stage can have simplified to a constant.
   [[nodiscard]] static bool describes(const Stage& stage) {
-    return stage.kind == StageKind::Contract && stage.term.op() == Op::Mul;
+    return stage.kind == StageKind::Contract && as_gemm_term(stage.term);
   }
   explicit Contraction(const Stage& stage);
 
-  Operand a;
-  Operand b;
   DType accumulator = DType::F32;
 
   [[nodiscard]] Role role_of(int axis) const { return roles_[axis]; }

@@ -42,6 +42,8 @@ Expr encode_half_bits(DType dtype, Expr value) {
 
 class HalfWidener {
  public:
+  explicit HalfWidener(bool converts_float16) : converts_float16_(converts_float16) {}
+
   Expr operator()(Expr expr) {
     if (const auto found = done_.find(expr); found != done_.end()) return found->second;
     const Expr result = widen(expr);
@@ -53,10 +55,22 @@ class HalfWidener {
   Expr bits_of(Expr expr) {
     if (expr.op() == Op::Load && expr.id() != kAccumulator)
       return load(expr.id(), DType::U16, operands(expr));
-    return encode_half_bits(expr.dtype(), (*this)(expr));
+    return encode(expr.dtype(), (*this)(expr));
   }
 
  private:
+  bool is_native(DType dtype, Expr value) const {
+    return converts_float16_ && dtype == DType::F16 && !value.is_const();
+  }
+  Expr decode(DType dtype, Expr bits) const {
+    return is_native(dtype, bits) ? cast(DType::F32, bitcast(dtype, bits))
+                                  : decode_half_bits(dtype, bits);
+  }
+  Expr encode(DType dtype, Expr value) const {
+    return is_native(dtype, value) ? bitcast(DType::U16, cast(dtype, value))
+                                   : encode_half_bits(dtype, value);
+  }
+
   std::vector<Expr> operands(Expr expr) {
     std::vector<Expr> args;
     for (const Expr arg : expr.args()) args.push_back((*this)(arg));
@@ -67,20 +81,18 @@ class HalfWidener {
     const DType dtype = expr.dtype();
     if (expr.op() == Op::Bitcast && is_half(expr.arg(0).dtype())) {
       const Expr bits = bits_of(expr.arg(0));
-      return is_half(dtype) ? decode_half_bits(dtype, bits) : bitcast(dtype, bits);
+      return is_half(dtype) ? decode(dtype, bits) : bitcast(dtype, bits);
     }
     const std::vector<Expr> args = operands(expr);
     if (!is_half(dtype))
       return std::ranges::equal(args, expr.args()) ? expr : with_args(expr, args);
-    const auto rounded = [&](Expr wide) {
-      return decode_half_bits(dtype, encode_half_bits(dtype, wide));
-    };
+    const auto rounded = [&](Expr wide) { return decode(dtype, encode(dtype, wide)); };
     switch (expr.op()) {
       case Op::Const: return {DType::F32, expr.value()};
       case Op::Load:
         if (expr.id() == kAccumulator) return rounded(load(kAccumulator, DType::F32, {}));
-        return decode_half_bits(dtype, bits_of(expr));
-      case Op::Bitcast: return decode_half_bits(dtype, bitcast(DType::U16, args[0]));
+        return decode(dtype, bits_of(expr));
+      case Op::Bitcast: return decode(dtype, bitcast(DType::U16, args[0]));
       case Op::Cast: return rounded(cast(DType::F32, args[0]));
       case Op::Select:
       case Op::Guard:
@@ -92,15 +104,18 @@ class HalfWidener {
     }
   }
 
+  bool converts_float16_;
   std::unordered_map<Expr, Expr> done_;
 };
 
 }  // namespace
 
-void widen_half_floats(Kernel& kernel) {
-  HalfWidener widen;
+void widen_half_floats(Kernel& kernel, bool converts_float16) {
+  HalfWidener widen(converts_float16);
   for (Stage& stage : kernel.stages) {
-    if (stage.term.defined()) stage.term = widen(stage.term);
+    for (Expr* part : {&stage.term, &stage.block_start, &stage.block_scale}) {
+      if (part->defined()) *part = widen(*part);
+    }
     for (Store& store : stage.stores) {
       store.value = is_half(store.value.dtype()) ? widen.bits_of(store.value) : widen(store.value);
     }

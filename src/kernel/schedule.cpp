@@ -60,6 +60,11 @@ Schedule& Schedule::stage_operand(int buffer, LoopName at) {
   return *this;
 }
 
+Schedule& Schedule::decode_panel(int buffer, LoopName at) {
+  panel_ = {buffer, at};
+  return *this;
+}
+
 Schedule& Schedule::sum_in_blocks(LoopName at, DType totals) {
   blocks_ = {at, totals};
   return *this;

@@ -58,6 +58,10 @@ class Schedule {
   /// filled in.
   Schedule& stage_operand(int buffer, LoopName at);
 
+  /// At the start of each iteration of the loop `at`, which covers one panel of a GEMM's narrow B,
+  /// decodes that panel into the scratch `buffer`, for all the rows inside the loop.
+  Schedule& decode_panel(int buffer, LoopName at);
+
   /// Starts the accumulators of a float32 sum from zero in each iteration of the loop `at`, and
   /// adds them to totals of type `totals` after it.
   Schedule& sum_in_blocks(LoopName at, DType totals);
@@ -80,6 +84,7 @@ class Schedule {
   [[nodiscard]] const std::optional<Blocks>& blocks() const { return blocks_; }
   [[nodiscard]] const Prefetch& prefetched() const { return prefetch_; }
   [[nodiscard]] const std::vector<StagedOperand>& staged_operands() const { return operands_; }
+  [[nodiscard]] const std::optional<StagedOperand>& decoded_panel() const { return panel_; }
   /// Where a loop stands in `loops`, or -1.
   [[nodiscard]] int position_of(LoopName name) const;
   /// The step of the innermost loop over `axis` among the first `level` loops, or 0 if none is.
@@ -92,6 +97,7 @@ class Schedule {
   int staged_axis_ = -1;
   std::optional<Blocks> blocks_;
   Prefetch prefetch_;
+  std::optional<StagedOperand> panel_;
   std::vector<StagedOperand> operands_;
 };
 

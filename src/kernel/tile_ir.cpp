@@ -15,12 +15,16 @@ void Stage::change_exprs(FunctionRef<Expr(Expr)> change) {
     store.value = change(store.value);
   }
   for (Expr& read : reads) read = change(read);
+  for (Expr* part : {&block_start, &block_scale}) {
+    if (part->defined()) *part = change(*part);
+  }
 }
 
 std::vector<Expr> Stage::exprs() const {
   std::vector<Expr> all;
   if (term.defined()) all.push_back(term);
   for (const Store& store : stores) all.insert(all.end(), {store.offset, store.value});
+  if (block_scale.defined()) all.insert(all.end(), {block_start, block_scale});
   return all;
 }
 
@@ -40,6 +44,11 @@ Stage usual_case(const Stage& stage) {
         store.value, [&](Expr read) { return read.id() == kAccumulator ? shortcut->value : read; });
   }
   return map;
+}
+
+int Kernel::add_scratch(DType dtype, Expr size) {
+  buffers.push_back({dtype, Scope::Scratch, size});
+  return static_cast<int>(buffers.size()) - 1;
 }
 
 std::vector<Expr> Kernel::symbols() const {
@@ -84,6 +93,10 @@ void append(std::string& out, const Kernel& kernel) {
                Shape(stage.extents.begin(), split));
     if (stage.kind == StageKind::Contract)
       out += cat(" in tiles of ", kernel.tile.rows, 'x', kernel.tile.columns);
+    for (const DotInstruction* instruction : {stage.dot, stage.matrix})
+      out += instruction != nullptr ? cat(" by ", instruction->name) : "";
+    if (stage.block_scale.defined())
+      out += cat(", blocks from ", stage.block_start, " times ", stage.block_scale);
     out += '\n';
     if (stage.term.defined()) {
       out += cat("    $", kAccumulator, "[] = ", name_of(combiner_of(stage.reducer)), " over ",

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "base/dots.h"
 #include "base/function_ref.h"
 #include "expr/index.h"
 #include "graph/graph.h"
@@ -22,13 +23,20 @@ enum class Scope : uint8_t {
   Register,  ///< One scalar or vector.
 };
 
-/// A flat array. A Load in a kernel names a buffer and has one subscript.
+/// The products of two numbers from this to its reciprocal, and of their bfloat16 parts, are
+/// normal.
+inline constexpr float kLeastModerate = 0x1p-50F;
+
+/// A flat array. A Load in a kernel names a buffer and has one subscript. One of a wider type than
+/// its buffer's reads several elements as a word.
 struct Buffer {
   DType dtype = DType::F32;
   Scope scope = Scope::Input;
   Expr size;  ///< Elements, for the scopes that the kernel owns.
   /// A whole vector may be read wherever its first lane may.
   bool padded = false;
+  /// These are float32 weights, known to be zero or between `kLeastModerate` and its reciprocal.
+  bool is_moderate = false;
 
   /// Whether the caller passes its address.
   [[nodiscard]] bool is_parameter() const { return scope <= Scope::Scratch; }
@@ -65,13 +73,22 @@ struct Stage {
   /// even where a guard turns the real read off.
   std::vector<Expr> reads;
 
+  /// If set, the factors of `term` are words, and their product is this instruction's.
+  const DotInstruction* dot = nullptr;
+  /// With `dot`, the last axis may be a block. Its sum then starts from the first of these, and
+  /// joins a float32 total after it is multiplied by the second.
+  Expr block_start;
+  Expr block_scale;
+  /// Computes a GEMM of many rows: in place of `dot`, or else on the bfloat16 parts of float32.
+  const DotInstruction* matrix = nullptr;
+
   [[nodiscard]] int axes() const { return static_cast<int>(extents.size()); }
   /// The points of the output axes, and the terms that each of them reduces.
   [[nodiscard]] Expr points() const { return product(std::span(extents).first(output_axes)); }
   [[nodiscard]] Expr terms() const { return product(std::span(extents).subspan(output_axes)); }
   /// Replaces every expression in the stage.
   void change_exprs(FunctionRef<Expr(Expr)> change);
-  /// The term, and the offset and value of each store.
+  /// The term, the offset and value of each store, and a block's start and scale.
   [[nodiscard]] std::vector<Expr> exprs() const;
   bool operator==(const Stage&) const = default;
 };
@@ -87,6 +104,13 @@ struct MicroKernel {
   int row_axis = -1;  ///< The axis of M that it covers. A GEMV has none.
   int rows = 1;
   int columns = 0;
+  int panels = -1;         ///< The buffer of B, if that is packed.
+  int64_t panel_size = 0;  ///< In its entries.
+  int steps_per_word = 1;  ///< So many steps along K read the same entry.
+  /// Scratch buffers, if any: for a block of rows of A, and for a panel of B, in the form that is
+  /// multiplied.
+  int staged_a = -1;
+  int staged_b = -1;
 
   bool operator==(const MicroKernel&) const = default;
 };
@@ -105,6 +129,8 @@ struct Kernel {
   std::shared_ptr<const Directives> directives;
 
   [[nodiscard]] int grid_axes() const { return static_cast<int>(granules.size()); }
+  /// Adds a buffer of the worker's private memory, and returns its number.
+  int add_scratch(DType dtype, Expr size);
   /// The symbols that it uses, in the order in which a call passes their values.
   [[nodiscard]] std::vector<Expr> symbols() const;
   [[nodiscard]] size_t hash() const;

@@ -1,12 +1,14 @@
 #include "kernel/tiling.h"
 
 #include <algorithm>
+#include <cmath>
 #include <unordered_set>
 
 #include "expr/index.h"
 #include "expr/traverse.h"
 #include "graph/access.h"
 #include "kernel/axes.h"
+#include "kernel/choose_dots.h"
 #include "kernel/contraction.h"
 
 namespace tw {
@@ -27,6 +29,7 @@ constexpr int64_t kMostFormulas = 8;
 bool at_least(Expr size, int64_t bound) { return size.as_int().value_or(bound) >= bound; }
 
 void fuse_free_reductions(Stage& stage) {
+  if (stage.block_scale.defined()) return;
   for (int axis = stage.axes() - 2; axis >= stage.output_axes; --axis) {
     if (fuse_is_free(stage, axis, {&stage.term, 1})) fuse_axes(stage, axis);
   }
@@ -83,7 +86,10 @@ int fuse_row_axes(Stage& stage) {
 int count_column_axes(const Stage& stage) {
   std::vector<Expr> others = stage.exprs();
   const Contraction gemm(stage);
-  others[0] = gemm.a.load;
+  others.erase(others.begin());
+  for (const Expr read : loads_in(stage.term)) {
+    if (read != gemm.b.load) others.push_back(read);
+  }
   int first = stage.output_axes - 1;
   while (first > 0 && gemm.role_of(first - 1) != Contraction::kM &&
          fuse_is_free(stage, first - 1, others))
@@ -91,18 +97,24 @@ int count_column_axes(const Stage& stage) {
   return stage.output_axes - first;
 }
 
-std::optional<Packing> tile_contraction(Kernel& kernel, MicroKernelChooser choose_micro_kernel) {
+std::optional<Packing> tile_contraction(Kernel& kernel, MicroKernelChooser choose_micro_kernel,
+                                        DotSet dots) {
   Stage& stage = kernel.stages[0];
-  split_divided_axes(stage, 0, true);
+  // Packing undoes the divisions of bit fields, and a block must stay one axis.
+  const Contraction gemm(stage);
+  split_divided_axes(stage, 0, true, gemm.b.is_field() || gemm.scale.defined());
   const int row_axis = fuse_row_axes(stage);
   const int column_axes = count_column_axes(stage);
   const std::span<const Expr> outputs = std::span(stage.extents).first(stage.output_axes);
-  kernel.tile = choose_micro_kernel(row_axis, product(outputs.last(column_axes)));
+  const Expr columns = product(outputs.last(column_axes));
+  choose_dots(kernel, dots, row_axis, columns);
+  kernel.tile = choose_micro_kernel(stage, row_axis, columns);
   std::optional<Packing> packing = read_packed(kernel, column_axes);
   if (packing) {
     for (int i = 1; i < column_axes; ++i) fuse_axes(stage, stage.output_axes - 2);
   } else {
-    kernel.tile = choose_micro_kernel(row_axis, outputs.back());
+    stage.dot = stage.matrix = nullptr;
+    kernel.tile = choose_micro_kernel(stage, row_axis, outputs.back());
   }
   fuse_free_reductions(stage);
   kernel.row_axes = row_axis + 1;
@@ -129,10 +141,10 @@ int64_t flops_in(Expr expr, std::unordered_set<Expr>& counted) {
 
 }  // namespace
 
-TiledKernel tile_kernel(Kernel kernel, MicroKernelChooser choose_micro_kernel) {
+TiledKernel tile_kernel(Kernel kernel, MicroKernelChooser choose_micro_kernel, DotSet dots) {
   std::optional<Packing> packing;
   if (kernel.stages[0].kind == StageKind::Contract) {
-    packing = tile_contraction(kernel, choose_micro_kernel);
+    packing = tile_contraction(kernel, choose_micro_kernel, dots);
   } else {
     for (Stage& stage : kernel.stages) {
       split_divided_axes(stage, kernel.grid_axes(), false);
@@ -178,6 +190,9 @@ Expr work_per_point(const Stage& stage) {
   for (const Store& store : stage.stores) work = work + cost(store.value) + 1;
   if (stage.kind == StageKind::Map) return work;
   const Expr terms = stage.terms();
+  if (const DotInstruction* dot = stage.matrix != nullptr ? stage.matrix : stage.dot;
+      stage.dot != nullptr)
+    return work + ceil_div(terms * dot->interleave, std::lround(dot->speed));
   return work + terms * (stage.kind == StageKind::Contract ? 1 : std::max(cost(stage.term) - 1, 1));
 }
 
@@ -186,7 +201,10 @@ Expr kernel_flops(const Kernel& kernel) {
   for (const Stage& whole : kernel.stages) {
     const Stage stage = usual_case(whole);
     std::unordered_set<Expr> counted;
-    if (stage.kind != StageKind::Map) {
+    if (stage.kind == StageKind::Contract) {
+      total =
+          total + product(stage.extents) * 2 * (stage.dot != nullptr ? stage.dot->interleave : 1);
+    } else if (stage.kind != StageKind::Map) {
       const int64_t combining = is_float(stage.term.dtype()) ? 1 : 0;
       total = total + product(stage.extents) * (flops_in(stage.term, counted) + combining);
     }

@@ -9,6 +9,8 @@
 #include "load/memory_budget.h"
 #include "saved/cached_models.h"
 
+#include <algorithm>
+
 namespace tw {
 namespace {
 
@@ -19,9 +21,11 @@ void check_options(const ModelOptions& options, const Abilities& abilities) {
     throw UserError("only the CPU and GPUs can keep to a memory budget",
                     "leave out --memory-budget, or choose another device");
   }
-  if (compile.precision != ProductPrecision::F32 && !abilities.rounds_factors) {
-    throw UserError(cat("the device ", quote(options.device), " multiplies only in full precision"),
-                    "leave out --precision, or add --device cuda");
+  if (compile.precision != ProductPrecision::F32 &&
+      std::ranges::count(abilities.precisions, compile.precision) == 0) {
+    throw UserError(cat("the device ", quote(options.device), " cannot multiply in ",
+                        kProductPrecisionNames[static_cast<size_t>(compile.precision)]),
+                    "leave out --precision, or choose bf16 on the CPU, or add --device cuda");
   }
   if (compile.level < 0 || compile.level > 3) {
     throw UserError(cat("there is no optimisation level ", compile.level), "choose 0, 1, 2 or 3");
@@ -77,7 +81,7 @@ class FullToolchain final : public Toolchain {
     for (const std::string& notice : options.operators.unused_in(graph)) options.notice(notice);
     if (backend.abilities().has_kernels) {
       for (const std::string& complaint :
-           review_rules(graph, options.compile, backend.preferences()))
+           review_rules(graph, options.compile, backend.preferences(options.compile)))
         options.notice(complaint);
     }
     return backend.compile(graph, options);

@@ -14,9 +14,9 @@ FusionMap fusion_map_of(const Model& model) {
   try {
     const Graph graph = model.import().graph;
     for (const std::string& complaint :
-         review_rules(graph, options.compile, model.backend().preferences()))
+         review_rules(graph, options.compile, model.backend().preferences(options.compile)))
       options.notice(complaint);
-    return map_fusion(graph, options.compile, model.backend().preferences());
+    return map_fusion(graph, options.compile, model.backend().preferences(options.compile));
   } catch (const NeedsSpecialization& need) {
     throw UserError(need.cause(), "give the inputs' sizes with --shape, or use `profile --report`");
   }

@@ -11,6 +11,7 @@
 #include "graph/evaluate.h"
 #include "graph/interpreter.h"
 #include "graph/rewriter.h"
+#include "passes/narrow/narrow.h"
 
 namespace tw {
 namespace {
@@ -60,8 +61,11 @@ struct Folded {
 
 class ConstantFolder {
  public:
-  explicit ConstantFolder(const Graph& graph)
-      : graph_(graph), rewriter_(graph, fold_constants), folded_(graph.value_count()) {}
+  ConstantFolder(const Graph& graph, bool widens)
+      : graph_(graph),
+        widens_(widens),
+        rewriter_(graph, widens ? fold_constants : fold_without_widening),
+        folded_(graph.value_count()) {}
 
   Graph run() {
     const Uses uses(graph_);
@@ -171,6 +175,7 @@ class ConstantFolder {
       const double terms =
           static_cast<double>(count) * static_cast<double>(element_count(*reduced));
       if (count > std::max(kSmallResult, kMaxGrowth * input_elements)) return false;
+      if (!widens_ && widens_narrow(inputs, count, compute.body.dtype())) return false;
       if (compute.reducer != Reducer::None && terms > kMaxFoldedTerms) return false;
       hold(node.outputs[0], evaluate(compute, dims, inputs, {}), axes);
       return true;
@@ -239,12 +244,15 @@ class ConstantFolder {
   }
 
   const Graph& graph_;
+  bool widens_;
   Rewriter rewriter_;
   std::vector<std::unique_ptr<Folded>> folded_;
 };
 
 }  // namespace
 
-Graph fold_constants(const Graph& graph) { return ConstantFolder(graph).run(); }
+Graph fold_constants(const Graph& graph) { return ConstantFolder(graph, true).run(); }
+
+Graph fold_without_widening(const Graph& graph) { return ConstantFolder(graph, false).run(); }
 
 }  // namespace tw

@@ -17,14 +17,14 @@ constexpr int64_t kRun = 32;
 /// element-wise along `n`, and one of which reads several slices.
 bool is_combined_by_columns(const Graph& graph, const Uses& uses, const Node& node) {
   const std::optional<Factors> factors = match_contraction(graph, node);
-  if (!factors || uses.is_output(node.outputs[0])) return false;
+  if (!factors || !factors->is_plain() || uses.is_output(node.outputs[0])) return false;
   const Shape& shape = graph.type(node.outputs[0]).shape;
   const int column = factors->column_axis;
   const int64_t width = shape[column].as_int().value_or(1);
   if (column == 0 || column + 1 != std::ssize(shape) || width % kRun != 0 || width == kRun)
     return false;
-  if (factors->left.uses_var(column - 1) ||
-      graph.producer(node.inputs[factors->right.id()]).as<Constant>() == nullptr)
+  if (factors->a.load.uses_var(column - 1) ||
+      graph.producer(node.inputs[factors->b.load.id()]).as<Constant>() == nullptr)
     return false;
 
   bool combined = false;

@@ -24,9 +24,9 @@ class TableTransposer {
  private:
   bool rewrite(const Node& node) {
     // A sum with a shortcut is vectorised along its terms, and not along the last axis.
-    if (node.as<Compute>() == nullptr || match_contraction(graph_, node) ||
-        find_shortcut(graph_, node))
-      return false;
+    if (node.as<Compute>() == nullptr || find_shortcut(graph_, node)) return false;
+    if (const auto factors = match_contraction(graph_, node))
+      return !factors->is_plain() && transpose_parameters(node, *factors);
     const Shape& shape = graph_.type(node.outputs[0]).shape;
     const int axis = innermost_axis(shape, static_cast<int>(shape.size()));
     if (axis < 0) return false;
@@ -54,6 +54,33 @@ class TableTransposer {
       return transposed.contains(read) ? transposed[read] : with_tensor(read, rewriter_[read.id()]);
     };
     rewriter_.set_body(node, replace_loads(body, new_read));
+    return true;
+  }
+
+  /// A table with a row of scales or zero points for each column gets a row for each block instead.
+  bool transpose_parameters(const Node& node, const Factors& factors) {
+    const Expr columns = graph_.type(node.outputs[0]).shape[factors.column_axis];
+    const Expr column = var(factors.column_axis, columns);
+    const auto transposed = [&](Expr read) {
+      const ValueId table = node.inputs[read.id()];
+      const auto* constant = graph_.producer(table).as<Constant>();
+      const Expr offset = flat_offset(graph_, node, read);
+      const int64_t length =
+          stride_of(offset, factors.column_axis).value_or(0).as_int().value_or(0);
+      const Expr block = offset - column * length;
+      if (read == factors.b.load || constant == nullptr || length <= 1 ||
+          columns * length != constant->tensor.size() || !provably_le(0, block) ||
+          !provably_lt(block, length))
+        return with_tensor(read, rewriter_[table]);
+      const Indices axes = vars_over({length, columns});
+      const Expr entry =
+          graph_.element(table, delinearize(axes[1] * length + axes[0], graph_.type(table).shape));
+      Graph& target = rewriter_.target();
+      const auto [known, added] = tables_[-1].try_emplace(entry);
+      if (added) known->second = target.add_constant(tabulate(graph_, entry, axes), node.origins);
+      return target.element(known->second, Indices{block, column});
+    };
+    rewriter_.set_body(node, replace_loads(node.as<Compute>()->body, transposed));
     return true;
   }
 

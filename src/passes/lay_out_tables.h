@@ -8,7 +8,8 @@ namespace tw {
 /// depthwise filter as `[channel, row, column]`, while an NHWC kernel vectorises along the
 /// channels.
 ///
-/// Skips:  contractions, whose weights are packed; and nodes with no computed operand that is
+/// Skips:  a contraction's weights, which are packed, but not their scales and zero points;
+///         and nodes with no computed operand that is
 ///         contiguous along their last axis, since they may vectorise better along another.
 /// Leaves: the old constants, for `dead_code`.
 [[nodiscard]] Graph lay_out_tables(const Graph& graph);

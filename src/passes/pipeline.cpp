@@ -4,6 +4,7 @@
 #include <functional>
 #include <set>
 
+#include "graph/rewriter.h"
 #include "passes/apply_rules.h"
 #include "passes/attach_limits.h"
 #include "passes/common_subexpressions.h"
@@ -18,6 +19,7 @@
 #include "passes/interleave_slices.h"
 #include "passes/lay_out_tables.h"
 #include "passes/merge_operators.h"
+#include "passes/narrow/narrow.h"
 #include "passes/order_for_memory.h"
 #include "passes/own_outputs.h"
 #include "passes/prepare_contractions.h"
@@ -51,6 +53,17 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
     if (relaxed) return winograd(source, WinogradForm::Relaxed);
     return guarded ? winograd(source, WinogradForm::Guarded) : source;
   };
+  const auto integers = [dots = wanted.dots](const Graph& source) {
+    return integer_gemms(source, dots);
+  };
+  const auto if_narrow = [keeps = wanted.keeps_narrow](Rewriter::Pass pass) -> Rewriter::Pass {
+    if (keeps) return pass;
+    return [](const Graph& source) { return source; };
+  };
+  const auto bf16 = [rounds = wanted.rounds_to_bf16](const Graph& source) {
+    return rounds ? round_to_bf16(source) : source;
+  };
+  const auto fold = wanted.keeps_narrow ? fold_without_widening : fold_constants;
   return {
       // Simplify sizes.
       {1, "fold_shape_arithmetic", fold_shape_arithmetic},
@@ -59,7 +72,10 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
       // Remove views, constant work and duplicates.
       {1, "choose_layouts", choose_layouts},
       {1, "dead_code", dead_code},
-      {1, "fold_constants", fold_constants},
+      {1, "integer_gemms", if_narrow(integers), wanted.keeps_narrow},
+      {1, "inline_decodes", if_narrow(inline_decodes), wanted.keeps_narrow},
+      {1, "dead_code", dead_code, wanted.keeps_narrow},
+      {1, "fold_constants", fold},
       {1, "apply_rules", rules},
       {1, "inline_views", inline_views},
       {1, "common_subexpressions", common_subexpressions},
@@ -72,9 +88,10 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
       {3, "merge_operators", merge},
       {3, "factor_repeats", factor_repeats},
       {3, "winograd", convolutions, wanted.uses_winograd},
+      {1, "round_to_bf16", bf16, wanted.rounds_to_bf16},
       {1, "inline_views", inline_views},
       {1, "dead_code", dead_code},
-      {1, "fold_constants", fold_constants},
+      {1, "fold_constants", fold},
       // Fuse, and get ready for kernels.
       {0, "split_concats", split_concats},
       {1, "inline_elementwise", inline_elementwise},

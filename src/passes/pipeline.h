@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/dots.h"
 #include "base/function_ref.h"
 #include "graph/directives.h"
 #include "graph/fusion_rules.h"
@@ -12,7 +13,7 @@
 
 namespace tw {
 
-/// What a back end wants of the passes and of fusion. The defaults suit a CPU.
+/// What a back end wants of the passes and of fusion. The defaults suit a plain CPU.
 struct Preferences {
   ScheduleTarget schedules = ScheduleTarget::Cpu;  ///< Whose user-written schedules apply.
   /// Unrolls loops of a fixed count, since each iteration would go back to the host.
@@ -23,6 +24,10 @@ struct Preferences {
   bool takes_shortcuts = true;
   /// Independent branches of few rows may share a kernel, and so run on one worker.
   bool stitches_branches = true;
+  /// Its GEMMs read narrow weights as they are stored. Otherwise those are widened beforehand.
+  bool keeps_narrow = false;
+  DotSet dots;
+  bool rounds_to_bf16 = false;  ///< The factors of GEMMs with constant weights.
 };
 
 struct PassOptions {

@@ -59,30 +59,33 @@ Graph prepare_contractions(const Graph& graph) {
     };
     const bool is_scattered =
         known(space[depth]) >= kRowsThatCrowdACache && known(space[column]) > 0 &&
-        known(stride(factors->right, depth)) >= 4 * known(space[column]) &&
+        known(stride(factors->b.load, depth)) >= 4 * known(space[column]) &&
         std::ranges::any_of(vars_over(space), [&](Expr axis) {
-          return axis.op() == Op::Var && !factors->right.uses_var(axis.id()) &&
+          return axis.op() == Op::Var && !factors->b.load.uses_var(axis.id()) &&
                  known(axis.arg(0)) >= kColumnsThatRepayACopy;
         });
-    const bool copy_right =
-        is_computed(factors->right) && (is_scattered || stride(factors->right, column) != Expr(1));
-    const bool copy_left = is_computed(factors->left) && !stride(factors->left, depth) &&
-                           !is_windowed(graph, node) &&
-                           space[column].as_int().value_or(0) >= kColumnsThatRepayACopy;
+    const bool copy_right = is_computed(factors->b.load) &&
+                            (is_scattered || stride(factors->b.load, column) != Expr(1));
+    // A dot instruction reads several terms of a narrow A at once.
+    const bool needs_words = factors->a.bits <= 16 && factors->a.load.uses_var(depth) &&
+                             stride(factors->a.load, depth) != Expr(1);
+    const bool lies_in_pieces = !stride(factors->a.load, depth) &&
+                                space[column].as_int().value_or(0) >= kColumnsThatRepayACopy;
+    const bool copy_left = is_computed(factors->a.load) && (needs_words || lies_in_pieces) &&
+                           !is_windowed(graph, node);
     if (!copy_left && !copy_right) {
       rewriter.copy(node);
       continue;
     }
-    Graph& target = rewriter.target();
-    const auto prepared = [&](Expr read, bool copy, int last_axis) {
-      read = load(rewriter[node.inputs[read.id()]], read.dtype(), read.args());
-      return copy ? read_from_copy(read, space, last_axis, node.origins, target) : read;
+    const auto prepared = [&](Expr read) {
+      const Expr own = with_tensor(read, rewriter[node.inputs[read.id()]]);
+      const int last_axis = copy_left && read == factors->a.load    ? depth
+                            : copy_right && read == factors->b.load ? column
+                                                                    : -1;
+      return last_axis < 0 ? own
+                           : read_from_copy(own, space, last_axis, node.origins, rewriter.target());
     };
-    Compute product = *node.as<Compute>();
-    const Expr left = prepared(factors->left, copy_left, depth);
-    product.body = left * prepared(factors->right, copy_right, column);
-    rewriter.replace(node.outputs[0],
-                     target.add_compute(graph.type(node.outputs[0]).shape, product, node.origins));
+    rewriter.set_body(node, replace_loads(factors->to_expr(), prepared));
   }
   return rewriter.finish();
 }

@@ -34,8 +34,9 @@ struct KernelInfo {
   int64_t rows_per_tile = 1;      ///< Fewer rows than this use the registers poorly.
   std::vector<Expr> sizes;        ///< The symbols that a call passes.
   std::vector<Expr> checks;
-  Expr work = 1;   ///< Vector instructions for the whole grid, times the lanes of a vector.
-  Expr flops = 0;  ///< For the whole grid. Only profiles use it.
+  Expr work = 1;     ///< Vector instructions for the whole grid, times the lanes of a vector.
+  Expr flops = 0;    ///< For the whole grid. Only profiles use it.
+  double speed = 1;  ///< The peak rate of its arithmetic, over that of float32.
 };
 
 struct SegmentTensor {

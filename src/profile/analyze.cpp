@@ -66,7 +66,8 @@ std::vector<ProfiledKernel> measure_kernels(const Recording& recording, const Ro
     kernel.transfer_ms = recording.mean.moving[group] / 1e6 / workers;
     kernel.small =
         kernel.ms > 0 && kernel.ms * workers < kSmallKernelMs * static_cast<double>(kernel.runs);
-    const double computing = time_at(kernel.flops, roofline.peak_gflops);
+    kernel.peak_gflops = roofline.peak_gflops * recording.groups[group].speed;
+    const double computing = time_at(kernel.flops, kernel.peak_gflops);
     const double moving = std::max(time_at(kernel.bytes, roofline.cache_gb_per_s),
                                    time_at(outside_bytes[group], roofline.memory_gb_per_s));
     kernel.floor_ms = std::max(computing, moving);

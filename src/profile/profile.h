@@ -34,7 +34,8 @@ struct ProfiledKernel {
   int64_t calls = 0;
   double flops = 0;
   double bytes = 0;
-  double floor_ms = 0;  ///< The least that the roofline allows. Zero if it is not known.
+  double peak_gflops = 0;  ///< Of the instructions that it multiplies with.
+  double floor_ms = 0;     ///< The least that the roofline allows. Zero if it is not known.
   bool compute_bound = false;
   bool small = false;
 

@@ -57,6 +57,7 @@ Written kernel_json(const ProfiledKernel& kernel, const ProfileSummary& summary)
           {"flops", std::llround(kernel.flops)},
           {"bytes", std::llround(kernel.bytes)},
           {"gflops", kernel.gflops()},
+          {"peak_gflops", or_null(kernel.peak_gflops, kernel.peak_gflops > 0)},
           {"gb_per_s", kernel.gb_per_s()},
           {"of_roofline", has_floor ? Written(kernel.floor_ms / kernel.ms) : Written()},
           {"bound", has_floor ? Written(kernel.compute_bound ? "compute" : "memory") : Written()},

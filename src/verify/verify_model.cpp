@@ -191,7 +191,7 @@ class Verifier {
         [&](const Graph& part) { return full_toolchain().compile(part, for_parts); },
         for_parts.compile, options_.tolerance,
         [&](const std::string& step) { options_.progress(kVerifySteps - 1, kVerifySteps, step); },
-        backend_for(for_parts).preferences()};
+        backend_for(for_parts).preferences(for_parts.compile)};
     std::string reason =
         "the answers are right when the model is compiled again; for a .twm file, give the options "
         "that it was compiled with";

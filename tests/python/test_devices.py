@@ -235,10 +235,10 @@ def test_a_schedule_that_a_gpu_cannot_follow_is_refused(tilewright, fake, tmp_pa
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"precision": "f16"}, "'cpu' multiplies only in full precision"),
+        ({"precision": "f16"}, "'cpu' cannot multiply in f16"),
         ({"precision": "f16", "target": "cuda:sm_75"}, "cuda:sm_75 has no tensor cores"),
         ({"precision": "tf32", "device": "opencl"}, "opencl:cl_1_2 has no tensor cores"),
-        ({"precision": "f8", "target": "cuda:sm_90"}, "give f32, tf32 or f16"),
+        ({"precision": "f8", "target": "cuda:sm_90"}, "give f32, tf32, f16 or bf16"),
     ],
 )
 def test_a_precision_that_the_device_lacks_is_refused(tilewright, options, message):

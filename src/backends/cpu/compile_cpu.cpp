@@ -4,6 +4,7 @@
 #include "backends/cpu/codegen/native_code.h"
 #include "backends/cpu/codegen/tile_for_cpu.h"
 #include "backends/cpu/run/cpu_code.h"
+#include "backends/cpu/self_check.h"
 #include "base/parallel.h"
 #include "compiler/build_program.h"
 #include "compiler/tuning_keys.h"
@@ -35,17 +36,31 @@ std::vector<Outline> outlines_of(const Program& program) {
 
 }  // namespace
 
+Preferences cpu_preferences(const Target& target, const CompileOptions& options) {
+  const bool rounds = options.precision == ProductPrecision::Bf16 &&
+                      target.dots.find(DType::BF16, DType::BF16, 16) != nullptr;
+  // Winograd's transforms would magnify the rounding.
+  return {.uses_winograd = !rounds,
+          .keeps_narrow = true,
+          .dots = target.dots,
+          .rounds_to_bf16 = rounds};
+}
+
 std::unique_ptr<Executable> compile_for_cpu(const Graph& graph, const CompileOptions& options) {
-  return compile_for_cpu(graph, options, cpu_target(options.target));
+  return compile_for_cpu(graph, options, cpu_target(options.target), is_host(options.target));
 }
 
 std::unique_ptr<Executable> compile_for_cpu(const Graph& graph, const CompileOptions& options,
-                                            Target target) {
+                                            Target target, bool self_checks) {
   if (options.tile_bytes > 0) target.private_bytes = options.tile_bytes;
 
   Dump dump(options.dump_directory);
   KernelTable kernels(cpu_tiler(target, entry_or_empty(options.tuned, machine_key(target))));
-  Program program = build_program(graph, options, {}, kernels, dump);
+  Program program = build_program(graph, options, cpu_preferences(target, options), kernels, dump);
+  if (self_checks) {
+    const Target checked = without_failing(target, kernels.dots());
+    if (checked.dots != target.dots) return compile_for_cpu(graph, options, checked, true);
+  }
   std::shared_ptr<LoadedCode> machine_code =
       compile_kernels(kernels, target, program.kernels, dump);
   const PlanOptions planning{target, options.threads > 0 ? options.threads : available_cores(),

@@ -14,10 +14,13 @@ namespace tw {
                                                           const CompileOptions& options);
 
 /// The same for a target given in full, in place of `options.target`. Vectors wider than the
-/// processor's still run, which is how one machine tests the schedules of another.
+/// processor's still run, which is how one machine tests the schedules of another. With
+/// `self_checks`, it does without the extensions that fail theirs.
 [[nodiscard]] std::unique_ptr<Executable> compile_for_cpu(const Graph& graph,
                                                           const CompileOptions& options,
-                                                          Target target);
+                                                          Target target, bool self_checks = false);
+
+[[nodiscard]] Preferences cpu_preferences(const Target& target, const CompileOptions& options);
 
 /// Gives what `compile_for_cpu` gives, from the user's cache folder if an earlier process left it
 /// there.

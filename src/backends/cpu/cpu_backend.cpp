@@ -9,8 +9,15 @@ namespace tw {
 namespace {
 
 class CpuBackend final : public CpuLoader {
+  Preferences preferences(const CompileOptions& options) const override {
+    return cpu_preferences(cpu_target(options.target), options);
+  }
+
   std::unique_ptr<Executable> compile(const Graph& graph,
                                       const ModelOptions& options) const override {
+    if (options.compile.precision == ProductPrecision::Bf16 &&
+        !preferences(options.compile).rounds_to_bf16)
+      options.notice("this CPU has no bfloat16 instructions, so products stay in float32");
     return options.no_cache ? compile_for_cpu(graph, options.compile)
                             : compile_through_cache(graph, options.compile);
   }

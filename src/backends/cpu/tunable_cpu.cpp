@@ -7,6 +7,7 @@
 #include "backends/cpu/codegen/native_code.h"
 #include "backends/cpu/codegen/tile_for_cpu.h"
 #include "backends/cpu/run/cpu_code.h"
+#include "backends/cpu/self_check.h"
 #include "base/parallel.h"
 #include "compiler/build_routine.h"
 #include "compiler/tuning_keys.h"
@@ -16,12 +17,19 @@
 namespace tw {
 namespace {
 
+Target checked_target(const std::string& name) {
+  const Target target = cpu_target(name);
+  return is_host(name) ? without_failing(target, target.dots) : target;
+}
+
 class CpuTunable final : public Tunable {
  public:
   CpuTunable(const Graph& graph, const CompileOptions& options)
       : options_(options),
-        target_(cpu_target(options.target)),
-        graph_(optimize(graph, pass_options(options, {}), [](std::string_view, const Graph&) {})) {
+        target_(checked_target(options.target)),
+        preferences_(cpu_preferences(target_, options)),
+        graph_(optimize(graph, pass_options(options, preferences_),
+                        [](std::string_view, const Graph&) {})) {
     if (options.tile_bytes > 0) target_.private_bytes = options.tile_bytes;
     lay_out({});
     const KernelTable& table = recent_.back();
@@ -65,8 +73,7 @@ class CpuTunable final : public Tunable {
     for (const KernelTable& table : recent_) earlier.push_back(&table);
     KernelTable& table = recent_.emplace_back(cpu_tiler(target_, picks));
     table.borrow_weights_from(earlier);
-    ProgramParts parts{table, fusion_at(options_.level, Preferences().stitches_branches), 0,
-                       std::move(aligned_)};
+    ProgramParts parts{table, options_.level, preferences_, 0, std::move(aligned_)};
     Program program;
     program.main = build_routine(graph_, parts);
     program.segment_count = parts.segment_count;
@@ -116,6 +123,7 @@ class CpuTunable final : public Tunable {
 
   CompileOptions options_;
   Target target_;
+  Preferences preferences_;
   Graph graph_;
   std::vector<Kernel> sources_;
   std::deque<KernelTable> recent_;

@@ -19,7 +19,7 @@ TiledKernel tile_for_gpu(const Kernel& kernel) {
   static constexpr int kPanelColumns = 32;
   // `lower_directed` applies a user's schedule.
   if (kernel.directives != nullptr) return {kernel};
-  return tile_kernel(kernel, [](int row_axis, Expr columns) {
+  return tile_kernel(kernel, [](const Stage&, int row_axis, Expr columns) {
     const bool is_narrow = columns.as_int().value_or(kPanelColumns) <= kPanelColumns / 2;
     return MicroKernel{row_axis, 1, is_narrow ? kPanelColumns / 2 : kPanelColumns};
   });

@@ -25,9 +25,14 @@ class GpuBackend final : public Backend {
   }
 
   Abilities abilities() const override {
-    return {.has_own_memory = true, .keeps_budget = true, .rounds_factors = true, .exports = true};
+    return {.has_own_memory = true,
+            .keeps_budget = true,
+            .exports = true,
+            .precisions = {ProductPrecision::Tf32, ProductPrecision::F16, ProductPrecision::Bf16}};
   }
-  Preferences preferences() const override { return kGpuPreferences; }
+  Preferences preferences(const CompileOptions& /*options*/) const override {
+    return kGpuPreferences;
+  }
 
   std::unique_ptr<Executable> compile(const Graph& graph,
                                       const ModelOptions& options) const override {

@@ -20,7 +20,9 @@ class ScratchpadBackend final : public Backend {
   Abilities abilities() const override {
     return {.has_own_memory = true, .exports = true, .needs_files = true};
   }
-  Preferences preferences() const override { return kScratchpadPreferences; }
+  Preferences preferences(const CompileOptions& /*options*/) const override {
+    return kScratchpadPreferences;
+  }
 
   std::unique_ptr<Executable> compile(const Graph& graph,
                                       const ModelOptions& options) const override {

@@ -46,7 +46,9 @@
     const roofs = [["cache", cache === memory ? null : cache], ["memory", memory]]
       .filter(([, rate]) => peak && rate);
     const across = logAxis([...plotted.map(intensity), ...roofs.map(([, rate]) => peak / rate)]);
-    const up = logAxis([...plotted.map((kernel) => kernel.gflops), ...(peak ? [peak] : [])]);
+    // Narrow types have higher peaks of their own.
+    const narrowPeaks = [...new Set(plotted.map((kernel) => kernel.peak_gflops))].filter((rate) => rate > peak);
+    const up = logAxis([...plotted.map((kernel) => kernel.gflops), ...narrowPeaks, ...(peak ? [peak] : [])]);
     const [x, y] = drawAxes(chart, across, "FLOPs a byte", up, "GFLOP/s");
 
     roofs.forEach(([name, rate], row) => {
@@ -58,6 +60,11 @@
         label(RIGHT - 32, BOTTOM - 8 - 15 * row, "end", `${name} ${number(rate)} GB/s`));
     });
     if (roofs.length > 0) chart.append(label(LEFT + 6, y(peak) - 7, "start", `peak ${number(peak)} GFLOP/s`));
+    for (const rate of narrowPeaks) {
+      chart.append(
+        svg("path", { class: "roof", "stroke-dasharray": "2 3", d: `M${LEFT},${y(rate)}H${RIGHT}` }),
+        label(LEFT + 6, y(rate) - 7, "start", `narrow peak ${number(rate)} G/s`));
+    }
 
     const dots = plotted.map((kernel) => chart.appendChild(svg("circle", {
       cx: x(intensity(kernel)),

@@ -102,7 +102,7 @@ class TileInterpreterBackend final : public Backend {
     list.usable.push_back({"tile-interpreter", "", "interprets fused kernels"});
   }
   Abilities abilities() const override { return {}; }
-  Preferences preferences() const override {
+  Preferences preferences(const CompileOptions& /*options*/) const override {
     return {.uses_winograd = false, .takes_shortcuts = false};
   }
 
@@ -110,7 +110,8 @@ class TileInterpreterBackend final : public Backend {
                                       const ModelOptions& options) const override {
     Dump dump(options.compile.dump_directory);
     KernelTable table([](const Kernel& kernel) { return TiledKernel{kernel}; });
-    Program program = build_program(graph, options.compile, preferences(), table, dump);
+    Program program =
+        build_program(graph, options.compile, preferences(options.compile), table, dump);
     std::vector<Kernel> kernels;
     for (int number = 0; number < table.count(); ++number) {
       kernels.push_back(table.tiled(number).kernel);

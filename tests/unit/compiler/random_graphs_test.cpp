@@ -29,6 +29,7 @@ Target random_target(Random& random) {
   if (random.one_in(2)) return target;
   target.vector_bytes = random.pick({16, 32, 64});
   target.vector_registers = random.pick({16, 32});
+  target.emulates_dots = true;
   return target;
 }
 

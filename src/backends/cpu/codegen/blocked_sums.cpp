@@ -11,8 +11,6 @@ namespace {
 /// Both are guesses; a GEMM's is the K-block of the usual libraries.
 constexpr int64_t kGemmBlock = 256;
 constexpr int64_t kReductionBlock = 32;
-/// The most that a GEMM's K loop is unrolled.
-constexpr int64_t kGemmUnit = 8;
 
 /// A multiple of `unit` near `wanted`. One that divides `extent` needs no code for a last block.
 int64_t block_step(Expr extent, int64_t wanted, int64_t unit) {
@@ -33,6 +31,8 @@ DType type_of_totals(const Stage& stage) {
 }  // namespace
 
 Schedule with_blocked_sum(const Stage& stage, const Schedule& schedule) {
+  if (stage.block_scale.defined())
+    return Schedule(schedule).sum_in_blocks({stage.axes() - 2, 1}, DType::F32);
   if (stage.reducer != Reducer::Sum || stage.term.dtype() != DType::F32) return schedule;
   const bool is_gemm = stage.kind == StageKind::Contract;
   const int64_t block = is_gemm ? kGemmBlock : kReductionBlock;
@@ -47,7 +47,7 @@ Schedule with_blocked_sum(const Stage& stage, const Schedule& schedule) {
       inner_terms *= std::max<int64_t>(*terms, 1);
       continue;
     }
-    const int64_t unit = is_gemm && axis == stage.axes() - 1 ? kGemmUnit : lanes;
+    const int64_t unit = is_gemm && axis == stage.axes() - 1 ? kMostUnrolledSteps : lanes;
     const int64_t step =
         block_step(extent, std::max<int64_t>(block / inner_terms, 1) * lanes, unit);
     Schedule blocked = schedule;

@@ -4,7 +4,11 @@
 
 namespace tw {
 
-/// `schedule`, with a float32 sum cut into blocks if one accumulator could take many terms.
+/// The most that a GEMM's loop over K is unrolled.
+inline constexpr int64_t kMostUnrolledSteps = 8;
+
+/// `schedule`, with a float32 sum cut into blocks if one accumulator could take many terms, or if
+/// the stage has blocks of its own.
 ///
 /// A running sum of n terms can lose n ulp. In blocks it loses what one block does, and what the
 /// sum of the blocks does, which is next to nothing where that is kept in float64.

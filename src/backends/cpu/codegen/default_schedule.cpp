@@ -97,10 +97,18 @@ LoopNames vectorize_columns(Schedule& schedule, int axis, int64_t width, int lan
   return inner;
 }
 
+/// Unrolled by this many, the steps along K shift their packed word by constants.
+int64_t steps_per_word(const Kernel& kernel) {
+  return std::min<int64_t>(kernel.tile.steps_per_word, kMostUnrolledSteps);
+}
+
 /// Blocks of rows stay in the private cache while each panel of B passes over them.
 Schedule schedule_gemm(const Kernel& kernel, const Target& target, Choices& choices) {
   const Stage& stage = kernel.stages[0];
-  const auto [m, rows, columns] = kernel.tile;
+  const MicroKernel& tile = kernel.tile;
+  const int m = tile.row_axis;
+  const int64_t rows = tile.rows;
+  const int64_t columns = tile.columns;
   const int n = stage.output_axes - 1;
   const int64_t depth = size_or(stage.terms(), kOpenSize);
   const int64_t row_bytes = std::max<int64_t>(depth, 1) * 4;
@@ -109,7 +117,9 @@ Schedule schedule_gemm(const Kernel& kernel, const Target& target, Choices& choi
   Schedule schedule(stage);
   // If all of B fits the L1 cache, the rows can be the outer loop instead.
   const bool is_small = panels * columns * row_bytes <= target.private_bytes / 16;
-  const bool rows_outside = m == n - 1 && choices.pick_whether("rows_outside", is_small);
+  const bool decodes = tile.staged_b >= 0 && stage.matrix == nullptr;
+  const bool rows_outside =
+      m == n - 1 && !decodes && choices.pick_whether("rows_outside", is_small);
   if (!rows_outside) {
     const int64_t tiles = std::clamp<int64_t>(target.private_bytes / 2 / (rows * row_bytes),
                                               kFewestBlockTiles, kMostBlockTiles);
@@ -121,14 +131,16 @@ Schedule schedule_gemm(const Kernel& kernel, const Target& target, Choices& choi
   schedule.reorder(reduction_loops(stage)).reorder({{m, 1}}).reorder(vectors);
   const int k = stage.axes() - 1;
   if (k > n && size_or(stage.extents[k], 0) >= 2 * kUnrolledTerms) {
-    const int64_t terms = choices.pick("unrolled_terms", kUnrolledTerms, {1, 2, 8});
+    const int64_t terms =
+        choices.pick("unrolled_terms", std::max(kUnrolledTerms, steps_per_word(kernel)), {1, 2, 8});
     if (terms > 1) schedule.split(k, terms).unroll(k);
   }
   if (choices.pick_whether("stage_accumulators", epilogue_cost(stage) > kLongEpilogue))
     schedule.stage_accumulators(m);
-  const int right = stage.term.arg(1).id();
-  if (!rows_outside && kernel.buffers[right].padded && choices.pick_whether("prefetch", true))
-    schedule.prefetch(right, depth * columns, m);
+  if (decodes) schedule.decode_panel(tile.staged_b, {n, columns});
+  if (!rows_outside && tile.panels >= 0 && tile.panel_size % std::max<int64_t>(depth, 1) == 0 &&
+      choices.pick_whether("prefetch", true))
+    schedule.prefetch(tile.panels, tile.panel_size, m);
   return with_blocked_sum(stage, schedule);
 }
 
@@ -143,7 +155,10 @@ Schedule schedule_gemv(const Kernel& kernel, const Target& target, Choices& choi
   Schedule schedule(stage);
   const LoopNames vectors =
       vectorize_columns(schedule, stage.output_axes - 1, panels * panel, target.float_lanes());
-  return with_blocked_sum(stage, schedule.reorder(reduction_loops(stage)).reorder(vectors));
+  schedule.reorder(reduction_loops(stage)).reorder(vectors);
+  if (const int64_t steps = steps_per_word(kernel); steps > 1)
+    schedule.split(stage.axes() - 1, steps).unroll(stage.axes() - 1);
+  return with_blocked_sum(stage, schedule);
 }
 
 /// `suffix` keeps apart the names of the choices of different stages.
@@ -227,8 +242,10 @@ KernelSchedule default_schedule(const Kernel& kernel, const Target& target, Choi
   KernelSchedule schedule;
   if (kernel.stages[0].kind == StageKind::Contract) {
     const int m = kernel.tile.row_axis;
-    schedule.stages.push_back(m < 0 ? schedule_gemv(kernel, target, choices)
-                                    : schedule_gemm(kernel, target, choices));
+    const bool needs_no_vectors =
+        kernel.stages[0].matrix != nullptr && kernel.stages[0].dot != nullptr;
+    schedule.stages.push_back(m < 0 || needs_no_vectors ? schedule_gemv(kernel, target, choices)
+                                                        : schedule_gemm(kernel, target, choices));
     if (m >= 0 && !exact_quotient(kernel.stages[0].extents[m], 2)) {
       schedule.gemv.push_back(schedule_gemv(kernel, target, choices));
     }

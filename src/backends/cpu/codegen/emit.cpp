@@ -10,6 +10,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "backends/cpu/codegen/emit_dots.h"
 #include "backends/cpu/codegen/memory_access.h"
 #include "backends/cpu/codegen/operations.h"
 #include "base/error.h"
@@ -25,8 +26,8 @@ constexpr int kZeroBytes = 1024;
 
 class Emitter {
  public:
-  Emitter(const LoopNest& nest, llvm::Function& function)
-      : nest_(nest), function_(function), ir_(function.getContext()) {}
+  Emitter(const LoopNest& nest, const Target& target, llvm::Function& function)
+      : nest_(nest), target_(target), function_(function), ir_(function.getContext()) {}
 
   std::vector<Expr> run() {
     ir_.SetInsertPoint(new_block());
@@ -96,13 +97,7 @@ class Emitter {
     const Buffer& buffer = nest_.buffers[store.buffer];
     llvm::Value* result = value(store.value, nullptr);
     if (lanes.count > 1) result = broadcast(result);
-    if (buffer.scope == Scope::Register) {
-      ir_.CreateStore(result, buffers_[store.buffer]);
-      // Registers change all the time, so only what was read from this one is forgotten.
-      for (const Expr stale : from_registers_) values_.erase({stale, nullptr});
-      from_registers_.clear();
-      return;
-    }
+    if (buffer.scope == Scope::Register) return set_register(store.buffer, result);
     TW_ASSERT(lanes.count == 1 || stride_of(store.offset, kLaneVar) == Expr(1),
               "scattered store at ", store.offset);
     if (buffer.dtype == DType::Bool)
@@ -132,6 +127,33 @@ class Emitter {
     ir_.CreateIntrinsic(llvm::Intrinsic::prefetch, {ir_.getPtrTy()},
                         {address(prefetch.buffer, prefetch.offset, nullptr), ir_.getInt32(0),
                          ir_.getInt32(2), ir_.getInt32(1)});
+  }
+
+  void operator()(const Dot& dot) {
+    set_lanes(dot.lanes);
+    const auto words = [&](Expr operand) {
+      llvm::Value* word = value(operand, nullptr);
+      return dot.lanes.count > 1 ? broadcast(word) : word;
+    };
+    llvm::Value* sums = ir_.CreateLoad(register_type(nest_.buffers[dot.sums]), buffers_[dot.sums]);
+    llvm::Value* a = words(dot.a);
+    set_register(dot.sums, emit_dot(ir_, *dot.instruction, target_, sums, a, words(dot.b)));
+  }
+
+  void operator()(const MatrixDot& dot) {
+    const auto matrix = [&](const MatrixDot::Words& words) {
+      return WordMatrix{address(words.buffer, words.offset, nullptr), words.pitch,
+                        words.part_pitch};
+    };
+    emit_matrix_product(
+        ir_, *dot.instruction, target_,
+        {matrix(dot.a), matrix(dot.b), matrix(dot.c), dot.words, dot.row_tiles, dot.parts});
+  }
+
+  void operator()(const WithMatrixUnit& unit) {
+    emit_matrix_setup(ir_, *unit.instruction, target_);
+    emit(unit.body);
+    emit_matrix_release(ir_, *unit.instruction, target_);
   }
 
  private:
@@ -164,6 +186,13 @@ class Emitter {
     values_.clear();
     for (const Stmt& stmt : block) std::visit(*this, stmt.what);
     values_.clear();
+  }
+
+  void set_register(int buffer, llvm::Value* content) {
+    ir_.CreateStore(content, buffers_[buffer]);
+    // Registers change all the time, so only what was read from them is forgotten.
+    for (const Expr stale : from_registers_) values_.erase({stale, nullptr});
+    from_registers_.clear();
   }
 
   void set_lanes(const Lanes& lanes) {
@@ -323,14 +352,17 @@ class Emitter {
     const Buffer& buffer = nest_.buffers[load.id()];
     if (buffer.scope == Scope::Register)
       return ir_.CreateLoad(register_type(buffer), buffers_[load.id()]);
-    llvm::Value* stored = read_memory(load.id(), load.arg(0), predicate);
+    llvm::Value* stored = read_memory(load, predicate);
     if (buffer.dtype != DType::Bool) return stored;
     return ir_.CreateICmpNE(stored, llvm::Constant::getNullValue(stored->getType()));
   }
 
-  llvm::Value* read_memory(int index, Expr offset, Predicate predicate) {
+  llvm::Value* read_memory(Expr load, Predicate predicate) {
+    const int index = load.id();
+    const Expr offset = load.arg(0);
     const Buffer& buffer = nest_.buffers[index];
-    llvm::Type* element = stored_type(buffer.dtype);
+    llvm::Type* element = stored_type(load.dtype());
+    const int elements_in_word = byte_size(load.dtype()) / byte_size(buffer.dtype);
     const bool invariant = buffer.scope == Scope::Input || buffer.scope == Scope::Weights;
     const bool varies = predicate != nullptr && predicate->getType()->isVectorTy();
     const auto safe_address = [&](Expr position) {
@@ -340,7 +372,7 @@ class Emitter {
     if (!varies && !offset.uses_var(kLaneVar))
       return load_whole(ir_, element, safe_address(offset), invariant);
 
-    const bool consecutive = stride_of(offset, kLaneVar) == Expr(1) &&
+    const bool consecutive = stride_of(offset, kLaneVar) == Expr(elements_in_word) &&
                              !(varies && (offset.has_load() || offset.has_check()));
     if (consecutive && varies) {
       return load_lanes(ir_, element, address(index, at_lane(offset, 0), nullptr),
@@ -350,6 +382,7 @@ class Emitter {
       return load_lanes(ir_, element, safe_address(at_lane(offset, 0)),
                         active_lanes(nullptr, buffer.padded), invariant);
 
+    TW_ASSERT(elements_in_word == 1, "scattered words at ", offset);
     if (const auto stride = stride_of(offset, kLaneVar);
         !varies && stride && is_zero_or_one(*stride)) {
       // An axis that may be broadcast: read a scalar and, where the stride is 1, a vector.
@@ -427,6 +460,7 @@ class Emitter {
   };
 
   const LoopNest& nest_;
+  const Target& target_;
   llvm::Function& function_;
   llvm::IRBuilder<> ir_;
   std::vector<llvm::Value*> buffers_;
@@ -455,7 +489,7 @@ std::vector<Expr> emit_kernel(const LoopNest& nest, const Target& target, const 
   function->setDoesNotThrow();
   function->addFnAttr("prefer-vector-width", cat(8 * target.vector_bytes));
   function->addFnAttr("min-legal-vector-width", cat(8 * target.vector_bytes));
-  return Emitter(nest, *function).run();
+  return Emitter(nest, target, *function).run();
 }
 
 }  // namespace tw

@@ -12,6 +12,7 @@
 #include <llvm/Transforms/Utils.h>
 
 #include <llvm/Analysis/TargetTransformInfo.h>
+#include "backends/cpu/codegen/cpu_target.h"
 #include "backends/cpu/codegen/emit.h"
 #include "backends/cpu/codegen/link.h"
 #include "base/error.h"
@@ -45,8 +46,10 @@ std::unique_ptr<llvm::TargetMachine> machine_for(const Target& target) {
   std::string complaint;
   const llvm::Target* const back_end = llvm::TargetRegistry::lookupTarget(triple, complaint);
   TW_ASSERT(back_end != nullptr, complaint);
+  std::string features;
+  for (const std::string& name : needed_extensions(target)) features += cat('+', name, ',');
   return std::unique_ptr<llvm::TargetMachine>(back_end->createTargetMachine(
-      triple, target.cpu, "", {}, llvm::Reloc::PIC_, llvm::CodeModel::Small));
+      triple, target.cpu, features, {}, llvm::Reloc::PIC_, llvm::CodeModel::Small));
 }
 
 std::string kernel_symbol(int index) { return cat("kernel_", index); }
@@ -114,7 +117,9 @@ NativeCode compile_native(int count, FunctionRef<LoopNest(int)> nest_of, const T
 
   std::vector<std::string_view> views;
   for (const auto& object : objects) views.emplace_back(object.data(), object.size());
-  code.owner = std::make_shared<LoadedCode>(link_kernels(views, target.name));
+  std::string needed = target.name;
+  for (const std::string& name : needed_extensions(target)) needed += cat('+', name);
+  code.owner = std::make_shared<LoadedCode>(link_kernels(views, needed));
   for (int index = 0; index < count; ++index)
     code.kernels[index].function = code.owner->kernel(index);
   return code;

@@ -39,6 +39,19 @@ struct LoopPrinter {
   void operator()(const Prefetch& prefetch) const {
     out += cat(indent, "prefetch $", prefetch.buffer, '[', prefetch.offset, "]\n");
   }
+  void operator()(const Dot& dot) const {
+    out +=
+        cat(indent, '$', dot.sums, " += ", dot.instruction->name, '(', dot.a, ", ", dot.b, ")\n");
+  }
+  void operator()(const MatrixDot& dot) const {
+    out += cat(indent, '$', dot.c.buffer, " = ", dot.instruction->name, "($", dot.a.buffer, '[',
+               dot.a.offset, "], $", dot.b.buffer, '[', dot.b.offset, "]) over ", dot.words,
+               " words\n");
+  }
+  void operator()(const WithMatrixUnit& unit) const {
+    out += cat(indent, "with the matrix unit\n");
+    print(unit.body);
+  }
 };
 
 }  // namespace

@@ -66,8 +66,40 @@ struct Prefetch {
   Expr offset;
 };
 
+/// One step of a vector dot instruction: adds the products of two words to a register.
+struct Dot {
+  const DotInstruction* instruction = nullptr;
+  int sums = 0;
+  Expr a;
+  Expr b;
+  Lanes lanes;
+};
+
+/// The micro-kernel of a matrix instruction: sets `c` to `a` times `b`. See MatrixOperands.
+struct MatrixDot {
+  struct Words {
+    int buffer = 0;
+    Expr offset;  ///< In the buffer's elements. The pitches are in words.
+    int64_t pitch = 0;
+    int64_t part_pitch = 0;
+  };
+  const DotInstruction* instruction = nullptr;
+  Words a;
+  Words b;
+  Words c;
+  int64_t words = 0;
+  int row_tiles = 0;
+  int parts = 1;
+};
+
+/// Every MatrixDot stands inside one of these.
+struct WithMatrixUnit {
+  const DotInstruction* instruction = nullptr;
+  Block body;
+};
+
 struct Stmt {
-  std::variant<For, If, Let, Assign, FoldLanes, Prefetch> what;
+  std::variant<For, If, Let, Assign, FoldLanes, Prefetch, Dot, MatrixDot, WithMatrixUnit> what;
 };
 
 struct LoopNest {

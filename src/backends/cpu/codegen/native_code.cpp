@@ -19,7 +19,7 @@ std::shared_ptr<LoadedCode> compile_kernels(const KernelTable& kernels, const Ta
     Choices choices(kernels.picks(number));
     const KernelSchedule schedule =
         tiled.directed ? *tiled.directed : default_schedule(tiled.kernel, target, choices);
-    LoopNest nest = lower_to_loops(tiled.kernel, schedule);
+    LoopNest nest = lower_to_loops(tiled.kernel, schedule, target);
     if (dump.enabled()) loop_listings[number] = cat("  schedule: ", schedule.stages, '\n', nest);
     return nest;
   };
@@ -34,7 +34,10 @@ std::shared_ptr<LoadedCode> compile_kernels(const KernelTable& kernels, const Ta
     return cat(kernels.tiled(number).kernel, "  tuned as ", quote(machine_key(target)), ' ',
                quote(kernel_key(kernels.source(number))), '\n');
   });
-  NativeCode code = compile_native(count, nest_of, target, available_cores(), dump.enabled());
+  // The code needs, and may use, only the extensions that it multiplies with.
+  Target needed = target;
+  needed.dots = kernels.dots();
+  NativeCode code = compile_native(count, nest_of, needed, available_cores(), dump.enabled());
   dump_kernels("loop_ir", [&](int number) { return loop_listings[number]; });
   dump_kernels("native", [&](int number) { return code.kernels[number].listing; });
   for (int number = 0; number < count; ++number) {

@@ -192,7 +192,8 @@ llvm::Value* emit_cast(Ir& ir, llvm::Value* a, DType from, DType to, llvm::Type*
 }  // namespace
 
 llvm::Type* llvm_type(llvm::LLVMContext& context, DType dtype) {
-  TW_ASSERT(dtype != DType::F16 && dtype != DType::BF16);
+  TW_ASSERT(dtype != DType::BF16);
+  if (dtype == DType::F16) return llvm::Type::getHalfTy(context);
   if (dtype == DType::F32) return llvm::Type::getFloatTy(context);
   if (dtype == DType::F64) return llvm::Type::getDoubleTy(context);
   return llvm::Type::getIntNTy(context, dtype == DType::Bool ? 1 : 8 * byte_size(dtype));

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "backends/cpu/codegen/legality.h"
+#include "backends/cpu/codegen/matrix_lowering.h"
 #include "compiler/tuning_keys.h"
+#include "kernel/contraction.h"
 
 namespace tw {
 namespace {
@@ -23,24 +25,47 @@ std::vector<int64_t> numbers_from(int64_t first, int64_t last) {
   return numbers;
 }
 
-MicroKernel choose_micro_kernel(int row_axis, Expr columns, const Target& target,
-                                Choices& choices) {
+MicroKernel choose_micro_kernel(const Stage& stage, int row_axis, Expr columns,
+                                const Target& target, Choices& choices) {
   constexpr int64_t kUsualRows = 8;  // A guess: taller ones run out of address registers.
   constexpr int64_t kMostRows = 14;  // The most that tuning tries.
   const int lanes = target.float_lanes();
+  const DotInstruction* matrix = stage.matrix;
+  if (matrix != nullptr && stage.dot != nullptr)
+    return {row_axis, matrix->tiles * matrix->rows,
+            std::max(matrix->tiles * matrix->columns, lanes)};
   std::optional<int64_t> needed;
   if (columns.is_const()) needed = std::max<int64_t>((*columns.as_int() + lanes - 1) / lanes, 1);
   const int64_t widest =
       std::min<int64_t>(needed.value_or(INT64_MAX), 2 + target.vector_registers / 8);
+  // Split float32 takes whole micro-kernels of the matrix unit from a panel.
   const int64_t vectors =
-      choices.pick("tile_vectors", least_wasteful_width(needed, target), numbers_from(1, widest));
-  // One register for each vector of B, and one or two for A.
-  const int64_t fitting = (target.vector_registers - vectors - (target.has_fma ? 1 : 2)) / vectors;
+      matrix != nullptr
+          ? std::max(matrix->tiles * matrix->columns / lanes, target.vector_registers / 8)
+          : choices.pick("tile_vectors", least_wasteful_width(needed, target),
+                         numbers_from(1, widest));
+  // One register for each vector of B, one for A, and one for a product that is added separately.
+  const bool adds_product = stage.dot != nullptr ? stage.dot->a == DType::I16 : !target.has_fma;
+  const int64_t fitting = (target.vector_registers - vectors - (adds_product ? 2 : 1)) / vectors;
   int64_t rows = std::min(fitting, kUsualRows);
   // One row more fits if some vectors of B are read from memory by each row.
   if (row_axis >= 0)
     rows = choices.pick("tile_rows", rows, numbers_from(2, std::min(fitting + 1, kMostRows)));
   return {row_axis, static_cast<int>(rows), static_cast<int>(vectors * lanes)};
+}
+
+/// Narrow weights of a float32 GEMM are decoded once for a block of rows, if that is more than one
+/// micro-kernel.
+void add_staging_buffers(Kernel& kernel, const Target& target) {
+  const Stage& stage = kernel.stages[0];
+  MicroKernel& tile = kernel.tile;
+  if (stage.matrix != nullptr) return add_matrix_buffers(kernel, target);
+  const Contraction gemm(stage);
+  const bool decodes =
+      gemm.accumulator == DType::F32 && !gemm.scale.defined() && gemm.b.value != gemm.b.load;
+  if (decodes && tile.row_axis >= 0 && stage.terms().is_const() &&
+      !provably_le(stage.extents[tile.row_axis], tile.rows))
+    tile.staged_b = kernel.add_scratch(DType::F32, stage.terms() * tile.columns);
 }
 
 TiledKernel tile_as_directed(Kernel kernel) {
@@ -54,9 +79,12 @@ TiledKernel tile_as_directed(Kernel kernel) {
 
 TiledKernel tile_for_cpu(Kernel kernel, const Target& target, Choices& choices) {
   if (kernel.directives != nullptr) return tile_as_directed(std::move(kernel));
-  return tile_kernel(std::move(kernel), [&](int row_axis, Expr columns) {
-    return choose_micro_kernel(row_axis, columns, target, choices);
-  });
+  const auto choose = [&](const Stage& stage, int row_axis, Expr columns) {
+    return choose_micro_kernel(stage, row_axis, columns, target, choices);
+  };
+  TiledKernel tiled = tile_kernel(std::move(kernel), choose, target.dots);
+  if (tiled.packing) add_staging_buffers(tiled.kernel, target);
+  return tiled;
 }
 
 Tiler cpu_tiler(const Target& target, PicksByKernel picks) {

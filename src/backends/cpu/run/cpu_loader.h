@@ -10,7 +10,7 @@ class CpuLoader : public Backend {
   [[nodiscard]] bool has_device(std::string_view device) const final { return device == "cpu"; }
   void list_devices(DeviceList& list) const final;
   [[nodiscard]] Abilities abilities() const final {
-    return {.keeps_budget = true, .saves_code = true};
+    return {.keeps_budget = true, .saves_code = true, .precisions = {ProductPrecision::Bf16}};
   }
   [[nodiscard]] std::string objection_to_code(const std::string& target,
                                               const ModelOptions& options) const final;

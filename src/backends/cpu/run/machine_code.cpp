@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "backends/cpu/run/extensions.h"
 #include "base/error.h"
 
 namespace tw {
@@ -46,7 +47,9 @@ void* imported_function(const std::string& name) {
 std::string this_machine() { return runnable_targets().back(); }
 
 bool runs_on_this_machine(const std::string& target) {
-  return std::ranges::count(runnable_targets(), target) > 0;
+  const TargetName name(target);
+  return std::ranges::count(runnable_targets(), name.base) > 0 &&
+         std::ranges::all_of(name.extensions, has_extension);
 }
 
 LoadedCode::LoadedCode(MachineCode code) : code_(std::move(code)) {

@@ -17,13 +17,13 @@ struct MachineCode {
     int64_t offset = 0;
   };
 
-  std::string target;  ///< As in `cpu:x86-64-v3`.
+  std::string target;  ///< As in `cpu:x86-64-v4+avx512vnni`: all that it needs.
   std::string image;
   std::vector<int64_t> entries;  ///< Where each kernel starts.
   std::vector<Import> imports;
 };
 
-/// The newest CPU target whose instructions this machine has.
+/// The newest CPU target whose instructions this machine has, without its extensions.
 [[nodiscard]] std::string this_machine();
 [[nodiscard]] bool runs_on_this_machine(const std::string& target);
 

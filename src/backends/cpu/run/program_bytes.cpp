@@ -116,7 +116,7 @@ SavedCode CpuCode::encode(const Program& program, Blobs& blobs) const {
   const MachineCode* const code = machine_code_ ? &machine_code_->code() : nullptr;
   encode(main, kernels, segment_count, std::shared_ptr<const MachineCode>(machine_code_, code),
          sources_);
-  return {sources_.options.target.name, std::move(encode.bytes)};
+  return {code != nullptr ? code->target : sources_.options.target.name, std::move(encode.bytes)};
 }
 
 Program decode_program(std::string_view bytes, const Blobs& blobs, int threads) {

@@ -1,0 +1,303 @@
+#include "backends/cpu/codegen/stage_lowering.h"
+
+#include <algorithm>
+
+#include "backends/cpu/codegen/cuts.h"
+#include "backends/cpu/codegen/legality.h"
+#include "backends/cpu/codegen/staging.h"
+#include "base/error.h"
+#include "expr/traverse.h"
+
+namespace tw {
+namespace {
+
+/// What a GEMM fetches of B's next panel at one step of K. Every tile of rows reads the whole of
+/// the present panel, so each fetches one share of the next, spread evenly over its steps.
+Prefetch prefetch_at(const LoopPoint& point, const Stage& stage, const Schedule::Prefetch& wanted) {
+  const std::vector<Expr> reads = loads_in(stage.term);
+  const Expr offset = std::ranges::find(reads, wanted.buffer, &Expr::id)->arg(0);
+  Indices axes = point.axes();
+  for (Expr& axis : axes) axis = at_lane(axis, 0);
+  const Expr here = substitute(offset, axes);
+  std::fill(axes.begin() + stage.output_axes, axes.end(), 0);
+  const Expr panel = substitute(offset, axes);
+
+  const AxisRange& rows = point.ranges[wanted.shared_along];
+  const Expr width = wanted.distance / stage.terms();
+  const Expr per_step = ceil_div(width, rows.tiles);
+  const Expr share = min(rows.tile * per_step, width - per_step) * stage.terms();
+  return {wanted.buffer, panel + wanted.distance + share + (here - panel) / width * per_step};
+}
+
+class StageLowering {
+ public:
+  StageLowering(const Stage& stage, const Schedule& schedule, int shared_axes, LoopNest& nest)
+      : stage_(stage),
+        term_(stage.term),
+        schedule_(schedule),
+        loops_(schedule.loops()),
+        nest_(nest),
+        builder_(loops_, find_cuts(stage, schedule, shared_axes)),
+        operands_(stage, schedule, builder_, nest) {
+    check_loops(stage, schedule);
+  }
+
+  void lower(const LoopPoint& start, Block& block) {
+    if (stage_.kind == StageKind::Map) {
+      operands_.build(0, loops_.size(), start, block,
+                      [&](const LoopPoint& point, Block& body) { store_map(point, body); });
+      return;
+    }
+    // The accumulators are the points of the output loops that stand inside the reduction's.
+    reduction_level_ =
+        std::ranges::find_if(loops_, [&](const auto& loop) { return reduces(loop); }) -
+        loops_.begin();
+    for (const ScheduledLoop& loop : std::span(loops_).subspan(reduction_level_)) {
+      if (reduces(loop)) continue;
+      TW_ASSERT(loop.kind != LoopKind::Serial, "a serial output loop inside a reduction");
+      tile_loops_.push_back(loop);
+    }
+    const auto reduce = [&](const LoopPoint& tile, Block& body) { reduce_tile(tile, body); };
+    if (!schedule_.decoded_panel())
+      return operands_.build(0, reduction_level_, start, block, reduce);
+    const size_t level = schedule_.position_of(schedule_.decoded_panel()->at) + 1;
+    builder_.build(0, level, start, block, [&](const LoopPoint& panel, Block& body) {
+      decode_panel(panel, body);
+      builder_.build(level, reduction_level_, panel, body, reduce);
+    });
+  }
+
+ private:
+  struct Accumulator {
+    Indices position;  ///< On the output axes.
+    int buffer = 0;
+    int lanes = 1;
+    int totals = -1;  ///< The buffer that blocks are added to, if there are blocks.
+  };
+
+  bool reduces(const ScheduledLoop& loop) const { return loop.axis >= stage_.output_axes; }
+
+  Indices output_position(const LoopPoint& point) const {
+    Indices position = point.axes();
+    position.resize(stage_.output_axes);
+    return position;
+  }
+
+  int add_buffer(DType dtype, Scope scope, int64_t size) {
+    nest_.buffers.push_back({dtype, scope, size, true});
+    return static_cast<int>(nest_.buffers.size()) - 1;
+  }
+
+  Expr value_of(int buffer, int lanes) const {
+    return load(buffer, nest_.buffers[buffer].dtype, Indices{var(kLaneVar, lanes)});
+  }
+  Expr value_of(const Accumulator& accumulator) const {
+    return value_of(accumulator.buffer, accumulator.lanes);
+  }
+
+  /// Fills the scratch panel, and makes the terms read it. Its loops are those of the GEMM's terms
+  /// and columns.
+  void decode_panel(const LoopPoint& panel, Block& block) {
+    const auto& [buffer, at] = *schedule_.decoded_panel();
+    const auto& [n, width] = at;
+    const Indices axes = vars_over(stage_.extents);
+    const Expr place = linearize(std::span(axes).subspan(stage_.output_axes),
+                                 std::span(stage_.extents).subspan(stage_.output_axes)) *
+                           width +
+                       axes[n] % width;
+    term_ = stage_.term.arg(0) * load(buffer, DType::F32, {&place, 1});
+    std::vector<ScheduledLoop> loops(loops_.begin() + static_cast<int64_t>(reduction_level_),
+                                     loops_.end());
+    std::erase_if(loops, [&, n = n](const ScheduledLoop& loop) { return loop.axis < n; });
+    for_tile(loops, panel, block, [&, buffer = buffer](const LoopPoint& point, Block& body) {
+      const Indices here = point.axes();
+      body.push_back({Assign{
+          {buffer, substitute(place, here), substitute(stage_.term.arg(1), here)}, point.lanes}});
+    });
+  }
+
+  const Accumulator& accumulator_at(const LoopPoint& point) const {
+    const auto found =
+        std::ranges::find(accumulators_, output_position(point), &Accumulator::position);
+    TW_ASSERT(found != accumulators_.end());
+    return *found;
+  }
+
+  /// Calls `body` for each accumulator of a tile. `loops` are the tile's, unrolled or not.
+  void for_tile(const std::vector<ScheduledLoop>& loops, const LoopPoint& tile, Block& block,
+                LoopBuilder::Body body) const {
+    LoopBuilder(loops, std::vector<std::vector<int64_t>>(stage_.axes()))
+        .build(0, loops.size(), tile, block, body);
+  }
+
+  void store_map(const LoopPoint& point, Block& block) const {
+    const Indices position = output_position(point);
+    for (const Store& store : stage_.stores) {
+      const Expr value = operands_.value_at(store.value, position);
+      block.push_back(
+          {Assign{{store.buffer, substitute(store.offset, position), value}, point.lanes}});
+    }
+  }
+
+  void reduce_tile(const LoopPoint& tile, Block& block) {
+    const int term_lanes =
+        stage_.axes() > stage_.output_axes ? builder_.lanes_along(stage_.axes() - 1) : 0;
+    const DType dtype = stage_.dot != nullptr ? stage_.dot->accumulator() : stage_.term.dtype();
+    const Expr identity = identity_of(stage_.reducer, dtype);
+    accumulators_.clear();
+    for_tile(tile_loops_, tile, block, [&](const LoopPoint& point, Block& body) {
+      const int lanes = term_lanes > 0 ? term_lanes : point.lanes.count;
+      accumulators_.push_back(
+          {output_position(point), add_buffer(dtype, Scope::Register, lanes), lanes});
+      body.push_back({Assign{{accumulators_.back().buffer, 0, identity}, {lanes, lanes}}});
+    });
+    if (schedule_.blocks()) {
+      sum_blocks(tile, term_lanes > 0, block);
+    } else {
+      accumulate_from(reduction_level_, tile, term_lanes > 0, block);
+    }
+    if (is_staged(tile)) return finish_through_stack(tile, block);
+    for_tile(tile_loops_, tile, block, [&](const LoopPoint& point, Block& body) {
+      Accumulator result = accumulator_at(point);
+      if (term_lanes > 0) {
+        const int folded = add_buffer(dtype, Scope::Register, 1);
+        body.push_back({FoldLanes{folded, result.buffer, combiner_of(stage_.reducer)}});
+        result = {{}, folded, 1};
+      }
+      store_results(stage_, point, value_of(result), body);
+    });
+  }
+
+  void accumulate_from(size_t level, const LoopPoint& start, bool lanes_are_terms, Block& block) {
+    operands_.build(level, loops_.size(), start, block, [&](const LoopPoint& point, Block& body) {
+      accumulate(point, lanes_are_terms, body);
+    });
+  }
+
+  /// Leaves the whole sums in the accumulators, as float32.
+  void sum_blocks(const LoopPoint& tile, bool lanes_are_terms, Block& block) {
+    const Schedule::Blocks& blocks = *schedule_.blocks();
+    for (Accumulator& sum : accumulators_) {
+      sum.totals = add_buffer(blocks.totals, Scope::Register, sum.lanes);
+      block.push_back(
+          {Assign{{sum.totals, 0, constant(blocks.totals, 0)}, {sum.lanes, sum.lanes}}});
+    }
+    const size_t level = schedule_.position_of(blocks.at) + 1;
+    operands_.build(reduction_level_, level, tile, block, [&](const LoopPoint& first, Block& body) {
+      sum_block(level, first, lanes_are_terms, body);
+    });
+    for (Accumulator& sum : accumulators_) {
+      sum.buffer = add_buffer(DType::F32, Scope::Register, sum.lanes);
+      const Expr total = cast(DType::F32, value_of(sum.totals, sum.lanes));
+      block.push_back({Assign{{sum.buffer, 0, total}, {sum.lanes, sum.lanes}}});
+    }
+  }
+
+  void sum_block(size_t level, const LoopPoint& first, bool lanes_are_terms, Block& block) {
+    const bool is_scaled = stage_.block_scale.defined();
+    const auto for_sums = [&](FunctionRef<Store(const Accumulator&, const Indices&)> store) {
+      for_tile(tile_loops_, first, block, [&](const LoopPoint& point, Block& body) {
+        const Accumulator& sum = accumulator_at(point);
+        const Expr active = lanes_are_terms ? sum.lanes : point.lanes.active;
+        body.push_back({Assign{store(sum, point.axes()), {sum.lanes, active}}});
+      });
+    };
+    for_sums([&](const Accumulator& sum, const Indices& axes) {
+      return Store{sum.buffer, 0,
+                   is_scaled ? substitute(stage_.block_start, axes) : constant(DType::F32, 0)};
+    });
+    accumulate_from(level, first, lanes_are_terms, block);
+    for_sums([&](const Accumulator& sum, const Indices& axes) {
+      const Expr total = value_of(sum.totals, sum.lanes);
+      const Expr part = cast(total.dtype(), value_of(sum));
+      return Store{
+          sum.totals, 0,
+          is_scaled ? fma(part, substitute(stage_.block_scale, axes), total) : total + part};
+    });
+  }
+
+  void accumulate(const LoopPoint& point, bool lanes_are_terms, Block& block) const {
+    const Accumulator& accumulator = accumulator_at(point);
+    const Expr so_far = value_of(accumulator);
+    const Expr term = operands_.value_at(term_, point.axes());
+    if (&accumulator == &accumulators_.front() && schedule_.prefetched().buffer >= 0)
+      block.push_back({prefetch_at(point, stage_, schedule_.prefetched())});
+    if (stage_.dot != nullptr) {
+      block.push_back({Dot{stage_.dot, accumulator.buffer, term.arg(0), term.arg(1), point.lanes}});
+      return;
+    }
+    const bool fuses =
+        stage_.reducer == Reducer::Sum && term.op() == Op::Mul && is_float(term.dtype());
+    Expr next = fuses ? fma(term.arg(0), term.arg(1), so_far)
+                      : binary(combiner_of(stage_.reducer), so_far, term);
+    if (lanes_are_terms)
+      next = select(lt(var(kLaneVar, accumulator.lanes), point.lanes.active), next, so_far);
+    block.push_back(
+        {Assign{{accumulator.buffer, 0, next}, {accumulator.lanes, point.lanes.active}}});
+  }
+
+  bool is_staged(const LoopPoint& tile) const {
+    const int axis = schedule_.staged_axis();
+    return axis >= 0 && tile.ranges[axis].end - tile.ranges[axis].begin != 1;
+  }
+
+  void finish_through_stack(const LoopPoint& tile, Block& block) {
+    const int row_axis = schedule_.staged_axis();
+    const int column_axis = tile_loops_.back().axis;
+    const int64_t rows = (tile.ranges[row_axis].end - tile.ranges[row_axis].begin).as_int().value();
+    const int64_t row_length = 2 * std::ssize(accumulators_) / rows * accumulators_[0].lanes;
+    const DType dtype = value_of(accumulators_[0]).dtype();
+    const int stack = add_buffer(dtype, Scope::Stack, rows * row_length);
+    const auto place = [&](const LoopPoint& point) {
+      const auto within = [&](int axis) {
+        return point.ranges[axis].begin - tile.ranges[axis].begin;
+      };
+      return within(row_axis) * row_length + within(column_axis);
+    };
+    for_tile(tile_loops_, tile, block, [&](const LoopPoint& point, Block& body) {
+      body.push_back({Assign{{stack, place(point), value_of(accumulator_at(point))}, point.lanes}});
+    });
+    std::vector<ScheduledLoop> rolled = tile_loops_;
+    std::ranges::find(rolled, row_axis, &ScheduledLoop::axis)->kind = LoopKind::Serial;
+    // A row as one wide vector interleaves the long dependent chains of its registers.
+    const auto columns = std::ranges::find(rolled, column_axis, &ScheduledLoop::axis);
+    const int64_t width =
+        (tile.ranges[column_axis].end - tile.ranges[column_axis].begin).as_int().value_or(0);
+    if (columns->kind == LoopKind::Unrolled && width > columns->step) columns->step = width;
+    for_tile(rolled, tile, block, [&](const LoopPoint& point, Block& body) {
+      store_results(stage_, point, load(stack, dtype, Indices{place(point)}), body);
+    });
+  }
+
+  const Stage& stage_;
+  Expr term_;  ///< The stage's, or the same over a decoded panel.
+  const Schedule& schedule_;
+  const std::vector<ScheduledLoop>& loops_;
+  LoopNest& nest_;
+  LoopBuilder builder_;
+  OperandStaging operands_;
+  size_t reduction_level_ = 0;
+  std::vector<ScheduledLoop> tile_loops_;
+  std::vector<Accumulator> accumulators_;
+};
+
+}  // namespace
+
+void lower_scheduled(const Stage& stage, const Schedule& schedule, int shared_axes,
+                     const LoopPoint& start, LoopNest& nest, Block& block) {
+  StageLowering(stage, schedule, shared_axes, nest).lower(start, block);
+}
+
+void store_results(const Stage& stage, const LoopPoint& point, Expr reduced, Block& block) {
+  Indices position = point.axes();
+  position.resize(stage.output_axes);
+  for (const Store& store : stage.stores) {
+    const Expr value = replace_loads(substitute(store.value, position), [&](Expr read) {
+      return read.id() == kAccumulator ? reduced : read;
+    });
+    block.push_back(
+        {Assign{{store.buffer, substitute(store.offset, position), value}, point.lanes}});
+  }
+}
+
+}  // namespace tw

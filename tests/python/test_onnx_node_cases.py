@@ -11,7 +11,7 @@ import onnx_node_cases
 # Cases whose stored answer does not follow from their graph. They never count as passed. Instead
 # each must agree with ONNX Runtime, within the tolerance of the traps.
 DISPUTED = {
-    r"logsoftmax_small_log_probability_.*_expanded(_ver18)?": (
+    r"logsoftmax_small_log_probability_float(32|64)_.*_expanded(_ver18)?": (
         "the graph takes log(1 + tiny), which is 0, but the answer is that of log1p"
     ),
     r"dft_inverse(_opset19)?": "the answer holds 2e-7 of NumPy's rounding noise where 0 is exact",

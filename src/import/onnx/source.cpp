@@ -4,6 +4,7 @@
 #include <cctype>
 #include <set>
 
+#include "import/half_precision.h"
 #include "import/onnx/interface.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/scope.h"
@@ -183,7 +184,7 @@ class OnnxSource : public ModelSource {
     const std::vector<Binding> results = scope.resolve(selection.outputs);
     for (size_t i = 0; i < results.size(); ++i)
       add_output(builder, selection.outputs[i], results[i], selection.outputs);
-    return {builder.finish()};
+    return {compute_halves_in_float32(builder.finish())};
   }
 
  private:

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "expr/index.h"
+#include "import/half_precision.h"
 #include "import/tensorflow/importer.h"
 #include "import/tensorflow/interface.h"
 #include "import/tensorflow/text_schema.h"
@@ -155,7 +156,7 @@ std::optional<ImportedModel> import_with_state(const ModelFile& model, const Pru
     builder.output(cat("variable ", name),
                    next_value(importer.root(), name, importer.resource(name)->values));
   }
-  imported.graph = builder.finish();
+  imported.graph = compute_halves_in_float32(builder.finish());
   return imported;
 }
 

@@ -26,5 +26,5 @@ cmake --build "$out"
 aarch64-linux-gnu-gcc -I"$root/include" "$root/tests/aarch64/run.c" -o "$out/run" \
   -L"$out" -ltilewright_runtime -Wl,-rpath,"$out"
 
-(($# > 0)) || set -- "$root"/tests/traps/* "$root/examples/ranker"
+(($# > 0)) || set -- "$root"/tests/{traps,narrow}/* "$root/examples/ranker"
 "$python" "$root/tests/aarch64/check.py" "$root/build/tilewright" "$out/run" "$@"

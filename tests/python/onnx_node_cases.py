@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -14,6 +15,7 @@ COUNTED_TYPES = {
         *("FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE"),
     ]
 }
+NARROW_TYPES = range(TensorProto.FLOAT8E4M3FN, TensorProto.INT2 + 1)
 UNCOUNTED_OPERATORS = re.compile("Sequence(?!$)|(To|From)Sequence|Optional|Random|Bernoulli|Image")
 UNCOUNTED_DOMAINS = ("ai.onnx.ml", "ai.onnx.preview.training")
 
@@ -40,6 +42,32 @@ def is_counted(case):
 
 def as_array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, TensorProto) else value
+
+
+def with_wide_ends(case):
+    """The case for each data set, with its narrow inputs as initializers and its narrow outputs
+    cast to float32. Nothing if it has neither."""
+    ends = [*case.model.graph.input, *case.model.graph.output]
+    narrow = {info.name for info in ends if info.type.tensor_type.elem_type in NARROW_TYPES}
+    for inputs, outputs in case.data_sets if narrow else []:
+        model = onnx.ModelProto()
+        model.CopyFrom(case.model)
+        graph, fed, expected = model.graph, [], []
+        for info, value in zip(list(graph.input), inputs, strict=True):
+            if info.name in narrow:
+                graph.initializer.append(onnx.numpy_helper.from_array(as_array(value), info.name))
+                graph.input.remove(info)
+            else:
+                fed.append(value)
+        for info, value in zip(graph.output, outputs, strict=True):
+            expected.append(as_array(value).astype(np.float32) if info.name in narrow else value)
+            if info.name in narrow:
+                wide = info.name + "_wide"
+                graph.node.append(onnx.helper.make_node("Cast", [info.name], [wide], to=1))
+                info.name, info.type.tensor_type.elem_type = wide, TensorProto.FLOAT
+        yield SimpleNamespace(
+            model=model, data_sets=[(fed, expected)], rtol=case.rtol, atol=case.atol
+        )
 
 
 def tensor_pairs(results, outputs):

@@ -27,23 +27,26 @@ def requests_under(folder):
     ]
 
 
+REQUESTS = [
+    request
+    for folder in ("tests/traps", "tests/narrow", "examples")
+    for request in requests_under(ROOT / folder)
+]
+
+
 def fault_of(binary, inputs, options):
     model = check_cases.model_in(inputs.parent)
     return check_cases.check([str(binary), "run", str(model), *options.split()], inputs, 300)
 
 
 @pytest.mark.parametrize("options", TRAP_OPTIONS)
-@pytest.mark.parametrize(
-    "inputs", requests_under(ROOT / "tests/traps") + requests_under(ROOT / "examples")
-)
+@pytest.mark.parametrize("inputs", REQUESTS)
 def test_trap(binary, inputs, options):
     assert fault_of(binary, inputs, options) is None
 
 
 @pytest.mark.parametrize("options", ["--threads 2", "--tile-bytes 4096 --threads 3", "-O2"])
-@pytest.mark.parametrize(
-    "inputs", requests_under(ROOT / "tests/traps") + requests_under(ROOT / "examples")
-)
+@pytest.mark.parametrize("inputs", REQUESTS)
 def test_trap_on_the_plan_of_a_repeated_size(binary, inputs, options, monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_PLANS", "exact")
     assert fault_of(binary, inputs, options) is None

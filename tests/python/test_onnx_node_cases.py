@@ -3,6 +3,7 @@
 import re
 from types import SimpleNamespace
 
+import ml_dtypes
 import pytest
 
 import onnx_models
@@ -59,3 +60,26 @@ def test_node_cases(cases, tilewright, device):
             wrong[case.name] = str(error)[:300]
     assert not wrong
     assert passed >= 0.97 * sum(map(onnx_node_cases.is_counted, cases))
+
+
+@pytest.mark.parametrize("device", ["REFERENCE", "CPU"])
+def test_cases_of_narrow_types(cases, tilewright, device):
+    """No input or output may be of such a type, so these run between constants and casts."""
+    from tilewright import onnx_backend
+
+    passed = 0
+    wrong = {}
+    for case in cases:
+        for wide in onnx_node_cases.with_wide_ends(case):
+            if target := re.match(r"test_cast(?:like)?_FLOAT(?:16)?_to_(U?INT[24])", case.name):
+                # Cast leaves a float that is out of range undefined. The answer has 0 for it.
+                limits, fed = ml_dtypes.iinfo(target[1].lower()), wide.data_sets[0][0]
+                x = onnx_node_cases.as_array(fed[0])
+                fed[0] = x * ((limits.min <= x) & (x <= limits.max))
+            try:
+                onnx_node_cases.check(onnx_backend.prepare(wide.model, device, threads=1), wide)
+                passed += 1
+            except (tilewright.Error, AssertionError) as error:
+                wrong[case.name] = str(error)[:300]
+    assert not wrong
+    assert passed >= 160

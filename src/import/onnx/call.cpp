@@ -49,8 +49,17 @@ Sequence Call::sequence(int position) {
 
 Binding Call::binding(int position) {
   if (!has_input(position)) reject(cat("input ", position, " is missing"));
+  if (const NarrowType* type = inputs_[position].narrow;
+      type != nullptr && !narrow_inputs_.contains(position)) {
+    throw unsupported_type(cat(builder().origin(), ": input ", position), type->number);
+  }
   used_inputs_[position] = true;
   return inputs_[position];
+}
+
+const NarrowType* Call::narrow_type(int position) {
+  narrow_inputs_.insert(position);
+  return has_input(position) ? inputs_[position].narrow : nullptr;
 }
 
 Value Call::floats(int position) {
@@ -151,10 +160,10 @@ std::vector<std::string_view> Call::texts(std::string_view name) {
   return attribute != nullptr ? attribute->strings : std::vector<std::string_view>();
 }
 
-Tensor Call::tensor(std::string_view name) {
+StoredTensor Call::tensor(std::string_view name) {
   const TensorMessage& message = find(name, Attribute::Kind::Tensor, true)->tensor;
   try {
-    return decode_tensor(message, scope_->model().file).tensor;
+    return decode_tensor(message, scope_->model().file);
   } catch (const UserError& error) {
     builder().fail(error.cause(), error.fix());
   }

@@ -11,6 +11,7 @@
 
 #include "graph/builder.h"
 #include "import/onnx/model.h"
+#include "import/onnx/narrow_types.h"
 
 namespace tw::onnx {
 
@@ -27,6 +28,9 @@ struct Sequence {
 struct Binding {
   Value tensor;
   std::optional<Sequence> sequence;
+  const NarrowType* narrow = nullptr;  ///< The type that `tensor` stands for, if not its own.
+  /// The data of a narrow initializer, so that a subgraph gets it packed too.
+  const TensorMessage* initializer = nullptr;
 };
 
 using Attributes = std::map<std::string_view, const Attribute*>;
@@ -74,6 +78,12 @@ class Call {
   std::vector<Expr> sizes(int position, bool may_be_negative = false);
   Expr size(int position, bool may_be_negative = false);
 
+  /// The narrow type of an input, or null. An input that has one is refused unless this was asked.
+  const NarrowType* narrow_type(int position);
+  /// Says that all results stand for this type, which may be null.
+  void set_result_type(const NarrowType* type) { result_type_ = type; }
+  [[nodiscard]] const NarrowType* result_type() const { return result_type_; }
+
   [[nodiscard]] int output_count() const { return static_cast<int>(node_->outputs.size()); }
   [[nodiscard]] bool wants_output(int position) const;
 
@@ -88,7 +98,7 @@ class Call {
   Dims ints(std::string_view name);
   std::vector<double> reals(std::string_view name);
   std::vector<std::string_view> texts(std::string_view name);
-  Tensor tensor(std::string_view name);
+  StoredTensor tensor(std::string_view name);
   const GraphProto& graph(std::string_view name);
   /// A TensorProto.DataType, where 0 counts as absent.
   DType dtype(std::string_view name, std::optional<DType> fallback = {});
@@ -119,6 +129,8 @@ class Call {
   std::vector<Binding> inputs_;
   std::set<std::string_view> used_attributes_;
   std::vector<bool> used_inputs_;
+  std::set<int> narrow_inputs_;  ///< Those that may be narrow.
+  const NarrowType* result_type_ = nullptr;
 };
 
 }  // namespace tw::onnx

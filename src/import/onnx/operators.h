@@ -33,6 +33,7 @@ using OperatorTable = std::vector<Operator>;
 [[nodiscard]] OperatorTable image_operators();
 [[nodiscard]] OperatorTable signal_operators();
 [[nodiscard]] OperatorTable quantized_operators();
+[[nodiscard]] OperatorTable block_quantized_operators();
 [[nodiscard]] OperatorTable attention_operators();
 [[nodiscard]] OperatorTable recurrent_operators();
 [[nodiscard]] OperatorTable control_flow_operators();

@@ -53,10 +53,13 @@ std::vector<const NodeProto*> in_running_order(const GraphProto& graph,
 }
 
 std::vector<Binding> run_converter(const Converter& converter, Call& call) {
-  if (const auto* one = std::get_if<Value (*)(Call&)>(&converter)) return {{(*one)(call)}};
   if (const auto* list = std::get_if<Sequence (*)(Call&)>(&converter)) return {{{}, (*list)(call)}};
+  const auto* one = std::get_if<Value (*)(Call&)>(&converter);
+  const Values values =
+      one != nullptr ? Values{(*one)(call)} : std::get<Values (*)(Call&)>(converter)(call);
   std::vector<Binding> results;
-  for (const Value value : std::get<Values (*)(Call&)>(converter)(call)) results.push_back({value});
+  for (const Value value : values)
+    results.push_back({.tensor = value, .narrow = call.result_type()});
   return results;
 }
 
@@ -143,6 +146,11 @@ Values Scope::evaluate_subgraph(const GraphProto& graph, Builder& builder,
           cat("the output ", quote(graph.outputs[values.size()].name), " is not a tensor"),
           "export the model so that this subgraph returns only tensors, or declares their types");
     }
+    if (binding.narrow != nullptr) {
+      throw unsupported_type(
+          cat("the subgraph's output ", quote(graph.outputs[values.size()].name)),
+          binding.narrow->number);
+    }
     values.push_back(binding.tensor);
   }
   return values;
@@ -176,20 +184,26 @@ std::vector<Binding> Scope::resolve(const Names& wanted) {
   return results;
 }
 
+Binding Scope::bind_initializer(std::string_view name, const TensorMessage& message) {
+  builder_->set_origin(std::string(name), "Initializer");
+  const StoredTensor stored = decode_tensor(message, model_->file);
+  return bindings_[name] = {.tensor = add_stored_tensor(*builder_, stored),
+                            .narrow = stored.narrow,
+                            .initializer = stored.narrow != nullptr ? &message : nullptr};
+}
+
 Binding Scope::lookup(std::string_view name, const NodeProto* reader) {
   if (name.empty()) return {};
   if (const auto found = bindings_.find(name); found != bindings_.end()) return found->second;
-  if (const auto found = graph_->initializers.find(name); found != graph_->initializers.end()) {
-    builder_->set_origin(std::string(name), "Initializer");
-    return bindings_[name] = {
-               builder_->constant(decode_tensor(found->second, model_->file).tensor)};
-  }
+  if (const auto found = graph_->initializers.find(name); found != graph_->initializers.end())
+    return bind_initializer(name, found->second);
   if (enclosing_ == nullptr) {
     const std::string user = reader != nullptr ? cat("the node ", quote(reader->label()), " reads ")
                                                : "a graph returns ";
     throw UserError(cat(user, quote(name), ", which nothing makes"), kExportAgain);
   }
   Binding binding = enclosing_->lookup(name, reader);
+  if (binding.initializer != nullptr) return bind_initializer(name, *binding.initializer);
   if (binding.tensor.defined()) binding.tensor = builder_->capture(binding.tensor);
   if (binding.sequence) {
     for (Value& item : binding.sequence->items) item = builder_->capture(item);

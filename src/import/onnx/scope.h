@@ -48,6 +48,7 @@ class Scope {
  private:
   Scope(Scope& outer, const GraphProto& graph, Builder& builder);
 
+  Binding bind_initializer(std::string_view name, const TensorMessage& message);
   Binding lookup(std::string_view name, const NodeProto* reader);
   [[nodiscard]] Attributes attributes_of(const NodeProto& node) const;
   void convert(const NodeProto& node);

@@ -45,6 +45,8 @@ std::vector<Binding> unroll_sequence_loop(Call& call) {
     arguments.insert(arguments.begin(), {ops::scalar(builder, DType::I64, step)});
     std::vector<Binding> results = call.scope().resolve_subgraph(body, builder, arguments);
     for (size_t k = 0; k < stacks.size(); ++k) {
+      if (results[state.size() + k].narrow != nullptr)
+        call.unsupported(cat("a scan output of ", results[state.size() + k].narrow->name));
       stacks[k].push_back(results[state.size() + k].tensor);
       if (!stacks[k].back().defined()) call.reject("a scan output is not a tensor");
     }

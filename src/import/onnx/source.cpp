@@ -110,6 +110,8 @@ void check_opset(const Opsets& opsets, const MappedFile& file) {
 
 /// A sequence gives an output for each item, which must not take a name among `all`.
 void add_output(Builder& builder, std::string_view name, const Binding& result, const Names& all) {
+  if (result.narrow != nullptr)
+    throw unsupported_type(cat("the output ", quote(name)), result.narrow->number);
   if (!result.sequence) {
     builder.output(std::string(name), result.tensor);
     return;

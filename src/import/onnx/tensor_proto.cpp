@@ -13,14 +13,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// TensorProto.DataType, from 1 on. The types after these have names but no support.
+/// TensorProto.DataType, from 1 on.
 constexpr std::array kElementTypes = {DType::F32,  DType::U8,  DType::I8,   DType::U16,
                                       DType::I16,  DType::I32, DType::I64,  DType::String,
                                       DType::Bool, DType::F16, DType::F64,  DType::U32,
                                       DType::U64,  DType::C64, DType::C128, DType::BF16};
-constexpr auto kNarrowTypeNames = std::to_array<std::string_view>(
-    {"float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "uint4", "int4",
-     "float4e2m1", "float8e8m0", "uint2", "int2", "float6e2m3", "float6e3m2"});
 
 /// Smaller tensors are copied out of the file, which aligns them. A guess.
 constexpr int64_t kBorrowFromBytes = 4096;
@@ -192,16 +189,18 @@ Tensor from_lists(const TensorFields& fields, DType dtype, int64_t count) {
   return tensor;
 }
 
-NamedTensor decode_dense(std::string_view bytes, const ModelFile& file) {
-  const TensorFields fields = parse_tensor_fields(bytes);
-  const std::optional<DType> dtype = dtype_of(fields.element_type);
-  if (!dtype) throw unsupported_type(fields.subject(), fields.element_type);
-  int64_t count = 0;
+int64_t checked_count(const TensorFields& fields) {
   try {
-    count = element_count(fields.dims);
+    return element_count(fields.dims);
   } catch (const UserError& error) {
     throw UserError(cat(fields.subject(), ": ", error.cause()), error.fix());
   }
+}
+
+NamedTensor decode_dense(const TensorFields& fields, const ModelFile& file) {
+  const std::optional<DType> dtype = dtype_of(fields.element_type);
+  if (!dtype) throw unsupported_type(fields.subject(), fields.element_type);
+  const int64_t count = checked_count(fields);
   const int64_t needed = count * byte_size(*dtype);
   const std::string name(fields.name);
   const bool has_raw = fields.raw && !fields.raw->empty();
@@ -218,13 +217,27 @@ NamedTensor decode_dense(std::string_view bytes, const ModelFile& file) {
   return {name, from_raw(*dtype, fields.dims, raw, file)};
 }
 
+StoredTensor decode_stored(TensorFields fields, const ModelFile& file) {
+  StoredTensor stored{.narrow = narrow_type_of(fields.element_type), .dims = fields.dims};
+  if (stored.narrow != nullptr) {
+    // Whether raw or listed, its data is that of the uint8 tensor of its bytes.
+    constexpr int64_t kUint8 = 2;
+    (void)checked_count(fields);
+    fields.element_type = kUint8;
+    fields.dims = packed_dims(*stored.narrow, fields.dims);
+  }
+  stored.tensor = decode_dense(fields, file).tensor;
+  return stored;
+}
+
 NamedTensor decode_sparse(std::string_view bytes, const ModelFile& file) {
   NamedTensor values;
   Tensor indices;
   Dims dims;
   for (ProtoReader field(bytes); field.next();) {
-    if (field.number() == 1) values = decode_dense(field.bytes(), file);
-    if (field.number() == 2) indices = decode_dense(field.bytes(), file).tensor;
+    if (field.number() == 1) values = decode_dense(parse_tensor_fields(field.bytes()), file);
+    if (field.number() == 2)
+      indices = decode_dense(parse_tensor_fields(field.bytes()), file).tensor;
     if (field.number() == 3) field.integers(dims);
   }
   const auto check = [&](bool valid) {
@@ -300,27 +313,30 @@ std::optional<DType> dtype_of(int64_t element_type) {
 }
 
 UserError unsupported_type(const std::string& subject, int64_t element_type) {
-  const int64_t first = std::ssize(kElementTypes) + 1;
-  const bool named = element_type >= first && element_type < first + std::ssize(kNarrowTypeNames);
-  return {cat(subject, " has the element type ",
-              named ? cat(kNarrowTypeNames[element_type - first]) : cat("number ", element_type),
-              ", which is not supported"),
-          "export the model with 8-bit or wider integers, and 16-bit or wider floats"};
+  if (const NarrowType* narrow = narrow_type_of(element_type)) {
+    return {cat(subject, " has the element type ", narrow->name, ", which is not supported there"),
+            "use a wider type there, and convert with Cast, QuantizeLinear or DequantizeLinear"};
+  }
+  return {cat(subject, " has the element type number ", element_type, ", which is not supported"),
+          "export the model with another type"};
 }
 
-NamedTensor decode_tensor(const TensorMessage& message, const ModelFile& file) {
+StoredTensor decode_tensor(const TensorMessage& message, const ModelFile& file) {
   return read_protobuf(file, "an ONNX file", [&] {
-    return message.sparse ? decode_sparse(message.bytes, file) : decode_dense(message.bytes, file);
+    if (!message.sparse) return decode_stored(parse_tensor_fields(message.bytes), file);
+    const Tensor tensor = decode_sparse(message.bytes, file).tensor;
+    return StoredTensor{.tensor = tensor, .dims = tensor.dims()};
   });
 }
 
 NamedTensor read_tensor_file(const MappedFile& file) {
   const auto read = [&] { return parse_tensor_fields(file.bytes); };
-  if (read_protobuf(file, "an ONNX tensor", read).element_type == 0) {
+  const TensorFields fields = read_protobuf(file, "an ONNX tensor", read);
+  if (fields.element_type == 0) {
     throw UserError(cat(quote(file.path), " is not an ONNX tensor: it has no element type"),
                     "save it with onnx.save_tensor, or as .npy");
   }
-  return decode_tensor({file.bytes}, ModelFile(file));
+  return decode_dense(fields, ModelFile(file));
 }
 
 }  // namespace tw::onnx

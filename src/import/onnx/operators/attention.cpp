@@ -9,6 +9,7 @@
 #include "ops/control_flow.h"
 #include "ops/gather.h"
 #include "ops/matmul.h"
+#include "ops/quantization.h"
 #include "ops/reduction.h"
 
 namespace tw::onnx {
@@ -195,11 +196,18 @@ void add_key_mask(Call& call, ScoreBias& bias, Value mask) {
   });
 }
 
+/// The optional inputs of ONNX Runtime's attention operators that change the scores.
+struct ScoreInputs {
+  Value key_mask;
+  Value bias;
+};
+
 /// The common end of ONNX Runtime's Attention and MultiHeadAttention.
-Value attend_with_masks(Call& call, Value query, Value key, Value value, Expr past, int mask) {
+Value attend_with_masks(Call& call, Value query, Value key, Value value, Expr past,
+                        const ScoreInputs& given) {
   ScoreBias bias(query, key);
-  add_key_mask(call, bias, call.optional_input(mask));
-  bias.add(call.optional_input(5));
+  add_key_mask(call, bias, given.key_mask);
+  bias.add(given.bias);
   if (call.flag("unidirectional")) {
     bias.add_rule(kMinusInfinity,
                   [&](Expr, Expr q, Expr k) { return le(k, q + cast(DType::I64, past)); });
@@ -209,25 +217,46 @@ Value attend_with_masks(Call& call, Value query, Value key, Value value, Expr pa
   return ops::merge_heads(ops::cast(query.dtype(), result.output));
 }
 
-/// Self-attention with its own input projection.
-Values runtime_attention(Call& call) {
+/// Self-attention on queries, keys and values that lie side by side. `cache` may be undefined.
+Values attend_to_projection(Call& call, Value projected, Value cache, const ScoreInputs& given) {
   if (call.flag("do_rotary") || call.flag("past_present_share_buffer"))
     call.unsupported("do_rotary or a shared cache buffer");
   call.ignore({"rotary_embedding_dim"});
-  const Value projected =
-      add_if_given(ops::matmul(call.floats(0), call.input(1)), call.optional_input(2));
   const Dims widths = call.ints("qkv_hidden_sizes");
   Values parts = widths.empty() ? ops::split_evenly(projected, -1, 3)
                                 : ops::split(projected, -1, to_shape(widths));
   if (parts.size() != 3) call.reject("qkv_hidden_sizes must have three entries");
   for (Value& part : parts) part = ops::split_heads(part, call.integer("num_heads"));
-  if (call.has_input(4)) {
-    const Values past = ops::unstack(call.input(4), 0, 2);
+  if (cache.defined()) {
+    const Values past = ops::unstack(cache, 0, 2);
     parts = {parts[0], with_past(past[0], parts[1]), with_past(past[1], parts[2])};
   }
-  const Value y =
-      attend_with_masks(call, parts[0], parts[1], parts[2], parts[1].dim(2) - parts[0].dim(2), 3);
+  const Value y = attend_with_masks(call, parts[0], parts[1], parts[2],
+                                    parts[1].dim(2) - parts[0].dim(2), given);
   return {y, call.wants_output(1) ? ops::stack({parts[1], parts[2]}, 0) : Value()};
+}
+
+Values runtime_attention(Call& call) {
+  const Value projected =
+      add_if_given(ops::matmul(call.floats(0), call.input(1)), call.optional_input(2));
+  return attend_to_projection(call, projected, call.optional_input(4),
+                              {call.optional_input(3), call.optional_input(5)});
+}
+
+/// Only the projection is in integers.
+Values quantized_attention(Call& call) {
+  const auto levels = [&](int position, int zero_point) {
+    const Value x = call.input(position);
+    return ops::centered(x, parameter_for(call, zero_point, x, -1));
+  };
+  const Value sums = ops::matmul(levels(0, 6), levels(1, 7));
+  const Expr input_scale = cast(DType::F32, ops::only_element(call.floats(3), "the input's scale"));
+  (void)call.floats(4);
+  const Value scale = ops::map(parameter_for(call, 4, sums, -1),
+                               [&](Expr own) { return input_scale * cast(DType::F32, own); });
+  const Value bias = call.floats(2);
+  const Value projected = ops::add(ops::cast(bias.dtype(), ops::times_scale(sums, scale)), bias);
+  return attend_to_projection(call, projected, call.optional_input(8), {call.optional_input(5)});
 }
 
 Values multi_head_attention(Call& call) {
@@ -247,7 +276,9 @@ Values multi_head_attention(Call& call) {
   const Value new_key = by_head(1);
   const Value key = with_past(call.optional_input(6), new_key);
   const Value value = with_past(call.optional_input(7), by_head(2));
-  return {attend_with_masks(call, query, key, value, key.dim(2) - new_key.dim(2), 4), key, value};
+  return {attend_with_masks(call, query, key, value, key.dim(2) - new_key.dim(2),
+                            {call.optional_input(4), call.optional_input(5)}),
+          key, value};
 }
 
 /// Causal attention over a cache that each sample has filled to a length of its own.
@@ -409,6 +440,7 @@ OperatorTable attention_operators() {
       {"com.microsoft.Attention", runtime_attention},
       {"com.microsoft.GroupQueryAttention", group_query_attention},
       {"com.microsoft.MultiHeadAttention", multi_head_attention},
+      {"com.microsoft.QAttention", quantized_attention},
       {"com.microsoft.RotaryEmbedding", runtime_rotary_embedding},
   };
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "expr/index.h"
 #include "io/encoding.h"
 #include "ops/convolution.h"
 #include "ops/pooling.h"
@@ -63,6 +64,20 @@ Value input_or_zeros(Call& call, int position, DType dtype, const Shape& shape) 
   ops::same_shape(call.builder(), given.shape(), shape);
   if (given.shape() == shape) return given;
   return call.builder().compute(shape, [&](const Indices& i) { return given(i); });
+}
+
+Value parameter_for(Call& call, int position, Value x, int64_t axis) {
+  const Value parameter = call.optional_input(position);
+  if (!parameter.defined()) return {};
+  if (product(parameter.shape()) == 1) return ops::reshape(parameter, {});
+  if (parameter.rank() != 1) return parameter;
+  ops::same_shape(call.builder(), parameter.shape(), {x.dim(ops::axis_of(x, axis))});
+  return ops::along_axis(parameter, axis, x.rank());
+}
+
+Value input_of_any_type(Call& call, int position) {
+  (void)call.narrow_type(position);
+  return call.input(position);
 }
 
 ops::Axes axes_argument(Call& call) {

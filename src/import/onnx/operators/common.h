@@ -21,6 +21,26 @@ namespace tw::onnx {
 /// Input `position`, or zeros if it is left out. Either way it has this shape and type.
 [[nodiscard]] Value input_or_zeros(Call& call, int position, DType dtype, const Shape& shape);
 
+/// Input `position`, a scale or zero point for all of `x` or for each slice along `axis`, shaped to
+/// broadcast. Undefined if it is left out.
+[[nodiscard]] Value parameter_for(Call& call, int position, Value x, int64_t axis);
+
+/// Lets `kConverter`, which only moves the elements of input 0, take a narrow type.
+template <auto kConverter>
+auto keeping_type(Call& call) {
+  const NarrowType* type = call.narrow_type(0);
+  for (int position = 1; type != nullptr && position < call.input_count(); ++position) {
+    const NarrowType* other = call.narrow_type(position);
+    if (other != nullptr && other != type)
+      call.reject(cat("it mixes ", type->name, " and ", other->name));
+  }
+  call.set_result_type(type);
+  return kConverter(call);
+}
+
+/// Input `position`, which may have a narrow type.
+[[nodiscard]] Value input_of_any_type(Call& call, int position);
+
 /// Axes that old opsets give as an attribute, and newer ones as input 1.
 [[nodiscard]] ops::Axes axes_argument(Call& call);
 

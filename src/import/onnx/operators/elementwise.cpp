@@ -170,16 +170,45 @@ Value bit_shift(Call& call) {
   return ops::binary(op, call.input(0), call.input(1));
 }
 
+Value is_not_a_number(Call& call) {
+  (void)call.narrow_type(0);
+  return on_numbers<ops::is_nan>(call);
+}
+
 Value is_infinite(Call& call) {
+  (void)call.narrow_type(0);
   const Expr positive = boolean(call.flag("detect_positive", true));
   const Expr negative = boolean(call.flag("detect_negative", true));
   return ops::map(call.floats(0),
                   [&](Expr x) { return ops::is_inf(x) & select(gt(x, 0), positive, negative); });
 }
 
-Value cast_to(Call& call, DType dtype) {
-  call.ignore({"saturate", "round_mode"});  // They concern float8 alone.
-  return ops::cast(dtype, call.input(0));
+/// Converts input 0 to `narrow`, or if that is null to `dtype`.
+Value cast_to(Call& call, const NarrowType* narrow, DType dtype) {
+  using ops::PowerRounding;
+  const bool saturate = call.flag("saturate", true);
+  const auto rounding =
+      call.choice<PowerRounding>("round_mode", {{"up", PowerRounding::Up},
+                                                {"down", PowerRounding::Down},
+                                                {"nearest", PowerRounding::Nearest}});
+  const Value x = input_of_any_type(call, 0);
+  if (narrow == nullptr) return ops::cast(dtype, x);
+  call.set_result_type(narrow);
+  // A node of its own, so that a half is rounded as for any other Cast.
+  const Value number =
+      is_integer(x.dtype()) || x.dtype() == DType::F64 ? x : ops::cast(DType::F32, x);
+  return ops::map(number,
+                  [&](Expr v) { return convert_to_narrow(*narrow, v, saturate, rounding); });
+}
+
+Value convert_cast(Call& call) {
+  const NarrowType* narrow = narrow_type_of(call.integer("to"));
+  return cast_to(call, narrow, narrow != nullptr ? DType::F32 : call.dtype("to"));
+}
+
+Value cast_like(Call& call) {
+  const NarrowType* narrow = call.narrow_type(1);
+  return cast_to(call, narrow, call.input(1).dtype());
 }
 
 Value bit_cast(Call& call) {
@@ -225,8 +254,8 @@ OperatorTable elementwise_operators() {
       {"BitwiseNot", unary_op<Op::Not>},
       {"BitwiseOr", binary_op<Op::Or>},
       {"BitwiseXor", binary_op<Op::Xor>},
-      {"Cast", [](Call& c) { return cast_to(c, c.dtype("to")); }},
-      {"CastLike", [](Call& c) { return cast_to(c, c.input(1).dtype()); }},
+      {"Cast", convert_cast},
+      {"CastLike", cast_like},
       {"Ceil", unary_op<Op::Ceil>},
       {"Celu", celu},
       {"Clip", clip},
@@ -247,7 +276,7 @@ OperatorTable elementwise_operators() {
       {"HardSigmoid", [](Call& c) { return named_activation(c, "HardSigmoid"); }},
       {"HardSwish", on_floats<hard_swish>},
       {"IsInf", is_infinite},
-      {"IsNaN", on_numbers<ops::is_nan>},
+      {"IsNaN", is_not_a_number},
       {"LeakyRelu", [](Call& c) { return named_activation(c, "LeakyRelu"); }},
       {"Less", binary_op<Op::Lt>},
       {"LessOrEqual", binary_op<Op::Le>},

@@ -127,16 +127,16 @@ Values top_k(Call& call) {
 OperatorTable indexing_operators() {
   return {
       {"Compress", compress},
-      {"Gather", gather},
-      {"GatherElements", gather_elements},
-      {"GatherND", gather_nd},
+      {"Gather", keeping_type<gather>},
+      {"GatherElements", keeping_type<gather_elements>},
+      {"GatherND", keeping_type<gather_nd>},
       {"NonZero", [](Call& c) { return ops::transpose(ops::nonzero(c.input(0)), {1, 0}); }},
       {"OneHot", one_hot},
       {"ReverseSequence", reverse_sequence},
       {"Scatter", scatter_elements},
       {"ScatterElements", scatter_elements},
       {"ScatterND", scatter_nd},
-      {"TensorScatter", tensor_scatter},
+      {"TensorScatter", keeping_type<tensor_scatter>},
       {"TopK", top_k},
       {"Unique", unique},
   };

@@ -3,6 +3,7 @@
 #include "expr/index.h"
 #include "import/onnx/operators/common.h"
 #include "ops/gather.h"
+#include "ops/quantization.h"
 #include "ops/reduction.h"
 
 namespace tw::onnx {
@@ -156,29 +157,35 @@ Values skip_layer_normalization(Call& call) {
   return {ops::cast(dtype, y), {}, {}, ops::cast(dtype, sum)};
 }
 
+/// If `kQuantized`, inputs 2 to 6 are integers, with scales from input 8 and zero points from 13.
+template <bool kQuantized>
 Values embed_layer_normalization(Call& call) {
   Builder& builder = call.builder();
+  const auto real = [&](int position, Value x) {
+    if (!kQuantized) return ops::in_working_type(x);
+    const Value scale = ops::reshape(call.input(position + 6), {});
+    return ops::times_scale(ops::centered(x, ops::reshape(call.input(position + 11), {})), scale);
+  };
   const Value ids = call.input(0);
   ops::expect_rank(ids, 2, "the input ids");
   const auto rows = [&](int table, Value indices) {
     ops::expect_rank(call.input(table), 2, "an embedding table");
-    return ops::in_working_type(
-        ops::gather(call.input(table), indices, 0, ops::NegativeIndices::Refuse));
+    return real(table, ops::gather(call.input(table), indices, 0, ops::NegativeIndices::Refuse));
   };
   const Value positions =
-      call.has_input(8)
+      !kQuantized && call.has_input(8)
           ? call.input(8)
           : builder.compute({ids.dim(1)}, [](const Indices& i) { return cast(DType::I32, i[0]); });
   Value sum = ops::add(rows(2, ids), rows(3, positions));
   if (call.has_input(1) || call.has_input(4)) sum = ops::add(sum, rows(4, call.input(1)));
-  const Value y = ops::layer_norm(sum, 2, call.input(5), call.input(6),
+  const Value y = ops::layer_norm(sum, 2, real(5, call.input(5)), real(6, call.input(6)),
                                   call.real("epsilon", kTransformerEpsilon));
 
   call.ignore({"mask_index_type"});
   const Value mask = input_or_zeros(call, 7, DType::I32, ids.shape());
   const Value lengths = ops::reduce(
       Reducer::Sum, ops::map(mask, [](Expr m) { return cast(DType::I32, eq(m, 1)); }), {1}, false);
-  const DType dtype = call.input(2).dtype();
+  const DType dtype = kQuantized ? DType::F32 : call.input(2).dtype();
   return {ops::cast(dtype, y), lengths, ops::cast(dtype, sum)};
 }
 
@@ -195,8 +202,9 @@ OperatorTable normalization_operators() {
       {"MeanVarianceNormalization", mean_variance_normalization},
       {"RMSNormalization", rms_normalization},
       {"SimplifiedLayerNormalization", rms_normalization},
-      {"com.microsoft.EmbedLayerNormalization", embed_layer_normalization},
+      {"com.microsoft.EmbedLayerNormalization", embed_layer_normalization<false>},
       {"com.microsoft.GroupNorm", group_norm_with_activation},
+      {"com.microsoft.QEmbedLayerNormalization", embed_layer_normalization<true>},
       {"com.microsoft.SkipLayerNormalization", skip_layer_normalization<false>},
       {"com.microsoft.SkipSimplifiedLayerNormalization", skip_layer_normalization<true>},
   };

@@ -1,8 +1,5 @@
-#include <bit>
-
 #include "expr/index.h"
 #include "import/onnx/operators/common.h"
-#include "ops/gather.h"
 #include "ops/matmul.h"
 #include "ops/quantization.h"
 #include "ops/reduction.h"
@@ -17,18 +14,7 @@ using ops::centered;
 using ops::round_and_saturate;
 using ops::times_scale;
 
-/// Input `position`, a scale or zero point for all of `x` or for each slice along `axis`, shaped to
-/// broadcast. Undefined if it is left out.
-Value parameter_for(Call& call, int position, Value x, int64_t axis) {
-  const Value parameter = call.optional_input(position);
-  if (!parameter.defined()) return {};
-  if (product(parameter.shape()) == 1) return ops::reshape(parameter, {});
-  if (parameter.rank() != 1) return parameter;
-  ops::same_shape(call.builder(), parameter.shape(), {x.dim(ops::axis_of(x, axis))});
-  return ops::along_axis(parameter, axis, x.rank());
-}
-
-/// The same for QuantizeLinear and DequantizeLinear, which may also have one for each block.
+/// `parameter_for` QuantizeLinear and DequantizeLinear, which may also have one for each block.
 Value linear_parameter(Call& call, int position) {
   const Value x = call.input(0);
   const int64_t block = call.integer("block_size", 0);
@@ -48,23 +34,50 @@ Value linear_parameter(Call& call, int position) {
   });
 }
 
+void expect_same_narrow_type(Call& call, const NarrowType* type) {
+  if (call.has_input(2) && call.narrow_type(2) != type)
+    call.reject("the zero point and the quantised tensor differ in type");
+}
+
 Value quantize_linear(Call& call) {
-  call.ignore({"saturate"});  // It concerns float8 alone.
+  const bool saturate = call.flag("saturate", true);
+  (void)call.narrow_type(1);
   const DType precision = call.dtype("precision", call.floats(1).dtype());
-  const DType dtype =
-      call.dtype("output_dtype", call.has_input(2) ? call.input(2).dtype() : DType::U8);
-  const Value zero_point =
-      call.has_input(2) ? linear_parameter(call, 2) : ops::scalar(call.builder(), dtype, 0);
-  ops::expect_dtype(zero_point, dtype, "the zero point");
   const Value ratio = ops::divide(ops::cast(precision, call.numbers(0)),
                                   ops::cast(precision, linear_parameter(call, 1)));
   ops::expect_float(ratio, "the precision");
-  return round_and_saturate(ratio, zero_point);
+
+  const int64_t asked = call.integer("output_dtype", 0);
+  const NarrowType* narrow = asked != 0 ? narrow_type_of(asked) : call.narrow_type(2);
+  expect_same_narrow_type(call, narrow);
+  const auto zero_point = [&](DType dtype) {
+    return call.has_input(2) ? linear_parameter(call, 2) : ops::scalar(call.builder(), dtype, 0);
+  };
+  if (narrow != nullptr) {
+    call.set_result_type(narrow);
+    return ops::map({ratio, zero_point(DType::F32)}, [&](std::span<const Expr> v) {
+      return quantize_to_narrow(*narrow, v[0], v[1], saturate);
+    });
+  }
+  const DType dtype =
+      call.dtype("output_dtype", call.has_input(2) ? call.input(2).dtype() : DType::U8);
+  const Value zero = zero_point(dtype);
+  ops::expect_dtype(zero, dtype, "the zero point");
+  return round_and_saturate(ratio, zero);
 }
 
 Value dequantize_linear(Call& call) {
+  const NarrowType* narrow = call.narrow_type(0);
+  expect_same_narrow_type(call, narrow);
+  (void)call.narrow_type(1);
   const DType dtype = call.dtype("output_dtype", call.floats(1).dtype());
-  const Value levels = centered(call.input(0), linear_parameter(call, 2));
+  const Value zero_point = linear_parameter(call, 2);
+  Value levels = call.input(0);
+  if (narrow == nullptr || narrow->is_integer()) {
+    levels = centered(levels, zero_point);
+  } else if (zero_point.defined()) {
+    levels = ops::subtract(levels, zero_point);
+  }
   return ops::cast(dtype, times_scale(levels, linear_parameter(call, 1)));
 }
 
@@ -141,65 +154,6 @@ Value dynamic_quantize_matmul(Call& call) {
                       call.optional_input(4));
 }
 
-/// Whether ONNX Runtime's CPU kernels round the activations of this MatMulNBits to int8.
-bool has_int8_activations(Call& call, int64_t bits, int64_t block) {
-  const bool float_zeros = call.has_input(3) && call.input(3).dtype() != DType::U8;
-  const bool has_kernel = std::has_single_bit(static_cast<uint64_t>(block)) &&
-                          (bits == 2 ? block >= 32 && block <= 128 : block >= 16 && block <= 256);
-  return call.integer("accuracy_level", 0) == 4 && has_kernel && !float_zeros && !call.has_input(4);
-}
-
-/// A product with weights that are packed into bytes, in blocks along the summed axis.
-Value matmul_n_bits(Call& call) {
-  Builder& builder = call.builder();
-  const int64_t depth = call.integer("K");
-  const int64_t width = call.integer("N");
-  const int64_t given_bits = call.integer("bits", 4);
-  const int64_t block = call.integer("block_size");
-  if (given_bits != 2 && given_bits != 4 && given_bits != 8)
-    call.unsupported(cat("bits=", given_bits));
-  if (call.flag("weight_prepacked")) call.unsupported("weight_prepacked");
-  if (std::min({depth, width, block}) < 1 || std::max({depth, width, block}) > INT32_MAX)
-    call.reject("K, N and block_size must be positive");
-  const auto bits = static_cast<int>(given_bits);
-  const Expr blocks = ceil_div(depth, block);
-  const auto rows = [&](int position, Expr columns) {
-    return ops::reshape(call.numbers(position), {width, columns});
-  };
-  const Value packed = rows(1, ceil_div(blocks * block, 8 / bits));
-  const Value scales = ops::cast(DType::F32, rows(2, blocks));
-  Value zeros;
-  if (call.has_input(3)) {
-    zeros = call.input(3).dtype() == DType::U8
-                ? ops::unpack_fields(rows(3, ceil_div(blocks, 8 / bits)), blocks, bits)
-                : ops::cast(DType::F32, rows(3, blocks));
-  }
-  const Value groups = call.optional_input(4);
-  if (groups.defined()) {
-    ops::expect_integer(groups, "g_idx");
-    ops::expect_rank(groups, 1, "g_idx");
-    builder.require(le(depth, groups.dim(0)), "g_idx is shorter than K");
-  }
-  const Value weights = builder.compute({depth, width}, [&](const Indices& i) {
-    const Expr group = groups.defined()
-                           ? ops::read_index(groups, {i[0]}, blocks, ops::NegativeIndices::Refuse)
-                           : i[0] / block;
-    const Expr zero =
-        zeros.defined() ? zeros(i[1], group) : int_constant(DType::I32, 1 << (bits - 1));
-    const Expr level = cast(zero.dtype(), ops::packed_field(packed, {i[1]}, i[0], bits));
-    return cast(DType::F32, level - zero) * scales(i[1], group);
-  });
-
-  const DType dtype = call.floats(0).dtype();
-  Value a = ops::cast(DType::F32, call.input(0));
-  if (has_int8_activations(call, bits, block) && depth % block == 0) {
-    ops::expect_min_rank(a, 1, "input 0");
-    builder.same_size(a.dim(-1), depth, cat("K is ", depth, ", but input 0 is ", a.shape()));
-    a = ops::round_blocks_to_int8(ops::slice_axis(a, -1, 0, depth), block);
-  }
-  return add_if_given(ops::cast(dtype, ops::matmul(a, weights)), call.optional_input(5));
-}
-
 // ONNX Runtime's QLinear operators: a float32 operator between a tensor's scale and zero point,
 // which follow it as inputs, and the result's.
 
@@ -244,6 +198,25 @@ Value real_global_average_pool(Call& call, Value x) {
   return ops::mean(x, {all.begin() + first, all.end() - 2 + first}, true);
 }
 
+Value qlinear_where(Call& call) {
+  return quantized(call, ops::where(call.input(0), dequantized(call, 1), dequantized(call, 4)), 7,
+                   call.input(1).dtype());
+}
+
+Value qlinear_softmax(Call& call) {
+  const Value x = dequantized(call, 0);
+  const bool flattens = call.integer("opset") < 13;
+  const int axis = ops::axis_of(x, call.integer("axis", flattens ? 1 : -1));
+  const ops::Axes all = ops::all_axes(x.rank());
+  const Value y =
+      ops::softmax(x, {all.begin() + axis, flattens ? all.end() : all.begin() + axis + 1});
+  // ONNX Runtime multiplies by a whole number of levels.
+  const Value levels =
+      ops::map(scale_for(call, 3, y), [](Expr scale) { return floor(1.0 / scale); });
+  (void)call.input(4);
+  return round_and_saturate(ops::multiply(y, levels), parameter_for(call, 4, y, -1));
+}
+
 Value qlinear_concat(Call& call) {
   Values parts = {dequantized(call, 2)};
   for (int position = 5; position < call.input_count(); position += 3)
@@ -266,7 +239,6 @@ OperatorTable quantized_operators() {
       {"com.microsoft.DequantizeLinear", dequantize_linear},
       {"com.microsoft.DynamicQuantizeMatMul", dynamic_quantize_matmul},
       {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float},
-      {"com.microsoft.MatMulNBits", matmul_n_bits},
       {"com.microsoft.QGemm", qgemm},
       {"com.microsoft.QLinearAdd", qlinear_binary<Op::Add>},
       {"com.microsoft.QLinearAveragePool", qlinear_unary<real_average_pool>},
@@ -275,6 +247,8 @@ OperatorTable quantized_operators() {
       {"com.microsoft.QLinearLeakyRelu", qlinear_unary<real_leaky_relu>},
       {"com.microsoft.QLinearMul", qlinear_binary<Op::Mul>},
       {"com.microsoft.QLinearSigmoid", qlinear_unary<real_sigmoid>},
+      {"com.microsoft.QLinearSoftmax", qlinear_softmax},
+      {"com.microsoft.QLinearWhere", qlinear_where},
       {"com.microsoft.QuantizeLinear", quantize_linear},
   };
 }

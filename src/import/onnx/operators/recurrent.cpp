@@ -1,6 +1,9 @@
 #include "import/onnx/operators/common.h"
 #include "ops/control_flow.h"
+#include "ops/gather.h"
 #include "ops/matmul.h"
+#include "ops/quantization.h"
+#include "ops/reduction.h"
 
 // RNN, GRU and LSTM. The inputs of all steps are projected by one GEMM before the loop, so that
 // each iteration only multiplies the hidden state.
@@ -19,17 +22,51 @@ enum RecurrentInput : uint8_t {
   kLengths,
   kFirstHidden,
   kFirstCell,
-  kPeepholes
+  kPeepholes,
+  // DynamicQuantizeLSTM alone has these. The zero points follow each.
+  kInputScales,
+  kStateScales = kInputScales + 2,
+};
+
+/// One direction's integer weights [features, gates * width], for operands that are quantised as
+/// they come.
+class QuantizedWeights {
+ public:
+  QuantizedWeights(Call& call, int position, int scales, int direction, const Shape& shape) {
+    const auto own = [&](Value all) {
+      ops::expect_min_rank(all, 1, "each scale and zero point");
+      if (all.rank() > 1) ops::same_shape(call.builder(), all.shape(), ops::erased(shape, 1));
+      return ops::take(all, 0, direction);
+    };
+    levels_ = ops::take(input_or_zeros(call, position, call.integers(position).dtype(), shape), 0,
+                        direction);
+    scale_ = own(call.floats(scales));
+    zero_point_ = own(call.input(scales + 1));
+  }
+
+  [[nodiscard]] Value multiply(Value x) const {
+    Builder& builder = x.builder();
+    const ops::Quantized left = ops::quantize_dynamically(x);
+    const Value sums =
+        ops::matmul(ops::centered(left.levels, left.zero_point),
+                    ops::centered(builder.capture(levels_), builder.capture(zero_point_)));
+    return ops::times_scale(sums, ops::multiply(left.scale, builder.capture(scale_)));
+  }
+
+ private:
+  Value levels_;
+  Value scale_;
+  Value zero_point_;
 };
 
 /// One direction of a layer: its weights, and what one step does with them.
 class Cell {
  public:
-  Cell(Call& call, CellKind kind, int direction, int directions,
+  Cell(Call& call, CellKind kind, bool quantized, int direction, int directions,
        std::vector<Activation> activations)
       : kind_(kind), activations_(std::move(activations)) {
     ops::expect_rank(call.input(kStateWeights), 3, "R");
-    width_ = call.input(kStateWeights).dim(2);
+    width_ = call.input(kStateWeights).dim(quantized ? 1 : 2);
     if (call.has("hidden_size"))
       call.builder().same_size(width_, call.integer("hidden_size"), "hidden_size does not fit R");
     if (call.has("clip")) clip_ = call.real("clip");
@@ -43,9 +80,17 @@ class Cell {
       return ops::take(input_or_zeros(call, position, dtype, ops::joined({directions}, shape)), 0,
                        direction);
     };
-    (void)call.input(kInputWeights);
-    input_weights_ = own(kInputWeights, {rows, call.input(kSteps).dim(2)});
-    state_weights_ = own(kStateWeights, {rows, width_});
+    const Expr features = call.input(kSteps).dim(2);
+    if (quantized) {
+      quantized_input_.emplace(call, kInputWeights, kInputScales, direction,
+                               Shape{directions, features, rows});
+      quantized_state_.emplace(call, kStateWeights, kStateScales, direction,
+                               Shape{directions, width_, rows});
+    } else {
+      (void)call.input(kInputWeights);
+      input_weights_ = own(kInputWeights, {rows, features});
+      state_weights_ = own(kStateWeights, {rows, width_});
+    }
     if (kind == CellKind::Lstm && call.has_input(kPeepholes))
       peepholes_ = own(kPeepholes, {width_ * 3});
     if (!call.has_input(kBiases)) return;
@@ -59,16 +104,21 @@ class Cell {
   }
 
   [[nodiscard]] Expr width() const { return width_; }
+  [[nodiscard]] bool is_quantized() const { return quantized_state_.has_value(); }
 
   /// [steps, batch, features] to [steps, batch, gates * width].
   [[nodiscard]] Value project(Value steps) const {
-    return add_if_given(ops::matmul(steps, input_weights_, false, true), input_bias_);
+    return add_if_given(quantized_input_ ? quantized_input_->multiply(steps)
+                                         : ops::matmul(steps, input_weights_, false, true),
+                        input_bias_);
   }
 
   /// The next states from one step's projected `input` and the last ones. The hidden one is first.
   [[nodiscard]] Values advance(Value input, const Values& states) const {
     if (kind_ == CellKind::Gru) return {gru(input, states[0])};
-    const Value gates = ops::add(input, recur(states[0], 0, state_weights_.dim(0)));
+    const Value gates =
+        ops::add(input, quantized_state_ ? quantized_state_->multiply(states[0])
+                                         : recur(states[0], 0, state_weights_.dim(0)));
     if (kind_ == CellKind::Lstm) return lstm(gates, states[1]);
     return {ops::map(gates, [&](Expr x) { return activate(0, x); })};
   }
@@ -134,6 +184,9 @@ class Cell {
   bool couples_gates_ = false;
   Value input_weights_;
   Value state_weights_;
+  // A quantised cell has these in place of those two.
+  std::optional<QuantizedWeights> quantized_input_;
+  std::optional<QuantizedWeights> quantized_state_;
   // These may be undefined.
   Value input_bias_;
   Value reset_bias_;
@@ -168,7 +221,15 @@ Values run_cell(const Cell& cell, Value steps, Value lengths, const Values& init
       steps.builder(), count, initial, [&](Builder& inner, Value step, const Values& states) {
         const Expr time = ops::step_subscript(step, count, backwards);
         const Value input = ops::step_slice(inner, projected, 0, time);
-        Values next = cell.advance(input, states);
+        Values seen = states;
+        if (cell.is_quantized() && lengths.defined()) {
+          // A sample that has ended must not widen the range that all are quantised to.
+          const Value ends = inner.capture(lengths);
+          seen[0] = inner.compute(states[0].shape(), [&](const Indices& i) {
+            return select(le(cast(DType::I64, time), ends(i[0])), states[0](i), 0.0);
+          });
+        }
+        Values next = cell.advance(input, seen);
         if (!lengths.defined()) return ops::Iteration{next, {next[0]}};
         const Value ends = inner.capture(lengths);
         const Value active = inner.compute({ends.dim(0), 1}, [&](const Indices& i) {
@@ -184,7 +245,24 @@ Values run_cell(const Cell& cell, Value steps, Value lengths, const Values& init
   return results;
 }
 
-template <CellKind kKind>
+/// The same for a quantised cell and samples of unequal length. Which numbers share a scale changes
+/// the answer, so they are ONNX Runtime's: the steps up to the longest sample's end, and the states
+/// of samples that all start at once, also backwards.
+Values run_quantized_cell(const Cell& cell, Value steps, Value lengths, const Values& initial,
+                          bool backwards) {
+  const auto in_order = [&](Value x) {
+    return backwards ? ops::reverse_sequence(x, lengths, 1, 0) : x;
+  };
+  const Value longest = ops::reduce(Reducer::Max, lengths, {0}, false);
+  const Value used = steps.builder().compute(steps.shape(), [&](const Indices& i) {
+    return select(lt(cast(DType::I64, i[0]), longest()), steps(i), 0.0);
+  });
+  Values results = run_cell(cell, in_order(used), lengths, initial, false);
+  results[0] = in_order(results[0]);
+  return results;
+}
+
+template <CellKind kKind, bool kQuantized = false>
 Values recurrent_layer(Call& call) {
   call.ignore({"output_sequence"});
   using Directions = std::vector<bool>;
@@ -203,14 +281,15 @@ Values recurrent_layer(Call& call) {
   const int state_count = kKind == CellKind::Lstm ? 2 : 1;
   std::vector<Values> by_output(1 + state_count);
   for (int direction = 0; direction < directions; ++direction) {
-    const Cell cell(call, kKind, direction, directions, activations[direction]);
+    const Cell cell(call, kKind, kQuantized, direction, directions, activations[direction]);
     const Shape shape = ops::inserted({batch, cell.width()}, batch_first ? 1 : 0, directions);
     Values initial;
     for (int k = 0; k < state_count; ++k) {
       initial.push_back(ops::take(
           swap_layout(input_or_zeros(call, kFirstHidden + k, steps.dtype(), shape)), 0, direction));
     }
-    const Values results = run_cell(cell, steps, lengths, initial, backwards[direction]);
+    const auto run = kQuantized && lengths.defined() ? run_quantized_cell : run_cell;
+    const Values results = run(cell, steps, lengths, initial, backwards[direction]);
     for (size_t k = 0; k < results.size(); ++k) by_output[k].push_back(results[k]);
   }
 
@@ -229,6 +308,7 @@ OperatorTable recurrent_operators() {
       {"GRU", recurrent_layer<CellKind::Gru>},
       {"LSTM", recurrent_layer<CellKind::Lstm>},
       {"RNN", recurrent_layer<CellKind::Plain>},
+      {"com.microsoft.DynamicQuantizeLSTM", recurrent_layer<CellKind::Lstm, true>},
   };
 }
 

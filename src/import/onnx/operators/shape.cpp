@@ -7,8 +7,13 @@
 namespace tw::onnx {
 namespace {
 
-Tensor constant_attribute(Call& call) {
-  if (call.has("sparse_value")) return call.tensor("sparse_value");
+Value stored_attribute(Call& call, std::string_view name) {
+  const StoredTensor stored = call.tensor(name);
+  call.set_result_type(stored.narrow);
+  return add_stored_tensor(call.builder(), stored);
+}
+
+std::optional<Tensor> listed_constant(Call& call) {
   if (call.has("value_int"))
     return Tensor::of_ints(DType::I64, {}, Dims{call.integer("value_int")});
   if (call.has("value_float"))
@@ -26,11 +31,23 @@ Tensor constant_attribute(Call& call) {
     const std::vector<std::string_view> values = call.texts("value_strings");
     return string_tensor({std::ssize(values)}, values);
   }
-  return call.tensor("value");
+  return std::nullopt;
+}
+
+Value convert_constant(Call& call) {
+  if (const std::optional<Tensor> listed = listed_constant(call))
+    return call.builder().constant(*listed);
+  return stored_attribute(call, call.has("sparse_value") ? "sparse_value" : "value");
 }
 
 Value constant_of_shape(Call& call) {
-  const Tensor value = call.has("value") ? call.tensor("value") : Tensor::zeros(DType::F32, {1});
+  if (!call.has("value")) return ops::zeros(call.builder(), DType::F32, call.sizes(0));
+  const StoredTensor stored = call.tensor("value");
+  if (stored.narrow != nullptr) {
+    const Expr element = ops::only_element(stored_attribute(call, "value"), "the value");
+    return ops::fill(call.builder(), call.sizes(0), element);
+  }
+  const Tensor& value = stored.tensor;
   if (value.size() != 1 || value.dtype() > DType::F64) call.reject("the value must be one number");
   return ops::fill(call.builder(), call.sizes(0), Expr(value.dtype(), value.at(0)));
 }
@@ -47,7 +64,7 @@ Value eye_like(Call& call) {
 }
 
 Value shape_slice(Call& call) {
-  const Shape shape = call.input(0).shape();
+  const Shape shape = input_of_any_type(call, 0).shape();
   const int64_t rank = std::ssize(shape);
   const auto bound = [&](int64_t axis) {
     return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
@@ -97,6 +114,12 @@ Value flatten(Call& call) {
   return ops::reshape(x,
                       {product(ops::sublist(shape, 0, axis)), product(ops::sublist(shape, axis))});
 }
+
+Value identity(Call& call) { return call.input(0); }
+
+Value tile(Call& call) { return ops::tile(call.input(0), call.sizes(1)); }
+
+Value unsqueeze(Call& call) { return ops::unsqueeze(call.input(0), axes_argument(call)); }
 
 Value squeeze(Call& call) {
   const ops::Axes axes = axes_argument(call);
@@ -270,25 +293,25 @@ Value triangle(Call& call) {
 OperatorTable shape_operators() {
   return {
       {"CenterCropPad", center_crop_pad},
-      {"Concat", concat},
-      {"Constant", [](Call& c) { return c.builder().constant(constant_attribute(c)); }},
+      {"Concat", keeping_type<concat>},
+      {"Constant", convert_constant},
       {"ConstantOfShape", constant_of_shape},
-      {"Expand", expand},
+      {"Expand", keeping_type<expand>},
       {"EyeLike", eye_like},
-      {"Flatten", flatten},
-      {"Identity", [](Call& c) { return c.input(0); }},
-      {"Pad", pad},
+      {"Flatten", keeping_type<flatten>},
+      {"Identity", keeping_type<identity>},
+      {"Pad", keeping_type<pad>},
       {"Range", range},
-      {"Reshape", reshape},
+      {"Reshape", keeping_type<reshape>},
       {"Shape", shape_slice},
-      {"Size", [](Call& c) { return ops::size_of(c.input(0), DType::I64); }},
-      {"Slice", slice},
-      {"Split", split},
-      {"Squeeze", squeeze},
-      {"Tile", [](Call& c) { return ops::tile(c.input(0), c.sizes(1)); }},
-      {"Transpose", transpose},
+      {"Size", [](Call& c) { return ops::size_of(input_of_any_type(c, 0), DType::I64); }},
+      {"Slice", keeping_type<slice>},
+      {"Split", keeping_type<split>},
+      {"Squeeze", keeping_type<squeeze>},
+      {"Tile", keeping_type<tile>},
+      {"Transpose", keeping_type<transpose>},
       {"Trilu", triangle},
-      {"Unsqueeze", [](Call& c) { return ops::unsqueeze(c.input(0), axes_argument(c)); }},
+      {"Unsqueeze", keeping_type<unsqueeze>},
   };
 }
 

@@ -108,9 +108,17 @@ class ElementwiseInliner {
            part_sizes_[demand.part] + size <= kLargestBody;
   }
 
+  /// Left alone, it becomes the epilogue of what it reads, which then stores a quarter as much.
+  static bool is_quantization(const Node& node) {
+    const Expr body = node.as<Compute>()->body;
+    return is_integer(body.dtype()) && byte_size(body.dtype()) == 1 && body.op() == Op::Cast &&
+           is_float(body.arg(0).dtype());
+  }
+
   bool can_move(const Node& node, const Demand& demand) const {
     const Compute& compute = *node.as<Compute>();
     if (compute.reducer != Reducer::None || is_scheduled(node)) return false;
+    if (is_quantization(node)) return false;
     const Root& root = roots_.at(demand.root);
     if (!root.accepts || demand.depth > kDeepestBody) return false;
     const bool asked_for = in_one_sequence(node.origins, root.origins);

@@ -160,9 +160,16 @@ class IntegerGemmWriter {
     return total.is_const() ? a_sum * -b_zero_ : total + a_sum * -b_zero_;
   }
 
-  /// A node of its own, which folds to a table if it is constant.
+  /// Whether the parameters of A, which is all that can vary, are known at compile time.
+  [[nodiscard]] bool is_static() {
+    return std::ranges::all_of(loads_in(cast(DType::F32, a_zero_) * scale_), [&](Expr read) {
+      return rewriter_.target().producer(read.id()).as<Constant>() != nullptr;
+    });
+  }
+
+  /// A node of its own, if that will fold to a table.
   Expr stored(Expr value) {
-    if (value.is_const()) return value;
+    if (value.is_const() || !is_static()) return value;
     Indices axes = vars_in(value);
     std::ranges::sort(axes, {}, &Expr::id);
     Graph& target = rewriter_.target();

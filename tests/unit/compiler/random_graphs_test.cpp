@@ -1,8 +1,5 @@
 // Compiled code against the reference interpreter, on whole graphs.
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdlib>
 
@@ -10,6 +7,7 @@
 #include "backends/cpu/compile_cpu.h"
 #include "base/error.h"
 #include "graph/text_form.h"
+#include "support/check_model.h"
 #include "support/compare.h"
 #include "support/control_flow.h"
 #include "support/random.h"
@@ -31,25 +29,6 @@ Target random_target(Random& random) {
   target.vector_registers = random.pick({16, 32});
   target.emulates_dots = true;
   return target;
-}
-
-/// Copies of the tensors that each end, or each begin, at an unreadable page.
-Tensors fenced(const Tensors& tensors, bool at_end) {
-  const int64_t page = sysconf(_SC_PAGESIZE);
-  Tensors copies;
-  for (const Tensor& tensor : tensors) {
-    const int64_t usable = (tensor.bytes() + page - 1) / page * page;
-    const int64_t mapped = usable + 2 * page;
-    const std::shared_ptr<void> memory(
-        mmap(nullptr, mapped, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
-        [mapped](void* address) { munmap(address, mapped); });
-    std::byte* data = static_cast<std::byte*>(memory.get()) + page;
-    mprotect(data, usable, PROT_READ | PROT_WRITE);
-    if (at_end) data += usable - tensor.bytes();
-    std::copy_n(tensor.data(), tensor.bytes(), data);
-    copies.push_back(Tensor::borrow(tensor.dtype(), tensor.dims(), data, memory));
-  }
-  return copies;
 }
 
 void check_model(const RandomModel& model, const std::vector<Tensors>& expected,

@@ -12,6 +12,7 @@
 #include "expr/index.h"
 #include "expr/traverse.h"
 #include "kernel/half_floats.h"
+#include "kernel/requantize.h"
 #include "kernel/vector_math.h"
 
 namespace tw {
@@ -179,7 +180,9 @@ LoopNest lower_to_loops(Kernel kernel, const KernelSchedule& schedule, const Tar
   nest.buffers = kernel.buffers;
   for (Stage& stage : kernel.stages) {
     stage.reads.clear();
-    stage.change_exprs([](Expr expr) { return expand_math(expr); });
+    stage.change_exprs([&](Expr expr) {
+      return expand_math(target.has_fma ? expand_requantization(expr) : expr);
+    });
   }
 
   const LoopPoint box = box_of(kernel, kernel.stages[0], nest);

@@ -179,6 +179,16 @@ llvm::Value* float_to_integer(Ir& ir, llvm::Value* a, DType to, llvm::Type* resu
   return ir.CreateSelect(upper_half, ir.CreateFPToUI(a, result), whole);
 }
 
+/// Whether `cast` takes a float that is clamped to small constants to an integer of up to 16 bits.
+bool is_saturated_to_short(Expr cast) {
+  const auto is_bound = [](Expr clamp, Op op) {
+    return clamp.op() == op && is_float(clamp.dtype()) && clamp.arg(1).is_const() &&
+           std::abs(clamp.arg(1).value().as_float()) <= UINT16_MAX;
+  };
+  return is_integer(cast.dtype()) && byte_size(cast.dtype()) <= 2 &&
+         is_bound(cast.arg(0), Op::Min) && is_bound(cast.arg(0).arg(0), Op::Max);
+}
+
 llvm::Value* emit_cast(Ir& ir, llvm::Value* a, DType from, DType to, llvm::Type* result) {
   llvm::Value* zero = llvm::Constant::getNullValue(a->getType());
   if (to == DType::Bool)
@@ -214,7 +224,13 @@ llvm::Value* emit_operation(Ir& ir, Expr expr, llvm::ArrayRef<llvm::Value*> oper
   llvm::Type* result = llvm_type(ir.getContext(), expr.dtype());
   if (operands[0]->getType()->isVectorTy()) result = operands[0]->getType()->getWithNewType(result);
   switch (op) {
-    case Op::Cast: return emit_cast(ir, operands[0], from, expr.dtype(), result);
+    case Op::Cast:
+      if (is_saturated_to_short(expr)) {
+        // Only NaN is out of range, and every CPU converts that to a number whose low bits are 0.
+        llvm::Value* whole = ir.CreateFPToSI(operands[0], result->getWithNewBitWidth(32));
+        return ir.CreateTrunc(ir.CreateFreeze(whole), result);
+      }
+      return emit_cast(ir, operands[0], from, expr.dtype(), result);
     case Op::Bitcast: return ir.CreateBitCast(operands[0], result);
     case Op::Fma: return ir.CreateIntrinsic(intrinsic::fmuladd, {result}, operands);
     default: TW_UNREACHABLE(name_of(op));

@@ -3,6 +3,7 @@
 namespace tw {
 
 bool DotInstruction::takes_weights(DType type, int bits) const {
+  if (bits > exact_bits) return false;
   if (type != DType::U8) return type == b;
   return b == DType::U8 || b == DType::I16 || (b == DType::I8 && bits < 8 && interleave == 4);
 }

@@ -17,13 +17,15 @@ namespace tw {
 /// A with one of `words` by `columns` words of B. Integer sums are exact: none saturates.
 struct DotInstruction {
   std::string_view name;
-  /// The extension that has it, as LLVM spells it, or the architecture if all its CPUs do.
+  /// The extension that has it, as LLVM spells it, or the oldest base target that does.
   std::string_view feature;
   DType a;
   DType b;
   int interleave;
   /// Multiply-adds in the time that float32 FMA takes for one.
   double speed;
+  /// The most bits of B's elements, where with more it could saturate.
+  int exact_bits = 16;
   int rows = 0;
   int columns = 0;
   int words = 0;
@@ -38,26 +40,27 @@ struct DotInstruction {
   [[nodiscard]] bool takes_weights(DType type, int bits) const;
 };
 
-// Speeds follow from the vendors' issue rates. Only that of vpmaddwd is measured, on Zen 3.
-// vpmaddubsw is absent because it saturates.
+// Speeds follow from the vendors' issue rates. Those of vpmaddwd and vpmaddubsw were measured on
+// Zen 3.
 // clang-format off
 inline constexpr auto kDots = std::to_array<DotInstruction>({
-    {"vpdpbusd",  "avx512vnni", DType::U8,   DType::I8,   4, 4},
-    {"vpdpbusd",  "avx512vnni", DType::I8,   DType::U8,   4, 4},
-    {"vpdpbusd",  "avxvnni",    DType::U8,   DType::I8,   4, 4},
-    {"vpdpbusd",  "avxvnni",    DType::I8,   DType::U8,   4, 4},
-    {"sdot",      "dotprod",    DType::I8,   DType::I8,   4, 4},
-    {"udot",      "dotprod",    DType::U8,   DType::U8,   4, 4},
-    {"vpmaddwd",  "x86-64",     DType::I16,  DType::I16,  2, 1.6},
-    {"vpmaddwd",  "x86-64",     DType::I16,  DType::I8,   2, 1.6},
-    {"smull",     "aarch64",    DType::I16,  DType::I16,  2, 1},
-    {"smull",     "aarch64",    DType::I16,  DType::I8,   2, 1},
-    {"vdpbf16ps", "avx512bf16", DType::BF16, DType::BF16, 2, 2},
-    {"tdpbusd",   "amx-int8",   DType::U8,   DType::I8,   4, 32, 16, 16, 16, 2},
-    {"tdpbsud",   "amx-int8",   DType::I8,   DType::U8,   4, 32, 16, 16, 16, 2},
-    {"tdpbf16ps", "amx-bf16",   DType::BF16, DType::BF16, 2, 16, 16, 16, 16, 2},
-    {"smmla",     "i8mm",       DType::I8,   DType::I8,   4, 8,  2,  2,  2,  4},
-    {"ummla",     "i8mm",       DType::U8,   DType::U8,   4, 8,  2,  2,  2,  4},
+    {"vpdpbusd",   "avx512vnni", DType::U8,   DType::I8,   4, 4},
+    {"vpdpbusd",   "avx512vnni", DType::I8,   DType::U8,   4, 4},
+    {"vpdpbusd",   "avxvnni",    DType::U8,   DType::I8,   4, 4},
+    {"vpdpbusd",   "avxvnni",    DType::I8,   DType::U8,   4, 4},
+    {"sdot",       "dotprod",    DType::I8,   DType::I8,   4, 4},
+    {"udot",       "dotprod",    DType::U8,   DType::U8,   4, 4},
+    {"vpmaddubsw", "x86-64-v2",  DType::I8,   DType::U8,   4, 1.9, 4},
+    {"vpmaddwd",   "x86-64",     DType::I16,  DType::I16,  2, 1.6},
+    {"vpmaddwd",   "x86-64",     DType::I16,  DType::I8,   2, 1.6},
+    {"smull",      "aarch64",    DType::I16,  DType::I16,  2, 1},
+    {"smull",      "aarch64",    DType::I16,  DType::I8,   2, 1},
+    {"vdpbf16ps",  "avx512bf16", DType::BF16, DType::BF16, 2, 2},
+    {"tdpbusd",    "amx-int8",   DType::U8,   DType::I8,   4, 32, 16, 16, 16, 16, 2},
+    {"tdpbsud",    "amx-int8",   DType::I8,   DType::U8,   4, 32, 16, 16, 16, 16, 2},
+    {"tdpbf16ps",  "amx-bf16",   DType::BF16, DType::BF16, 2, 16, 16, 16, 16, 16, 2},
+    {"smmla",      "i8mm",       DType::I8,   DType::I8,   4, 8,  16, 2,  2,  2,  4},
+    {"ummla",      "i8mm",       DType::U8,   DType::U8,   4, 8,  16, 2,  2,  2,  4},
 });
 // clang-format on
 

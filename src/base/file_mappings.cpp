@@ -69,6 +69,13 @@ class FileMappings {
       madvise(reinterpret_cast<void*>(end - place.offset), place.offset, MADV_DONTNEED);
   }
 
+  void drop_pages(const void* pointer) {
+    const std::scoped_lock lock(mutex_);
+    if (!find(pointer)) return;
+    const auto& [end, place] = *ends_.upper_bound(reinterpret_cast<uintptr_t>(pointer));
+    madvise(reinterpret_cast<void*>(end - place.offset), place.offset, MADV_DONTNEED);
+  }
+
  private:
   [[nodiscard]] std::optional<Position> find(const void* pointer) const {
     const auto address = reinterpret_cast<uintptr_t>(pointer);
@@ -119,6 +126,8 @@ void move_mapping_to_memory(const void* start, int64_t bytes) {
     throw;
   }
 }
+
+void drop_mapped_pages(const std::byte* address) { FileMappings::all().drop_pages(address); }
 
 bool is_in_mapped_file(const std::byte* address) { return FileMappings::all().contains(address); }
 

@@ -25,6 +25,8 @@ void map_in_small_pieces(const void* start, int64_t bytes);
 
 /// Gives up the resident pages of all mapped files. They come back when they are read.
 void drop_mapped_pages();
+/// The same for the one file that `address` lies in, if any.
+void drop_mapped_pages(const std::byte* address);
 
 /// Copies bytes, through their file if they lie in one. Throws UserError if that cannot be read.
 void copy_without_mapping(const std::byte* from, int64_t bytes, std::byte* to);

@@ -155,7 +155,8 @@ class RoutineBuilder {
         !std::ranges::all_of(uses_.consumers(value), [&](int node) { return is_pending(node); });
     if (const auto* constant = graph_.producer(value).as<Constant>()) {
       tensor.home = SegmentTensor::Home::Constant;
-      tensor.constant = aligned(constant->tensor);
+      // Kernels read at any address, and a copy would undo what a narrow type saves.
+      tensor.constant = byte_size(type.dtype) <= 2 ? constant->tensor : aligned(constant->tensor);
     } else if (!made_here || read_elsewhere) {
       tensor.home = SegmentTensor::Home::Slot;
       tensor.slot = slot_of(value);

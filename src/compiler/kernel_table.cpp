@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/file_mappings.h"
 #include "expr/index.h"
 #include "expr/traverse.h"
 #include "kernel/choose_dots.h"
@@ -57,6 +58,7 @@ Tensor KernelTable::packed(int number, const Tensor& weights, int64_t first) {
     if (found == nullptr) found = lender->find_packed(packing, weights, first);
   }
   const Tensor packed = found != nullptr ? *found : pack(packing.layout, weights, first);
+  drop_mapped_pages(weights.data());
   packed_.insert({{weights.data(), first}, {&packing, weights, packed}});
   return packed;
 }

@@ -46,6 +46,7 @@ struct LeasedMapping {
   std::unique_ptr<SharedCopy> copy;
   std::shared_ptr<const void> mapping;
   int64_t bytes = 0;
+  CopyPlace place = CopyPlace::Disk;
 };
 
 /// The mappings that are still of their own files, and the thread that hears of writers.
@@ -61,12 +62,13 @@ class Leases {
   }
 
   /// Null if there is no lease.
-  std::shared_ptr<const LeasedMapping> map(const Descriptor& file) {
+  std::shared_ptr<const LeasedMapping> map(const Descriptor& file, CopyPlace place) {
     const std::shared_ptr<LeasedMapping> held(new LeasedMapping, [this](LeasedMapping* dropped) {
       forget(dropped);
       delete dropped;
     });
     const std::scoped_lock lock(mutex_);
+    held->place = place;
     held->lease = take_lease(file);
     // Only now is the size settled.
     struct stat status = {};
@@ -145,7 +147,7 @@ class Leases {
 
   static bool move_to_copy(LeasedMapping& held) {
     try {
-      held.copy = SharedCopy::of(held.lease.get(), held.bytes);
+      if (held.place == CopyPlace::Disk) held.copy = SharedCopy::of(held.lease.get(), held.bytes);
       if (held.copy) {
         move_mapping_to_file(held.mapping.get(), held.bytes, held.copy->descriptor());
       } else {
@@ -189,9 +191,10 @@ class Leases {
 
 }  // namespace
 
-std::optional<MappedFile> map_under_lease(const Descriptor& file, const std::string& path) {
+std::optional<MappedFile> map_under_lease(const Descriptor& file, const std::string& path,
+                                          CopyPlace place) {
   if (!is_on_local_file_system(file)) return std::nullopt;
-  const std::shared_ptr<const LeasedMapping> held = Leases::all().map(file);
+  const std::shared_ptr<const LeasedMapping> held = Leases::all().map(file, place);
   if (held == nullptr) return std::nullopt;
   return MappedFile{
       path,

@@ -9,6 +9,9 @@
 
 namespace tw {
 
+/// Where a mapping moves when its file is about to be written.
+enum class CopyPlace : uint8_t { Memory, Disk };
+
 /// Maps a file so that the bytes never change, although nothing is copied unless the file is
 /// written.
 ///
@@ -19,7 +22,7 @@ namespace tw {
 /// Nothing if no lease is to be had: the file is another user's, is open for writing, or is on a
 /// file system that other machines can write to.
 [[nodiscard]] std::optional<MappedFile> map_under_lease(const Descriptor& file,
-                                                        const std::string& path);
+                                                        const std::string& path, CopyPlace place);
 
 /// Linux holds up a writer for only so long, by default 45 s. A process that is stopped all that
 /// time, or has no room for the copy, is left with bytes that have changed.

@@ -18,8 +18,11 @@
 namespace tw {
 namespace {
 
-// Smaller files are read into memory, where tables get huge pages. A guess.
-constexpr int64_t kSmallestMapping = int64_t{256} << 20;
+// A mapped file's weights leave memory once they are packed, and only those rows of its tables come
+// in that are read. Below the first size that saves little, and below the second it is not worth a
+// copy on the disk. Guesses.
+constexpr int64_t kSmallestMapping = int64_t{16} << 20;
+constexpr int64_t kSmallestDiskCopy = int64_t{256} << 20;
 // Sharing less than this is not worth a thread and two descriptors. A guess.
 constexpr int64_t kSmallestSharing = int64_t{1} << 20;
 constexpr size_t kLongestStream = size_t{2} << 30;
@@ -107,7 +110,7 @@ MappedFile unless_torn(const OpenFile& file, MappedFile copy) {
 
 std::optional<MappedFile> open_in_place(const OpenFile& file, int64_t smallest_mapping) {
   if (file.status.st_size < smallest_mapping) return unless_torn(file, read_into_memory(file));
-  return map_under_lease(file.descriptor, file.path);
+  return map_under_lease(file.descriptor, file.path, CopyPlace::Disk);
 }
 
 MappedFile open_unchanging(const OpenFile& file, int64_t smallest_mapping) {
@@ -128,7 +131,11 @@ MappedFile file_in_memory(std::string_view bytes) {
 MappedFile map_file(const std::string& path) {
   const OpenFile file(path, 0);
   if (!S_ISREG(file.status.st_mode)) return read_stream(file.descriptor, path);
-  return open_unchanging(file, kSmallestMapping);
+  if (file.status.st_size >= kSmallestDiskCopy) return open_unchanging(file, kSmallestMapping);
+  std::optional<MappedFile> mapped;
+  if (file.status.st_size >= kSmallestMapping)
+    mapped = map_under_lease(file.descriptor, path, CopyPlace::Memory);
+  return mapped ? *mapped : unless_torn(file, read_into_memory(file));
 }
 
 MappedFile share_file(const std::string& path) {

@@ -1,5 +1,7 @@
 #include "backends/cpu/compile_cpu.h"
 
+#include <malloc.h>
+
 #include "backends/cpu/codegen/cpu_target.h"
 #include "backends/cpu/codegen/native_code.h"
 #include "backends/cpu/codegen/tile_for_cpu.h"
@@ -61,8 +63,11 @@ std::unique_ptr<Executable> compile_for_cpu(const Graph& graph, const CompileOpt
     const Target checked = without_failing(target, kernels.dots());
     if (checked.dots != target.dots) return compile_for_cpu(graph, options, checked, true);
   }
+  // The passes and LLVM each free megabytes in small pieces, which the allocator would keep.
+  malloc_trim(0);
   std::shared_ptr<LoadedCode> machine_code =
       compile_kernels(kernels, target, program.kernels, dump);
+  malloc_trim(0);
   const PlanOptions planning{target, options.threads > 0 ? options.threads : available_cores(),
                              options.level >= 3,
                              dump.enabled() ? Refinement::AtOnce : options.refinement};

@@ -86,7 +86,11 @@ bool passes_self_check(const DotInstruction& dot, const Target& target) {
   Target alone = target;
   alone.dots = {};
   alone.dots.add(dot);
-  if (dot.is_matrix()) alone.dots.add(*target.dots.find(dot.a, dot.b, 8 * byte_size(dot.b)));
+  if (dot.is_matrix()) {
+    const DotInstruction* for_one_row = target.dots.find(dot.a, dot.b, 8 * byte_size(dot.b));
+    if (for_one_row == nullptr) return false;
+    alone.dots.add(*for_one_row);
+  }
   const auto is_right = [&](DType a, int a_bits, DType b, int b_bits) {
     return gemm_is_right(checked_operand(a, {kCheckedRows, kCheckedDepth}, a_bits),
                          checked_operand(b, {kCheckedDepth, kCheckedColumns}, b_bits),

@@ -6,8 +6,6 @@ namespace tw {
 
 /// Whether a small GEMM, compiled to `dot`, gives the interpreter's result on this machine. It runs
 /// in a child process, so an instruction that traps only fails the check.
-///
-/// Requires: `target` has `dot`, and for a matrix instruction a vector one of the same types.
 [[nodiscard]] bool passes_self_check(const DotInstruction& dot, const Target& target);
 
 /// `target`, less the extension of each of `used` that has never run on a real processor and now

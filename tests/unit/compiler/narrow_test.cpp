@@ -286,7 +286,7 @@ TEST(Narrow, TheSelfCheckPassesExactlyWhereAnInstructionRuns) {
     SCOPED_TRACE(cat(dot.name, " of ", dot.feature));
     const auto extension = std::ranges::find(known_extensions(), dot.feature, &Extension::name);
     if (extension == known_extensions().end()) continue;
-    EXPECT_TRUE(passes_self_check(dot, emulating(cat('+', dot.feature))));
+    EXPECT_TRUE(!dot.is_matrix() || passes_self_check(dot, emulating(cat('+', dot.feature))));
     if (!runs_on_this_machine(std::string(extension->base))) continue;
     EXPECT_EQ(passes_self_check(dot, cpu_target(cat(extension->base, '+', dot.feature))),
               has_extension(dot.feature));

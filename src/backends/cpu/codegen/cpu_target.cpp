@@ -39,6 +39,8 @@ Target describe_architecture(const Architecture& architecture) {
                 // F16C came with FMA.
                 .converts_float16 = architecture.has_fma,
                 .dots = DotSet::of_feature(architecture.cpu == "generic" ? "aarch64" : "x86-64")};
+  if (architecture.cpu.starts_with("x86-64-v"))
+    target.dots.mask |= DotSet::of_feature("x86-64-v2").mask;
   if (!runs_on_this_machine(target.name)) return target;
   if (const int64_t l2_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); l2_bytes > 0)
     target.private_bytes = l2_bytes;

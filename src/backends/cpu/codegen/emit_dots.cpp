@@ -68,14 +68,24 @@ llvm::Value* native_dot(Builder& ir, const DotInstruction& dot, llvm::Value* sum
   b = as_vector_of(ir, element, b);
   if (is_float(dot.a))
     return call_intrinsic(ir, cat("x86.avx512bf16.dpbf16ps.", bits), type, {sums, a, b});
-  if (dot.interleave == 4)
+  // x86's two multiplications that add neighbouring pairs, each by the width of its registers.
+  const auto add_pairs = [&](std::array<const char*, 3> names, llvm::Type* result, llvm::Value* x,
+                             llvm::Value* y) {
+    return call_intrinsic(ir, cat("x86.", names[bits / 256]), result, {x, y});
+  };
+  if (dot.name == "vpmaddubsw") {
+    llvm::Type* shorts = llvm::FixedVectorType::get(ir.getInt16Ty(), bits / 16);
+    a = add_pairs({"ssse3.pmadd.ub.sw.128", "avx2.pmadd.ub.sw", "avx512.pmaddubs.w.512"}, shorts, b,
+                  a);
+    b = llvm::ConstantInt::get(shorts, 1);
+  } else if (dot.interleave == 4) {
     return call_intrinsic(ir, cat("aarch64.neon.", dot.name, ".v4i32.v16i8"), type, {sums, a, b});
-  if (dot.b == DType::I8) b = ir.CreateAShr(b, 8);
-  if (dot.name == "vpmaddwd") {
-    const char* name = bits == 128   ? "x86.sse2.pmadd.wd"
-                       : bits == 256 ? "x86.avx2.pmadd.wd"
-                                     : "x86.avx512.pmaddw.d.512";
-    return ir.CreateAdd(sums, call_intrinsic(ir, name, type, {a, b}));
+  } else if (dot.b == DType::I8) {
+    b = ir.CreateAShr(b, 8);
+  }
+  if (dot.feature.starts_with("x86")) {
+    return ir.CreateAdd(
+        sums, add_pairs({"sse2.pmadd.wd", "avx2.pmadd.wd", "avx512.pmaddw.d.512"}, type, a, b));
   }
   const auto half = [&](int first) {
     return call_intrinsic(ir, "aarch64.neon.smull.v4i32", type,
@@ -105,7 +115,8 @@ llvm::Value* advanced(Builder& ir, llvm::Value* address, llvm::Value* count, int
   return ir.CreateGEP(ir.getInt32Ty(), address, ir.CreateMul(count, ir.getInt64(words)));
 }
 
-/// The tile registers of a matrix unit, by number. Every tile is square, in words.
+/// The tile registers of a matrix unit, by number: those of C, of A, and then of B. Every tile is
+/// square, in words.
 class TileRegisters {
  public:
   TileRegisters(Builder& builder, const DotInstruction& instruction)
@@ -174,10 +185,15 @@ class NeonTiles final : public LocalTiles {
   using LocalTiles::LocalTiles;
 
   void load(int tile, llvm::Value* address, int64_t pitch) override {
-    llvm::Value* second = advanced(ir, address, ir.getInt64(1), pitch);
-    ir.CreateStore(ir.CreateShuffleVector(load_whole(ir, row_, address, false),
-                                          load_whole(ir, row_, second, false), {0, 1, 2, 3}),
-                   tiles_[tile]);
+    const auto row = [&](int number) {
+      return take_lanes(
+          ir, load_whole(ir, row_, advanced(ir, address, ir.getInt64(number), pitch), false), 0, 4);
+    };
+    // The instruction wants the two words of each column of B side by side.
+    const bool is_b = tile >= dot.tiles * (dot.tiles + 1);
+    const std::array order = is_b ? std::array{0, 4, 1, 5} : std::array{0, 1, 4, 5};
+    llvm::Value* first = row(0);
+    ir.CreateStore(ir.CreateShuffleVector(first, row(1), order), tiles_[tile]);
   }
   void store(int tile, llvm::Value* address, int64_t pitch) override {
     for (int row = 0; row < 2; ++row) {
@@ -186,11 +202,9 @@ class NeonTiles final : public LocalTiles {
     }
   }
   void multiply_add(int c, int a, int b) override {
-    // The instruction wants the words of each column of B side by side.
-    llvm::Value* columns = ir.CreateShuffleVector(value(b), llvm::ArrayRef<int>{0, 2, 1, 3});
     ir.CreateStore(call_intrinsic(ir, cat("aarch64.neon.", dot.name, ".v4i32.v16i8"), whole_type(),
                                   {value(c), as_vector_of(ir, ir.getInt8Ty(), value(a)),
-                                   as_vector_of(ir, ir.getInt8Ty(), columns)}),
+                                   as_vector_of(ir, ir.getInt8Ty(), value(b))}),
                    tiles_[c]);
   }
 

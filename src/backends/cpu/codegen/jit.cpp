@@ -37,6 +37,9 @@ void initialize_llvm() {
   // Schedules order statements to fit the vector registers. Where address registers run short, the
   // machine scheduler moves all of a tile's loads ahead of its products, and then spills them.
   options.lookup("enable-misched")->addOccurrence(0, "", "false");
+  // It reassociates a micro-kernel's integer sums, which keeps every product alive in a register.
+  for (const char* combiner : {"x86-machine-combiner", "aarch64-enable-mcr"})
+    options.lookup(combiner)->addOccurrence(0, "", "false");
 }
 
 std::unique_ptr<llvm::TargetMachine> machine_for(const Target& target) {

@@ -45,8 +45,10 @@ MicroKernel choose_micro_kernel(const Stage& stage, int row_axis, Expr columns,
           : choices.pick("tile_vectors", least_wasteful_width(needed, target),
                          numbers_from(1, widest));
   // One register for each vector of B, one for A, and one for a product that is added separately.
-  const bool adds_product = stage.dot != nullptr ? stage.dot->a == DType::I16 : !target.has_fma;
-  const int64_t fitting = (target.vector_registers - vectors - (adds_product ? 2 : 1)) / vectors;
+  // Such a dot instruction also keeps the packed words that it takes B from.
+  const bool unpacks = stage.dot != nullptr && stage.dot->speed < stage.dot->interleave;
+  const int64_t others = unpacks ? 2 * vectors + 2 : vectors + (target.has_fma ? 1 : 2);
+  const int64_t fitting = (target.vector_registers - others) / vectors;
   int64_t rows = std::min(fitting, kUsualRows);
   // One row more fits if some vectors of B are read from memory by each row.
   if (row_axis >= 0)

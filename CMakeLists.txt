@@ -15,7 +15,7 @@ find_package(Threads REQUIRED)
 
 # One library a folder, lowest first. A layer includes only the layers that it links.
 foreach(layer base expr io library graph ops custom import passes kernel plan runtime compiler saved
-              config backends model load tensor_files benchmark profile verify tune cli)
+              config backends model load tensor_files benchmark profile verify tune quantize cli)
   if(TILEWRIGHT_COMPILER OR layer IN_LIST runtime_layers)
     add_subdirectory(src/${layer})
   endif()

@@ -49,6 +49,7 @@ void define_module(nb::module_& module) {
   define_inspect(module);
   define_model(module);
   define_profile(module);
+  define_quantize(module);
   define_session(module);
   define_tune(module);
   define_verify(module);

@@ -14,6 +14,7 @@ from ._options import Options
 from ._ort_value import OrtValue
 from ._profile import profile
 from ._providers import get_all_providers, get_available_providers, get_device
+from ._quantize import quantize
 from ._session import InferenceSession
 from ._session_options import (
     ExecutionMode,
@@ -53,6 +54,7 @@ __all__ = [
     "load",
     "load_compiled",
     "profile",
+    "quantize",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
     "tune",

@@ -73,6 +73,17 @@ def profile(
     files: dict[str, bytes],
     /,
 ) -> str: ...
+def quantize(
+    path: bytes,
+    output: bytes,
+    options: dict[str, Any],
+    inputs: list[Mapping[str, Input]],
+    max_error: float,
+    batches: list[int],
+    timed: bool,
+    progress: Callable[[float, str], object],
+    /,
+) -> str: ...
 def verify(
     path: bytes,
     options: dict[str, Any],

@@ -238,6 +238,32 @@ void add_verify_command(CLI::App& app, Arguments& arguments) {
   add_compile_options(command, arguments.options);
 }
 
+void add_quantize_command(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = add_command(app, arguments, "quantize", quantize_weights,
+                                  "Write the fastest narrow model that keeps an error bound");
+  quantize::Options& options = arguments.quantize;
+  add_repeated(command, "--inputs", "FILE", "Real samples, as rows or as a request a file",
+               [&](const std::string& file) { arguments.sample_files.push_back(file); });
+  add_repeated(command, "--input", "NAME=FILE", "One input, from a file of its own",
+               [&](const std::string& text) { add_input_file(arguments, text); });
+  add_value(command, "--max-error", "X", "Of each output, relative, in the 2-norm; default: 0.01",
+            [&](const std::string& text) {
+              const std::optional<double> bound = parse_number<double>(text);
+              if (!bound) {
+                throw UserError(cat("--max-error cannot be ", quote(text)),
+                                "give a positive number, such as 0.01");
+              }
+              options.max_error = *bound;
+            });
+  add_text(command, "-o,--save", "FILE", "Writes the model, as in fast.twm", options.file);
+  add_batch_list(command, "The sizes to be fast at; default: 1, and the samples' rows up to 256",
+                 options.batches);
+  command.add_flag_callback(
+      "--no-timing", [&] { options.timed = false; }, "Lets the cost model alone decide");
+  add_text(command, "--json", "FILE", "Also writes the report as JSON", arguments.json_file);
+  add_compile_options(command, arguments.options);
+}
+
 void add_commands(CLI::App& app, Arguments& arguments) {
   CLI::App& inspecting = add_command(app, arguments, "inspect", inspect,
                                      "Show inputs, outputs, operators, and anything unsupported");
@@ -278,6 +304,8 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   add_input_options(tuning, arguments);
   add_text(tuning, "--json", "FILE", "Also writes the results as JSON", arguments.json_file);
   add_compile_options(tuning, arguments.options);
+
+  add_quantize_command(app, arguments);
 
   app.add_subcommand("devices", "List the devices, and say why others are missing")
       ->callback([&arguments] { arguments.command = devices; });

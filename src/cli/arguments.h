@@ -6,6 +6,7 @@
 
 #include "benchmark/benchmark.h"
 #include "profile/profile_model.h"
+#include "quantize/quantize_model.h"
 #include "tune/tune_model.h"
 #include "verify/verify_model.h"
 
@@ -25,6 +26,8 @@ struct Arguments {
   ProfileOptions profile;
   VerifyOptions verify;
   tune::Options tune;
+  quantize::Options quantize;
+  std::vector<std::string> sample_files;
   int64_t top_rows = 15;
   std::string expected_file;
   std::string json_file;

@@ -14,6 +14,7 @@ int profile(const Arguments& arguments);
 int verify(const Arguments& arguments);
 int compile(const Arguments& arguments);
 int tune_kernels(const Arguments& arguments);
+int quantize_weights(const Arguments& arguments);
 int devices(const Arguments& arguments);
 
 /// What `inspect --json` prints.

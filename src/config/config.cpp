@@ -108,6 +108,7 @@ std::span<const OptionSpec> option_specs() {
       {"profile", "", "", leave_to_command},
       {"tune", "", "", leave_to_command},
       {"compile", "", "", leave_to_command},
+      {"quantize", "", "", leave_to_command},
   };
   return specs;
 }

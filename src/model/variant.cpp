@@ -166,29 +166,37 @@ std::vector<Blob> Variant::saved_parts() const {
   model_.leases.check();
   // A device's code is made anew, for whichever one the file is loaded on.
   const bool has_code = program() != nullptr && model_.backend->abilities().saves_code;
-  std::vector<std::shared_ptr<Variant>> others;
+  const std::vector<std::shared_ptr<Variant>> variants = saved_variants();
   std::vector<SavedGraph> graphs;
-  bool holds_this = false;
-  const auto add = [&](const Variant& variant) {
+  for (const std::shared_ptr<Variant>& other : variants) {
+    if (other != nullptr && has_code) other->compile();
+    const Variant& variant = other != nullptr ? *other : *this;
     graphs.push_back({&variant.graph_, has_code ? variant.program() : nullptr});
-  };
+  }
+  return saved_parts(graphs);
+}
+
+std::vector<std::shared_ptr<Variant>> Variant::saved_variants() const {
+  std::vector<std::shared_ptr<Variant>> variants;
   VariantSearch search(model_, feeds_);
   while (const std::shared_ptr<Variant> other = search.next()) {
     if (other->repeats(*this)) {
-      holds_this = true;
-      add(*this);
+      variants.emplace_back();
     } else if (other->variable_names_ == variable_names_ && other->output_names_ == output_names_) {
-      if (has_code) other->compile();
-      add(*others.emplace_back(other));
+      variants.push_back(other);
     }
   }
-  if (!holds_this) add(*this);
+  if (std::ranges::count(variants, nullptr) == 0) variants.emplace_back();
   if (search.gave_up()) {
     model_.options.notice(cat("the model's ranks depend on its sizes in more ways than the ",
-                              graphs.size(),
+                              variants.size(),
                               " that are saved; a request that needs another will be refused"));
   }
+  return variants;
+}
 
+std::vector<Blob> Variant::saved_parts(std::span<const SavedGraph> graphs) const {
+  model_.leases.check();
   const TemporaryExprs exprs;
   std::vector<NamedTensor> fixed_inputs;
   for (const Feed& feed : feeds_) {

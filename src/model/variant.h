@@ -13,6 +13,7 @@
 namespace tw {
 
 struct Blob;
+struct SavedGraph;
 
 /// A model imported and compiled for one description of its inputs, under one set of assumptions.
 /// Tensors are in the order of the feeds that it was made from, whatever order the graph takes them
@@ -46,6 +47,10 @@ class Variant {
   void save(const std::string& path) const;
   /// What `save` writes.
   [[nodiscard]] std::vector<Blob> saved_parts() const;
+  /// The variants that such a file holds, in its order and not compiled. Null stands for this one.
+  [[nodiscard]] std::vector<std::shared_ptr<Variant>> saved_variants() const;
+  /// The parts of a file with a graph for each of those.
+  [[nodiscard]] std::vector<Blob> saved_parts(std::span<const SavedGraph> graphs) const;
 
   /// Exports for the sizes of `inputs`. See ExportRequest. Requires a back end that exports.
   [[nodiscard]] ExportReport export_project(std::span<const Tensor> inputs,
@@ -53,6 +58,8 @@ class Variant {
 
   /// Null for the reference interpreter.
   [[nodiscard]] const Program* program() const;
+  /// It takes the graph's inputs, and leaves the model's variables alone.
+  [[nodiscard]] Executable& executable() const { return *executable_; }
   [[nodiscard]] DType dtype(size_t input) const { return slots_[input].dtype; }
   [[nodiscard]] const Graph& graph() const { return graph_; }
   /// For each fed input of the graph, its position among the feeds.

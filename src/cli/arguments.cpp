@@ -242,8 +242,10 @@ void add_quantize_command(CLI::App& app, Arguments& arguments) {
   CLI::App& command = add_command(app, arguments, "quantize", quantize_weights,
                                   "Write the fastest narrow model that keeps an error bound");
   quantize::Options& options = arguments.quantize;
-  add_repeated(command, "--inputs", "FILE", "Real samples, as rows or as a request a file",
-               [&](const std::string& file) { arguments.sample_files.push_back(file); });
+  add_value(command, "--inputs", "FILE...", "Real samples: rows, or a request in each file",
+            [&](const std::string& file) { arguments.sample_files.push_back(file); })
+      ->take_all()
+      ->allow_extra_args();
   add_repeated(command, "--input", "NAME=FILE", "One input, from a file of its own",
                [&](const std::string& text) { add_input_file(arguments, text); });
   add_value(command, "--max-error", "X", "Of each output, relative, in the 2-norm; default: 0.01",

@@ -52,16 +52,22 @@ Indices Activations::subscripts(Expr term) const {
   return at;
 }
 
-ValueId Activations::by_row(const RowRounding& rounding) const {
-  const ValueId multipliers = rounding.multipliers.size() > 0
-                                  ? target_.add_constant(rounding.multipliers, site_.node->origins)
-                                  : -1;
-  const auto element = [&](const Indices& at) {
-    if (multipliers < 0) return exact(at);
-    const Expr group = substitute(position_of(site_.groups), variables_at(at)) + site_.first_group;
-    return exact(at) * read(multipliers, {group, at.back()});
-  };
+Expr Activations::rescaled(ValueId multipliers, const Indices& at) const {
+  if (multipliers < 0) return exact(at);
+  const Expr group = substitute(position_of(site_.groups), variables_at(at)) + site_.first_group;
+  return exact(at) * read(multipliers, {group, at.back()});
+}
 
+ValueId Activations::rounded(const Encoding& encoding) const {
+  const Tensor& values = encoding.rows.multipliers;
+  const ValueId multipliers =
+      values.size() > 0 ? target_.add_constant(values, site_.node->origins) : -1;
+  const auto element = [&](const Indices& at) { return rescaled(multipliers, at); };
+  return encoding.form == Form::Int8 ? by_row(element, encoding.rows.has_zero_points)
+                                     : by_block(element);
+}
+
+ValueId Activations::by_row(Elements element, bool has_zero_points) const {
   const Indices at = vars_over(shape_);
   Shape rows;
   Shape reduced;
@@ -80,7 +86,7 @@ ValueId Activations::by_row(const RowRounding& rounding) const {
   };
 
   const Expr term = element(along_row);
-  const Expr low = rounding.has_zero_points ? min(extreme(Reducer::Min, term), 0.0) : Expr();
+  const Expr low = has_zero_points ? min(extreme(Reducer::Min, term), 0.0) : Expr();
   // Of 256 levels, one is spare, since an element and the zero point may both round up.
   const Expr step = low.defined() ? max(extreme(Reducer::Max, term), 0.0) / 254.0 - low / 254.0
                                   : extreme(Reducer::Max, abs(term)) / 127.0;
@@ -98,10 +104,10 @@ ValueId Activations::by_row(const RowRounding& rounding) const {
   return add(shape_, cast(DType::F32, level) * read(steps, row));
 }
 
-ValueId Activations::by_block() const {
+ValueId Activations::by_block(Elements unpadded) const {
   const int64_t terms = shape_.back().as_int().value();
   const auto element = [&](const Indices& at) {
-    return guard(lt(at.back(), terms), exact(at), constant(DType::F32, 0));
+    return guard(lt(at.back(), terms), unpadded(at), constant(DType::F32, 0));
   };
   Shape padded = shape_;
   padded.back() = padded_to_blocks(terms);

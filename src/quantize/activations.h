@@ -7,8 +7,6 @@ namespace tw::quantize {
 
 /// The activations of one product, as a tensor that can be rounded at run time: a row of terms for
 /// each of the product's rows and groups, or else the image that its windows read.
-///
-/// Each method adds nodes to the rewriter's target, and returns one of float32 with `shape()`.
 class Activations {
  public:
   Activations(Rewriter& rewriter, const Site& site);
@@ -17,15 +15,19 @@ class Activations {
   /// An element, unrounded.
   [[nodiscard]] Expr exact(const Indices& at) const;
 
-  /// Rounded to int8 and widened again, with a scale for each row or image.
-  [[nodiscard]] ValueId by_row(const RowRounding& rounding) const;
-  /// The same with a scale for each block, and zeros to fill the last. Requires no windows.
-  [[nodiscard]] ValueId by_block() const;
+  /// Adds a float32 node of `shape()`: the activations, rounded to int8 as `encoding` says and
+  /// widened again. `Int8Blocks` fills the last block with zeros, and requires no windows.
+  [[nodiscard]] ValueId rounded(const Encoding& encoding) const;
 
   /// Where the product reads such a node. Without windows, `term` stands for all its summed axes.
   [[nodiscard]] Indices subscripts(Expr term) const;
 
  private:
+  using Elements = FunctionRef<Expr(const Indices&)>;
+  [[nodiscard]] ValueId by_row(Elements element, bool has_zero_points) const;
+  [[nodiscard]] ValueId by_block(Elements unpadded) const;
+  /// `multipliers` is negative if there are none.
+  [[nodiscard]] Expr rescaled(ValueId multipliers, const Indices& at) const;
   [[nodiscard]] ValueId add(Shape shape, Expr body, Reducer reducer = Reducer::None,
                             Shape reduced = {}) const;
   [[nodiscard]] Expr read(ValueId value, const Indices& at) const;

@@ -40,14 +40,14 @@ Tensor outlier_multipliers(const Weights& weights, const SeenRows& seen, float s
   return multipliers;
 }
 
-/// The mean square of the distance between a row's levels.
+/// The mean square of the distance between the levels of some terms of a row.
 double squared_row_step(std::span<const float> rows, std::span<const float> multipliers,
-                        bool has_zero_points) {
+                        int64_t first, int64_t end, bool has_zero_points) {
   double sum = 0;
   for (size_t start = 0; start < rows.size(); start += multipliers.size()) {
     float low = 0;
     float high = 0;
-    for (size_t k = 0; k < multipliers.size(); ++k) {
+    for (int64_t k = first; k < end; ++k) {
       low = std::min(low, rows[start + k] * multipliers[k]);
       high = std::max(high, rows[start + k] * multipliers[k]);
     }
@@ -58,7 +58,7 @@ double squared_row_step(std::span<const float> rows, std::span<const float> mult
 }
 
 /// Of the product's results, up to a factor, if every rounding is independent noise.
-double expected_variance(const Weights& weights, const SeenRows& seen,
+double expected_variance(const Weights& weights, const SeenRows& seen, int64_t block,
                          const RowRounding& rounding) {
   const int64_t terms = weights.terms();
   const int64_t columns = weights.columns();
@@ -70,22 +70,25 @@ double expected_variance(const Weights& weights, const SeenRows& seen,
             ? rounding.multipliers.as<float>().subspan(group * terms, terms)
             : ones;
     const std::vector<float> energy = mean_squares(seen[group], terms);
-    std::vector<float> peaks(columns);
-    std::vector<float> norms(columns);
-    double row_energy = 0;
-    for (int64_t k = 0; k < terms; ++k) {
-      const float* const row = &weights.values.as<float>()[(group * terms + k) * columns];
-      const float inverse = 1 / multipliers[k];
-      for (int64_t n = 0; n < columns; ++n) {
-        const float square = row[n] * inverse * row[n] * inverse;
-        peaks[n] = std::max(peaks[n], square);
-        norms[n] += square;
+    for (int64_t first = 0; first < terms; first += block) {
+      const int64_t end = std::min(first + block, terms);
+      std::vector<float> peaks(columns);
+      std::vector<float> norms(columns);
+      double row_energy = 0;
+      for (int64_t k = first; k < end; ++k) {
+        const float* const row = &weights.values.as<float>()[(group * terms + k) * columns];
+        const float inverse = 1 / multipliers[k];
+        for (int64_t n = 0; n < columns; ++n) {
+          const float square = row[n] * inverse * row[n] * inverse;
+          peaks[n] = std::max(peaks[n], square);
+          norms[n] += square;
+        }
+        row_energy += energy[k] * multipliers[k] * multipliers[k];
       }
-      row_energy += energy[k] * multipliers[k] * multipliers[k];
+      variance += row_energy * std::accumulate(peaks.begin(), peaks.end(), 0.0) / (127 * 127) +
+                  squared_row_step(seen[group], multipliers, first, end, rounding.has_zero_points) *
+                      std::accumulate(norms.begin(), norms.end(), 0.0);
     }
-    variance += row_energy * std::accumulate(peaks.begin(), peaks.end(), 0.0) / (127 * 127) +
-                squared_row_step(seen[group], multipliers, rounding.has_zero_points) *
-                    std::accumulate(norms.begin(), norms.end(), 0.0);
   }
   return variance;
 }
@@ -118,12 +121,12 @@ void shrink_moments(std::vector<double>& moments, int64_t count, int64_t rows) {
 
 }  // namespace
 
-RowRounding choose_row_rounding(const Weights& weights, const SeenRows& seen) {
+RowRounding choose_row_rounding(const Weights& weights, const SeenRows& seen, int64_t block) {
   if (seen.empty() || std::ranges::any_of(seen, &std::vector<float>::empty)) return {};
   RowRounding best;
-  double least = expected_variance(weights, seen, best);
+  double least = expected_variance(weights, seen, block, best);
   const auto consider = [&](RowRounding rounding, double limit) {
-    const double variance = expected_variance(weights, seen, rounding);
+    const double variance = expected_variance(weights, seen, block, rounding);
     if (variance < std::min(least, limit)) {
       least = variance;
       best = std::move(rounding);
@@ -135,7 +138,8 @@ RowRounding choose_row_rounding(const Weights& weights, const SeenRows& seen) {
     for (const float strength : {0.25F, 0.5F, 0.75F})
       consider({outlier_multipliers(weights, seen, strength)}, limit);
   }
-  consider({best.multipliers, true}, kWorthwhileVariance * least);
+  // With blocks, a zero point would cost a multiplication for each, and not one for the whole sum.
+  if (block == weights.terms()) consider({best.multipliers, true}, kWorthwhileVariance * least);
   return best;
 }
 

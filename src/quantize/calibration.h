@@ -10,7 +10,7 @@ namespace tw::quantize {
 /// another. It may have no groups, or no rows.
 using SeenRows = std::vector<std::vector<float>>;
 
-/// How the form `Int8` rounds a row of activations.
+/// How a row of activations is rounded to int8.
 struct RowRounding {
   /// [groups, terms], or without elements. Activations are multiplied by these and weights divided,
   /// which moves outlying channels into the weights (SmoothQuant).
@@ -20,7 +20,9 @@ struct RowRounding {
 };
 
 /// The rounding with the least expected error, of those that are clearly better than the plainest.
-[[nodiscard]] RowRounding choose_row_rounding(const Weights& weights, const SeenRows& seen);
+/// `block` terms share a scale.
+[[nodiscard]] RowRounding choose_row_rounding(const Weights& weights, const SeenRows& seen,
+                                              int64_t block);
 
 /// For rounding `count` rows of weights one after another, so that later ones make up for the
 /// errors of earlier ones (GPTQ): element [k, j] is the share of row j's error to add to row k, for

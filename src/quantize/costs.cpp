@@ -69,6 +69,9 @@ double product_ns(const Weights& weights, Form form, double rows, double bytes_p
 }  // namespace
 
 bool can_take(const Weights& weights, Form form) {
+  // The passes widen a smaller constant when compiling, unless an integer GEMM reads it.
+  constexpr int64_t kFewestDecoded = (1 << 14) + 1;
+  if (!rounds_activations(form) && weights.values.size() < kFewestDecoded) return false;
   if (form == Form::Int8Blocks && (weights.is_convolved || weights.terms() <= kBlockTerms))
     return false;
   return weights.allows_int8 || !rounds_activations(form);

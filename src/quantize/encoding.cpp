@@ -108,7 +108,7 @@ std::optional<Encoding> encode(const Weights& weights, Form form, const SeenRows
   const int64_t block = form == Form::Int8Blocks ? kBlockTerms : terms;
   Encoding encoding{form, Tensor::zeros(DType::I8, {weights.groups(), stored, columns}),
                     Tensor::zeros(DType::F32, {weights.groups(), stored / block, columns})};
-  if (form == Form::Int8) encoding.rows = choose_row_rounding(weights, seen);
+  if (rounds_activations(form)) encoding.rows = choose_row_rounding(weights, seen, block);
   const Tensor& multipliers = encoding.rows.multipliers;
   const Tensor values = multipliers.size() > 0 ? divided_by(multipliers, weights) : weights.values;
 

@@ -13,7 +13,7 @@ struct Encoding {
   /// int8 or float16, [groups, terms, columns]. `Int8Blocks` pads the terms with zeros.
   Tensor elements;
   Tensor scales;     ///< Of int8: [groups, blocks, columns]. Only `Int8Blocks` has several blocks.
-  RowRounding rows;  ///< Of `Int8`.
+  RowRounding rows;  ///< Of a form that rounds activations.
 };
 
 /// Nothing if the type cannot hold the values. Requires a narrow form.

@@ -114,10 +114,6 @@ void replace_factors(Rewriter& rewriter, const Site& site, const Activations& ac
   rewriter.set_compute(*site.node, std::move(product));
 }
 
-ValueId add_rounded(const Activations& activations, const Encoding& encoding) {
-  return encoding.form == Form::Int8 ? activations.by_row(encoding.rows) : activations.by_block();
-}
-
 ValueId add_sampled_rows(Rewriter& rewriter, const Site& site, int64_t most_rows) {
   const Expr rows = count_of(site.rows);
   const Shape shape = {count_of(site.groups), min(rows, most_rows), count_of(site.terms)};
@@ -143,7 +139,7 @@ Graph narrowed_graph(const Graph& graph, std::span<const Site> sites, const Sele
     const ValueId weights = add_widened(rewriter.target(), *encoding, site.node->origins);
     if (rounds_activations(encoding->form)) {
       const Activations activations(rewriter, site);
-      replace_factors(rewriter, site, activations, add_rounded(activations, *encoding), weights);
+      replace_factors(rewriter, site, activations, activations.rounded(*encoding), weights);
     } else {
       replace_weights(rewriter, site, weights);
     }
@@ -174,7 +170,7 @@ Graph simulating_graph(const Graph& graph, const Survey& survey,
     for (const Encoding& encoding : encodings) {
       if (!rounds_activations(encoding.form)) continue;
       element = select(eq(target.element(own[1], {}), static_cast<int>(encoding.form)),
-                       target.element(add_rounded(activations, encoding), at), element);
+                       target.element(activations.rounded(encoding), at), element);
     }
     const ValueId chosen = target.add_compute(activations.shape(), {element}, site.node->origins);
     replace_factors(rewriter, site, activations, chosen, own[0]);

@@ -18,6 +18,7 @@ constexpr int64_t kFewestSamples = 8;
 /// Rows are dealt in runs, short enough that sorted samples reach all the sets.
 constexpr int64_t kRunsOfRows = 12;
 constexpr int64_t kLongestRunOfRows = 256;
+constexpr size_t kSampleSets = 3;
 
 /// Which inputs of a request have a row for each sample.
 struct RowLayout {
@@ -50,6 +51,24 @@ RowLayout layout_of(std::span<const DeclaredTensor> inputs, std::span<const Tens
     layout.can_be_cut &= layout.has_rows[i] || lengths[i] == 1;
   }
   return layout;
+}
+
+/// The lengths of the runs that a request's rows are cut into. The first few are short, so that a
+/// slow model can be tried on little. None is 1 if that can be helped, since `Squeeze` then gives a
+/// model another graph.
+std::vector<int64_t> run_lengths(const RowLayout& layout, bool cuts_rows) {
+  if (layout.rows == 0) return {};
+  if (layout.fixed_batch > 0)
+    return std::vector(layout.rows / layout.fixed_batch, layout.fixed_batch);
+  if (!cuts_rows || !layout.can_be_cut) return {layout.rows};
+  if (layout.rows < 2 * kFewestSamples) return std::vector<int64_t>(layout.rows, 1);
+  const int64_t longest = std::clamp<int64_t>(layout.rows / kRunsOfRows, 2, kLongestRunOfRows);
+  std::vector<int64_t> lengths;
+  for (int64_t left = layout.rows, length = 2; left > 0; left -= lengths.back()) {
+    lengths.push_back(left < length + 2 ? left : length);
+    if (lengths.size() % kSampleSets == 0) length = std::min(2 * length, longest);
+  }
+  return lengths;
 }
 
 std::vector<Tensor> some_rows(std::span<const Tensor> tensors, const RowLayout& layout,
@@ -102,15 +121,14 @@ Samples::Samples(Model& model, std::span<const std::vector<NamedTensor>> given) 
   for (const std::vector<NamedTensor>& named : given) {
     const std::vector<Tensor> whole = in_order_of(*entry_, named);
     const RowLayout layout = layout_of(entry_->inputs(), whole);
-    int64_t step = layout.fixed_batch;
-    if (step == 0 && layout.can_be_cut && std::ssize(given) < kFewestSamples)
-      step = std::clamp<int64_t>(layout.rows / kRunsOfRows, 1, kLongestRunOfRows);
-    if (step == 0) step = layout.rows;
-    for (int64_t first = 0; first < layout.rows; first += step) {
-      counts.push_back(std::min(step, layout.rows - first));
-      pieces.push_back(some_rows(whole, layout, first, counts.back()));
+    const bool is_first = pieces.empty();
+    int64_t first = 0;
+    for (const int64_t length : run_lengths(layout, std::ssize(given) < kFewestSamples)) {
+      pieces.push_back(some_rows(whole, layout, first, length));
+      counts.push_back(length);
+      first += length;
     }
-    if (&named != given.data()) continue;
+    if (!is_first || pieces.empty()) continue;
     batch_ = layout.fixed_batch > 0 ? layout.fixed_batch : layout.rows;
     first_ = layout.fixed_batch > 0 ? pieces[0] : whole;
     has_rows_ = layout.has_rows;
@@ -124,13 +142,14 @@ Samples::Samples(Model& model, std::span<const std::vector<NamedTensor>> given) 
   }
 
   choose_variant(pieces);
-  const std::array sets = {&choice, &held_out, &calibration};
+  const std::array<SampleSet*, kSampleSets> sets = {&choice, &held_out, &calibration};
   for (size_t i = 0; i < pieces.size(); ++i) {
     SampleSet& set = *sets[i % sets.size()];
     set.requests.push_back(arguments_for(pieces[i]));
     set.count += counts[i];
   }
-  for (SampleSet* set : sets) set->answers = run(variant_->executable(), set->requests);
+  for (SampleSet* set : {&choice, &held_out})
+    set->answers = run(variant_->executable(), set->requests);
 }
 
 void Samples::choose_variant(std::span<const std::vector<Tensor>> requests) {
@@ -179,8 +198,9 @@ Request Samples::request_of(int64_t batch) const {
   }
   if (batch != batch_ &&
       (std::ranges::count(has_rows_, true) == 0 || variant_->fit(inputs) == Variant::Fit::None)) {
-    throw UserError(cat("the model's batch is fixed, and cannot be ", batch),
-                    "leave out --batch, or export the model with an open batch size");
+    throw UserError(
+        cat("the model's batch is fixed, or it needs another graph for a batch of ", batch),
+        "leave out --batch, or give samples of that size");
   }
   return arguments_for(inputs);
 }

@@ -15,7 +15,7 @@ using tune::Request;
 /// Some of the samples, as arguments of the graph without its variables, and their float32 answers.
 struct SampleSet {
   std::vector<Request> requests;
-  Answers answers;
+  Answers answers;    ///< Empty for calibration.
   int64_t count = 0;  ///< Of rows, or of requests that have none.
 };
 

@@ -30,13 +30,14 @@ struct FormRates {
   double speed;  ///< Of multiply-adds, over that in float32.
 };
 
-FormRates rates_of(Form form) {
+/// Scaling the sums takes a share of float32's time that no instruction shortens.
+FormRates rates_of(Form form, double dot_speed = 1) {
   switch (form) {
     case Form::Float32: return {4, 1};
     case Form::Float16Weights: return {2, 0.95};
     case Form::Int8Weights: return {1, 0.92};
-    case Form::Int8Blocks: return {1 + 4.0 / kBlockTerms, 2};
-    case Form::Int8: return {1, 3};
+    case Form::Int8Blocks: return {1 + 4.0 / kBlockTerms, 1 / (1 / dot_speed + 0.25)};
+    case Form::Int8: return {1, 1 / (1 / dot_speed + 0.08)};
   }
   TW_UNREACHABLE();
 }
@@ -47,12 +48,13 @@ double gather_ns(const Weights& table, Form form, double rows) {
   return rows * kNsPerCacheLine * (std::ceil(bytes / 64) + lines_of_scales);
 }
 
-double product_ns(const Weights& weights, Form form, double rows, double bytes_per_ns) {
+double product_ns(const Weights& weights, Form form, double rows, double dot_speed,
+                  double bytes_per_ns) {
   const auto groups = static_cast<double>(weights.groups());
   const auto columns = static_cast<double>(weights.columns());
   const auto terms = static_cast<double>(
       form == Form::Int8Blocks ? padded_to_blocks(weights.terms()) : weights.terms());
-  FormRates rates = rates_of(form);
+  FormRates rates = rates_of(form, dot_speed);
   // Most windows are 3x3, and only float32 weights can be transformed for Winograd's algorithm.
   const double overlap = weights.is_convolved ? 9 : 1;
   if (weights.is_convolved && form == Form::Float32) rates.speed *= kWinogradSpeedup;
@@ -77,8 +79,9 @@ bool can_take(const Weights& weights, Form form) {
   return weights.allows_int8 || !rounds_activations(form);
 }
 
-Costs::Costs(const Graph& graph, const Survey& survey, std::span<const Tensor> request)
+Costs::Costs(const Graph& graph, const Survey& survey, std::span<const Tensor> request, DotSet dots)
     : weights_(survey.weights), readers_(survey.weights.size()) {
+  if (const DotInstruction* dot = dots.fastest(DType::I8, DType::I8, 8)) dot_speed_ = dot->speed;
   Sizes sizes;
   int64_t batch = 1;
   for (size_t i = 0; i < request.size(); ++i) {
@@ -115,7 +118,7 @@ double Costs::seconds(size_t weights, Form form) const {
   double ns = 0;
   for (const auto [calls, rows] : readers_[weights]) {
     ns += calls * (read.is_table ? gather_ns(read, form, rows)
-                                 : product_ns(read, form, rows, bytes_per_ns_));
+                                 : product_ns(read, form, rows, dot_speed_, bytes_per_ns_));
   }
   // Never zero, so that ratios are defined.
   return 1e-9 * std::max(ns, 1.0);

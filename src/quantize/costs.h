@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "base/dots.h"
 #include "quantize/form.h"
 #include "quantize/sites.h"
 
@@ -15,7 +16,7 @@ namespace tw::quantize {
 class Costs {
  public:
   /// `request` holds the graph's first inputs, of which only the sizes are used.
-  Costs(const Graph& graph, const Survey& survey, std::span<const Tensor> request);
+  Costs(const Graph& graph, const Survey& survey, std::span<const Tensor> request, DotSet dots);
 
   [[nodiscard]] double seconds(size_t weights, Form form) const;
   /// Of all the weights, in float32.
@@ -29,6 +30,7 @@ class Costs {
 
   std::span<const Weights> weights_;
   std::vector<std::vector<Reader>> readers_;
+  double dot_speed_ = 1;     ///< As `DotInstruction::speed`, for int8.
   double bytes_per_ns_ = 0;  ///< For the weights of products.
 };
 

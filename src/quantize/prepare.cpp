@@ -14,7 +14,7 @@ namespace tw::quantize {
 
 std::vector<Graph> prepared_graphs(const Graph& imported, const CompileOptions& options) {
   Graph plain = dead_code(unify_symbols(fold_shape_arithmetic(imported)));
-  plain = fold_constants(dead_code(choose_layouts(plain)));
+  plain = fold_without_widening(dead_code(choose_layouts(plain)));
   plain = dead_code(common_subexpressions(inline_views(plain)));
   // The user's limits on fusion are attached when the graph is compiled, too late for a merge here.
   if (!options.rules.scopes.empty()) return {plain};
@@ -23,7 +23,7 @@ std::vector<Graph> prepared_graphs(const Graph& imported, const CompileOptions& 
     return switched(options.rules.passes, pass).value_or(options.level >= 3);
   };
   const auto factored = [&](const Graph& graph) {
-    return fold_constants(
+    return fold_without_widening(
         dead_code(inline_views(runs("factor_repeats") ? factor_repeats(graph) : graph)));
   };
   const Graph hoisted = runs("hoist_repeats") ? dead_code(hoist_repeats(plain)) : plain;

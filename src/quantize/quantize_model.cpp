@@ -115,7 +115,8 @@ class Quantizer {
     Request request = samples_.request_of(batch);
     static_cast<void>(samples_.run(samples_.variant().executable(), {&request, 1}));
     report_.batches.push_back(batch);
-    costs_.emplace_back(graph_, survey_, request);
+    costs_.emplace_back(graph_, survey_, request,
+                        backend_for(options_).preferences(options_.compile).dots);
     request.insert(request.end(), samples_.variables().begin(), samples_.variables().end());
     requests_.push_back(std::move(request));
   }
@@ -125,7 +126,7 @@ class Quantizer {
     constexpr int64_t kLargestDefaultBatch = 256;
     constexpr double kLongestRequest = 0.25;
     const int64_t rows = samples_.batch();
-    const double seconds = Costs(graph_, survey_, samples_.request_of(rows)).total_seconds();
+    const double seconds = Costs(graph_, survey_, samples_.request_of(rows), {}).total_seconds();
     const double quick_rows = static_cast<double>(rows) * kLongestRequest / std::max(seconds, 1e-9);
     const auto largest = static_cast<int64_t>(std::clamp<double>(
         quick_rows, 1, static_cast<double>(std::min(rows, kLargestDefaultBatch))));

@@ -70,7 +70,7 @@ double Search::gain_of(size_t weights, Form form) const {
 std::span<const Request> Search::quick_part(const SampleSet& set, double seconds) const {
   size_t count = 0;
   do {
-    seconds -= Costs(graph_, survey_, set.requests[count]).total_seconds();
+    seconds -= Costs(graph_, survey_, set.requests[count], {}).total_seconds();
   } while (++count < set.requests.size() && seconds > 0);
   return std::span(set.requests).first(count);
 }

@@ -13,7 +13,13 @@ namespace {
 /// not finite makes all the row's results so.
 Expr usable_step(Expr step) { return max(step, 0x1p-100); }
 
-Expr nearest_level(Expr value) { return cast(DType::I32, unary(Op::Round, value)); }
+/// The nearest integer, in the lowest byte. A float32 sum with this number has no fraction, which
+/// takes one instruction where rounding and converting take six.
+Expr nearest_level(Expr value) { return bitcast(DType::I32, value + 0x1.8p23); }
+
+/// As integers, the magnitudes of floats keep their order and NaN is the largest. So their maximum
+/// needs no test for NaN.
+Expr magnitude_bits(Expr value) { return bitcast(DType::I32, value) & INT32_MAX; }
 
 }  // namespace
 
@@ -81,26 +87,32 @@ ValueId Activations::by_row(Elements element, bool has_zero_points) const {
   int next_reduced = static_cast<int>(rows.size());
   for (size_t axis = 0; axis < shape_.size(); ++axis)
     along_row.push_back(var(shares_scale_[axis] ? next_reduced++ : next_row++, shape_[axis]));
-  const auto extreme = [&](Reducer reducer, Expr term) {
-    return read(add(rows, term, reducer, reduced), vars_over(rows));
+  const auto largest = [&](Expr bits) {
+    return bitcast(DType::F32, read(add(rows, bits, Reducer::Max, reduced), vars_over(rows)));
   };
 
   const Expr term = element(along_row);
-  const Expr low = has_zero_points ? min(extreme(Reducer::Min, term), 0.0) : Expr();
-  // Of 256 levels, one is spare, since an element and the zero point may both round up.
-  const Expr step = low.defined() ? max(extreme(Reducer::Max, term), 0.0) / 254.0 - low / 254.0
-                                  : extreme(Reducer::Max, abs(term)) / 127.0;
+  Expr low;
+  Expr step;
+  if (has_zero_points) {
+    // The largest bits are those of the lowest negative float if they are unsigned, and else of the
+    // highest positive one. Of 256 levels one is spare, since both ends may round outwards.
+    low = min(largest(bitcast(DType::U32, term)), 0.0);
+    step = max(largest(bitcast(DType::I32, term)), 0.0) * (1.0 / 254) - low * (1.0 / 254);
+  } else {
+    step = largest(magnitude_bits(term)) * (1.0 / 127);
+  }
   const ValueId steps = add(rows, usable_step(step));
   const ValueId inverses = add(rows, 1.0 / read(steps, vars_over(rows)));
   Expr level = nearest_level(element(at) * read(inverses, row));
   Expr zero_point;
-  if (low.defined()) {
+  if (has_zero_points) {
     const Expr zero = nearest_level(-low * read(inverses, vars_over(rows))) - 128;
     zero_point = cast(DType::I32, read(add(rows, cast(DType::I8, zero)), row));
     level = level + zero_point;
   }
   level = cast(DType::I32, read(add(shape_, cast(DType::I8, level)), at));
-  if (low.defined()) level = level - zero_point;
+  if (has_zero_points) level = level - zero_point;
   return add(shape_, cast(DType::F32, level) * read(steps, row));
 }
 
@@ -117,8 +129,9 @@ ValueId Activations::by_block(Elements unpadded) const {
   const Indices block = vars_over(blocks);
   Indices in_block = block;
   in_block.back() = block.back() * kBlockTerms + var(static_cast<int>(block.size()), kBlockTerms);
-  const ValueId peaks = add(blocks, abs(element(in_block)), Reducer::Max, {kBlockTerms});
-  const ValueId steps = add(blocks, usable_step(read(peaks, block) / 127.0));
+  const ValueId peaks = add(blocks, magnitude_bits(element(in_block)), Reducer::Max, {kBlockTerms});
+  const ValueId steps =
+      add(blocks, usable_step(bitcast(DType::F32, read(peaks, block)) * (1.0 / 127)));
   const ValueId inverses = add(blocks, 1.0 / read(steps, block));
 
   const Indices at = vars_over(padded);

@@ -7,8 +7,9 @@
 namespace tw::quantize {
 namespace {
 
-/// Rescaling and zero points each cost some time, so each must cut the variance to this. A guess.
-constexpr double kWorthwhileVariance = 0.85;
+// Each costs some time, and so must cut the variance to this share. Guesses.
+constexpr double kVarianceWorthRescaling = 0.85;
+constexpr double kVarianceWorthZeroPoints = 0.7;
 
 std::vector<float> mean_squares(std::span<const float> rows, int64_t terms) {
   std::vector<float> means(terms);
@@ -134,12 +135,13 @@ RowRounding choose_row_rounding(const Weights& weights, const SeenRows& seen, in
   };
   // Overlapping windows meet an element as several terms, which cannot each have a multiplier.
   if (!weights.is_convolved) {
-    const double limit = kWorthwhileVariance * least;
+    const double limit = kVarianceWorthRescaling * least;
     for (const float strength : {0.25F, 0.5F, 0.75F})
       consider({outlier_multipliers(weights, seen, strength)}, limit);
   }
   // With blocks, a zero point would cost a multiplication for each, and not one for the whole sum.
-  if (block == weights.terms()) consider({best.multipliers, true}, kWorthwhileVariance * least);
+  if (block == weights.terms())
+    consider({best.multipliers, true}, kVarianceWorthZeroPoints * least);
   return best;
 }
 

@@ -28,7 +28,7 @@ def quantize(
 ) -> dict[str, Any]:
     """Write the fastest .twm file whose outputs stay within an error of those of float32.
 
-    If no narrow form is faster, the file holds the float32 model, and a warning says why.
+    If no narrow form is faster, the file holds the model as it was, and a warning says why.
 
     Args:
         path: The model.
@@ -69,6 +69,7 @@ def quantize(
     )
     if not report["quantized"]:
         warnings.warn(
-            f"nothing gains, so the file holds the float32 model: {report['reason']}", stacklevel=2
+            f"nothing gains, so the file holds the model as it was: {report['reason']}",
+            stacklevel=2,
         )
     return report

@@ -64,8 +64,10 @@ double product_ns(const Weights& weights, Form form, double rows, double dot_spe
   const double rounding = kNsToStartRounding +
                           rows * groups * terms / overlap * kNsToRoundAnActivation +
                           rows * groups * columns * kNsPerResult / 2;
-  return std::max(computing, reading) + rows * groups * columns * kNsPerResult +
-         (rounds_activations(form) ? rounding : 0);
+  // At 8 rows the weights-only forms measured no faster than float32, so no overlap is assumed.
+  const bool decodes = form != Form::Float32 && !rounds_activations(form);
+  return (decodes && rows > 1 ? computing + reading : std::max(computing, reading)) +
+         rows * groups * columns * kNsPerResult + (rounds_activations(form) ? rounding : 0);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 """Decides whether an engine's outputs are right."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,13 @@ Arrays = dict[str, NDArray[Any]]
 
 RTOL, ATOL = 1e-3, 1e-4
 NEAR_TIE = 1e-5
+BF16_RELATIVE_ERROR = 0.05
+# A variable of the environment, so that it reaches each engine's process.
+PRECISION_VARIABLE = "TILEWRIGHT_RACE_PRECISION"
+
+
+def race_precision() -> str:
+    return os.environ.get(PRECISION_VARIABLE, "f32")
 
 
 def fault_in(
@@ -19,6 +27,7 @@ def fault_in(
 
     `summary` is the case's workload.json, which may loosen the comparison.
     """
+    loosest = BF16_RELATIVE_ERROR if race_precision() == "bf16" else 0
     for got, (name, wanted) in zip(outputs, expected.items(), strict=True):
         if got.shape != wanted.shape:
             return f"{name} has shape {got.shape}, not {wanted.shape}"
@@ -26,7 +35,7 @@ def fault_in(
             right = _right_but_for_ties(got, wanted, expected[scores])
         elif wanted.dtype.kind not in "fc":
             right = got == wanted
-        elif bound := summary.get("relative_error"):
+        elif bound := max(summary.get("relative_error", 0), loosest):
             error, size = np.linalg.norm(got - wanted), np.linalg.norm(wanted)
             if error <= bound * size:
                 continue

@@ -11,7 +11,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from answers import Arrays
+from answers import Arrays, race_precision
 from cases import tensor_name
 
 Names = tuple[str, ...]
@@ -47,7 +47,14 @@ def _start_tilewright() -> str:
 def _tilewright_model(path: Path, outputs: Names, threads: int, level: int) -> Any:
     import tilewright
 
-    return tilewright.load(path, outputs=outputs, threads=threads, opt_level=level, no_cache=True)
+    return tilewright.load(
+        path,
+        outputs=outputs,
+        threads=threads,
+        opt_level=level,
+        precision=race_precision(),
+        no_cache=True,
+    )
 
 
 def _tilewright(

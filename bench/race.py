@@ -6,11 +6,13 @@ engines then take turns, round after round, so that a noisy machine slows all of
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from answers import PRECISION_VARIABLE
 from cases import Request, requests_in
 from catalog import CACHE, CHANGING, EXPORTED, FROZEN, NAMES, generated
 from engines import ENGINES, LOWER_LEVELS, OURS, RIVALS, USUAL_RIVALS
@@ -35,6 +37,12 @@ def parse_arguments() -> argparse.Namespace:
     add("--batch", type=lambda text: [int(n) for n in text.split(",")], help="as in 1,256")
     add("--engines", type=lambda text: text.split(","), help=f"any of {','.join(ENGINES)}")
     add("--levels", action="store_true", help="compare -O0 to -O3, without the rivals")
+    add(
+        "--precision",
+        choices=["f32", "bf16"],
+        default="f32",
+        help="bf16 races OpenVINO as it comes",
+    )
     add("--threads", type=int, default=2)
     add("--rounds", type=int, default=7, help="with --changing, of each load")
     add("--loads", type=int, default=2, help="with --changing, how often every size is sent anew")
@@ -44,7 +52,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--json", type=Path, help="also write the results here")
     add("--build", type=Path, default=ROOT / "build", help="Tilewright's build folder")
     args = parser.parse_args()
-    args.engines = args.engines or ([*LOWER_LEVELS, OURS] if args.levels else [OURS, *USUAL_RIVALS])
+    rivals = ["openvino-default"] if args.precision == "bf16" else USUAL_RIVALS
+    args.engines = args.engines or ([*LOWER_LEVELS, OURS] if args.levels else [OURS, *rivals])
     args.cases = args.cases or (CHANGING if args.changing else FROZEN) + EXPORTED * args.exported
     if unknown := set(args.engines) - set(ENGINES):
         parser.error(f"no such engine: {', '.join(unknown)}")
@@ -109,6 +118,7 @@ def changing_rows(folders: list[Path], args: argparse.Namespace) -> Iterator[Row
 def main() -> int:
     args = parse_arguments()
     turn_off_telemetry()
+    os.environ[PRECISION_VARIABLE] = args.precision
     sys.path.insert(0, str(args.build / "python"))
     folders = [
         generated(case, args.workloads) if case in NAMES else Path(case).resolve()

@@ -26,5 +26,10 @@ cmake --build "$out"
 aarch64-linux-gnu-gcc -I"$root/include" "$root/tests/aarch64/run.c" -o "$out/run" \
   -L"$out" -ltilewright_runtime -Wl,-rpath,"$out"
 
-(($# > 0)) || set -- "$root"/tests/{traps,narrow}/* "$root/examples/ranker"
-"$python" "$root/tests/aarch64/check.py" "$root/build/tilewright" "$out/run" "$@"
+check() { "$python" "$root/tests/aarch64/check.py" "$root/build/tilewright" "$out/run" "$@"; }
+if (($# > 0)); then
+  check cpu:aarch64 "$@"
+else
+  check cpu:aarch64 "$root"/tests/{traps,narrow}/* "$root/examples/ranker"
+  for extension in dotprod i8mm; do check "cpu:aarch64+$extension" "$root"/tests/narrow/*; done
+fi

@@ -104,6 +104,15 @@ void gather_lanes(const Tensor& tensor, int64_t base, const Lanes& offsets, int 
         offsets);
     return;
   }
+  if (dtype == DType::I8) {
+    out.map(
+        count,
+        [data](Scalar offset) {
+          return Scalar::of_int(static_cast<int8_t>(data[offset.as_int()]));
+        },
+        offsets);
+    return;
+  }
   out.map(
       count,
       [&](Scalar offset) {
@@ -214,6 +223,8 @@ class LaneProgram {
       case Op::Bitcast: {
         const auto change = expr.op() == Op::Cast ? convert : reinterpret;
         const DType from = expr.arg(0).dtype();
+        if (expr.dtype() == DType::I32 && is_integer(from) && byte_size(from) < 4)
+          return out.map(count, [](Scalar a) { return a; }, in(0));
         return out.map(count, [&](Scalar a) { return change(a, from, expr.dtype()); }, in(0));
       }
       case Op::Fma:
@@ -390,6 +401,10 @@ class Accumulators {
     };
     if (combiner_ == Op::Add && wide_ == DType::F64) {
       loop([](Scalar a, Scalar b) { return Scalar::of_float(a.as_float() + b.as_float()); });
+    } else if (combiner_ == Op::Add && wide_ == DType::I32) {
+      loop([](Scalar a, Scalar b) {
+        return Scalar::of_int(static_cast<int32_t>(a.as_int() + b.as_int()));
+      });
     } else {
       loop([&](Scalar a, Scalar b) { return apply(combiner_, wide_, a, b); });
     }

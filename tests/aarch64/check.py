@@ -1,6 +1,6 @@
 """Compile case folders for AArch64, run them under qemu-user, and compare the outputs.
 
-    check.py COMPILER RUNNER CASE_FOLDER...
+    check.py COMPILER RUNNER TARGET CASE_FOLDER...
 
 RUNNER is run.c, built for AArch64. It has no way to pass strings, so cases with them are left out.
 """
@@ -26,10 +26,12 @@ def encoded(name: str, array: np.ndarray) -> bytes:
     return struct.pack(f"<{len(words)}q", *words) + label + array.tobytes()
 
 
-def fault_of(compiler: str, runner: str, file: Path, inputs: dict, expected: dict) -> str | None:
+def fault_of(
+    compiler: str, runner: str, target: str, file: Path, inputs: dict, expected: dict
+) -> str | None:
     with tempfile.NamedTemporaryFile(suffix=".twm") as twm:
         command = [compiler, "compile", model_in(file.parent), "--inputs", file, "-o", twm.name]
-        command += ["--target", "cpu:aarch64", "--no-cache", *(f"--output={n}" for n in expected)]
+        command += ["--target", target, "--no-cache", *(f"--output={n}" for n in expected)]
         done = subprocess.run(command, capture_output=True)
         if done.returncode == 0:
             request = struct.pack("<q", len(inputs)) + b"".join(
@@ -51,14 +53,14 @@ def fault_of(compiler: str, runner: str, file: Path, inputs: dict, expected: dic
 
 
 def main() -> int:
-    compiler, runner, *cases = sys.argv[1:]
+    compiler, runner, target, *cases = sys.argv[1:]
     passed = failed = left_out = 0
     for file in (file for case in cases for file in sorted(Path(case).glob("inputs*.npz"))[:1]):
         inputs = dict(np.load(file))
         expected = dict(np.load(file.with_name(file.name.replace("inputs", "expected"))))
         if any(array.dtype.name not in DTYPES for array in [*inputs.values(), *expected.values()]):
             left_out += 1
-        elif fault := fault_of(compiler, runner, file, inputs, expected):
+        elif fault := fault_of(compiler, runner, target, file, inputs, expected):
             print(f"FAIL {file}: {fault}", flush=True)
             failed += 1
         else:

@@ -197,6 +197,16 @@ def test_large_weights_file_is_changed(tilewright, tmp_path, change):
     assert answer(model) == 1
 
 
+@pytest.mark.parametrize("change", [fill, cut])
+def test_weights_of_middle_size_are_kept_off_the_disk(tilewright, tmp_path, monkeypatch, change):
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "copies"))
+    (tmp_path / "copies").mkdir()
+    model = tilewright.load(table_file(tmp_path, 1, rows=8 << 20), no_cache=True)
+    change(tmp_path / "weights")
+    assert answer(model) == 1
+    assert not any((tmp_path / "copies").iterdir())
+
+
 @pytest.mark.parametrize("change", [fill, os.unlink])
 def test_weights_change_before_the_first_compilation(tilewright, tmp_path, change):
     model = tilewright.load(table_file(tmp_path, 1, shape=None))

@@ -49,7 +49,7 @@ MicroKernel choose_micro_kernel(const Stage& stage, int row_axis, Expr columns,
   const bool unpacks = stage.dot != nullptr && stage.dot->speed < stage.dot->interleave;
   const int64_t others = unpacks ? 2 * vectors + 2 : vectors + (target.has_fma ? 1 : 2);
   const int64_t fitting = (target.vector_registers - others) / vectors;
-  int64_t rows = std::min(fitting, kUsualRows);
+  int64_t rows = std::clamp<int64_t>(fitting, 2, kUsualRows);
   // One row more fits if some vectors of B are read from memory by each row.
   if (row_axis >= 0)
     rows = choices.pick("tile_rows", rows, numbers_from(2, std::min(fitting + 1, kMostRows)));

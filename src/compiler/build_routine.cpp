@@ -111,7 +111,8 @@ class RoutineBuilder {
     noted_kernels_.clear();
     tensors_.clear();
     packed_tensors_.clear();
-    const Fusion fusion = fusion_at(parts_.level, parts_.preferences.stitches_branches);
+    const Fusion fusion = fusion_at(parts_.level, parts_.preferences.stitches_branches,
+                                    parts_.preferences.streams_softmax);
     for (const Group& group : form_groups(graph_, pending_, fusion)) add_use(group);
     segment_.segment.batch = guess_batch();
     step_.action = std::move(segment_);

@@ -117,7 +117,10 @@ FusionMap map_fusion(const Graph& graph, const CompileOptions& options,
     working = std::move(left);
   };
   const Graph optimized = optimize(graph, pass_options(options, preferences), observe);
-  PartFinder(optimized, fusion_at(options.level, preferences.stitches_branches), map).run();
+  PartFinder(optimized,
+             fusion_at(options.level, preferences.stitches_branches, preferences.streams_softmax),
+             map)
+      .run();
   std::erase_if(map.nodes, [](const auto& entry) { return entry.second.origin == nullptr; });
   return map;
 }

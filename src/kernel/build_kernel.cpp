@@ -9,6 +9,7 @@
 #include "expr/polynomial.h"
 #include "expr/traverse.h"
 #include "graph/access.h"
+#include "graph/online_softmax.h"
 
 namespace tw {
 namespace {
@@ -19,6 +20,10 @@ class KernelBuilder {
       : graph_(graph), group_(group), escapes_(escapes) {}
 
   KernelInstance build() {
+    if (group_.is_softmax) {
+      add_softmax(group_.stages[0]);
+      return std::move(result_);
+    }
     for (const NodeChain& chain : group_.stages) {
       for (const int index : chain) {
         for (const ValueId input : graph_.nodes()[index].inputs) {
@@ -86,6 +91,32 @@ class KernelBuilder {
       const Node& node = graph_.nodes()[index];
       const Indices own_axes = delinearize(position, graph_.type(node.outputs[0]).shape);
       define(node.outputs[0], translate(node, node.as<Compute>()->body, own_axes), position);
+    }
+    result_.kernel.stages.push_back(std::move(stage_));
+  }
+
+  void add_softmax(const NodeChain& chain) {
+    const auto node = [&](int position) -> const Node& { return graph_.nodes()[chain[position]]; };
+    const auto body = [&](int position) { return node(position).as<Compute>()->body; };
+    stage_ = {.kind = StageKind::Softmax,
+              .extents = iteration_space(graph_, node(5)),
+              .reducer = Reducer::Sum,
+              .drops_nan = match_online_softmax(graph_, chain[0]).value()};
+    stage_.output_axes = stage_.axes() - 1;
+    stage_.extents.push_back(node(0).as<Compute>()->reduce_extents[0]);
+    const Indices all = vars_over(stage_.extents);
+    Indices without_column = all;
+    without_column.erase(without_column.begin() + stage_.output_axes - 1);
+    in_stage_[node(0).outputs[0]] = score_product();
+    stage_.term = translate(node(0), body(0), without_column);
+    stage_.score = translate(node(1), body(1), without_column);
+    stage_.value = translate(node(5), body(5).arg(1), all);
+    for (const auto& [position, part] :
+         {std::pair(5, kSumPart), {2, kMaximumPart}, {4, kTotalPart}}) {
+      const ValueId result = node(position).outputs[0];
+      const Shape& shape = graph_.type(result).shape;
+      define(result, load(kAccumulator, DType::F32, Indices{int{part}}),
+             linearize(vars_over(shape), shape));
     }
     result_.kernel.stages.push_back(std::move(stage_));
   }

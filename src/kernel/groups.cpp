@@ -1,6 +1,7 @@
 #include "kernel/groups.h"
 
 #include <algorithm>
+#include <array>
 #include <unordered_map>
 
 #include "base/text.h"
@@ -8,7 +9,9 @@
 #include "expr/traverse.h"
 #include "graph/access.h"
 #include "graph/code_size.h"
+#include "graph/dependencies.h"
 #include "graph/fusion_limits.h"
+#include "graph/online_softmax.h"
 
 namespace tw {
 namespace {
@@ -353,16 +356,48 @@ class RowStitcher {
   std::unordered_map<ValueId, int> group_of_;
 };
 
+/// Whether `nodes` starts with an online softmax whose large results nothing else reads.
+bool starts_with_softmax(const Graph& graph, std::span<const int> nodes,
+                         std::optional<Uses>& uses) {
+  const int first = nodes[0];
+  if (nodes.size() < kOnlineSoftmaxNodes || !match_online_softmax(graph, first)) return false;
+  if (!uses) uses.emplace(graph);
+  return std::ranges::none_of(std::array{0, 1, 3}, [&](int position) {
+    const ValueId value = graph.nodes()[first + position].outputs[0];
+    return uses->is_output(value) || uses->consumers(value).empty() ||
+           uses->consumers(value).back() >= first + kOnlineSoftmaxNodes;
+  });
+}
+
+std::vector<Group> groups_around_softmaxes(const Graph& graph, std::span<const int> nodes,
+                                           Refusals* refusals) {
+  std::vector<Group> groups;
+  std::optional<Uses> uses;
+  while (!nodes.empty()) {
+    size_t before = 0;
+    while (before < nodes.size() && !starts_with_softmax(graph, nodes.subspan(before), uses))
+      ++before;
+    std::ranges::move(form_groups(graph, nodes.first(before), Fusion::Rows, refusals),
+                      std::back_inserter(groups));
+    if (before == nodes.size()) break;
+    const std::span<const int> softmax = nodes.subspan(before, kOnlineSoftmaxNodes);
+    groups.push_back({.stages = {{softmax.begin(), softmax.end()}}, .is_softmax = true});
+    nodes = nodes.subspan(before + kOnlineSoftmaxNodes);
+  }
+  return groups;
+}
+
 }  // namespace
 
-Fusion fusion_at(int level, bool stitches_branches) {
+Fusion fusion_at(int level, bool stitches_branches, bool streams) {
   if (level == 0) return Fusion::None;
   if (level == 1) return Fusion::Epilogues;
-  return stitches_branches ? Fusion::Rows : Fusion::RowsOfOneBranch;
+  return streams ? Fusion::Streams : stitches_branches ? Fusion::Rows : Fusion::RowsOfOneBranch;
 }
 
 std::vector<Group> form_groups(const Graph& graph, std::span<const int> nodes, Fusion fusion,
                                Refusals* refusals) {
+  if (fusion == Fusion::Streams) return groups_around_softmaxes(graph, nodes, refusals);
   EpilogueFuser fuser(graph, refusals);
   for (const int index : nodes) fuser.add(index, fusion != Fusion::None);
   std::vector<NodeChain> stages = fuser.finish();

@@ -20,6 +20,8 @@ struct Group {
   /// With several stages: the number of rows. Each stage's leading axes make up that many, and a
   /// row reads only the same row of earlier stages, so the kernel takes a row through them all.
   Expr rows;
+  /// Its one stage is the nodes of an online softmax, and no anchor with an epilogue.
+  bool is_softmax = false;
 };
 
 enum class Fusion : uint8_t {
@@ -29,9 +31,10 @@ enum class Fusion : uint8_t {
   /// The same, but independent branches of few rows stay apart. Stitched, they would run one after
   /// another on a row's one block, while most of a GPU idles.
   RowsOfOneBranch,
+  Streams,  ///< As `Rows`, and an online softmax is one group.
 };
 
-[[nodiscard]] Fusion fusion_at(int level, bool stitches_branches);
+[[nodiscard]] Fusion fusion_at(int level, bool stitches_branches, bool streams);
 
 /// Why a node, by position, is not in the kernel of a value that it reads. In words for the user.
 using Refusals = std::map<std::pair<int, ValueId>, std::string>;

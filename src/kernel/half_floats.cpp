@@ -113,7 +113,8 @@ class HalfWidener {
 void widen_half_floats(Kernel& kernel, bool converts_float16) {
   HalfWidener widen(converts_float16);
   for (Stage& stage : kernel.stages) {
-    for (Expr* part : {&stage.term, &stage.block_start, &stage.block_scale}) {
+    for (Expr* part :
+         {&stage.term, &stage.block_start, &stage.block_scale, &stage.score, &stage.value}) {
       if (part->defined()) *part = widen(*part);
     }
     for (Store& store : stage.stores) {

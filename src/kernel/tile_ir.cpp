@@ -15,7 +15,7 @@ void Stage::change_exprs(FunctionRef<Expr(Expr)> change) {
     store.value = change(store.value);
   }
   for (Expr& read : reads) read = change(read);
-  for (Expr* part : {&block_start, &block_scale}) {
+  for (Expr* part : {&block_start, &block_scale, &score, &value}) {
     if (part->defined()) *part = change(*part);
   }
 }
@@ -25,6 +25,7 @@ std::vector<Expr> Stage::exprs() const {
   if (term.defined()) all.push_back(term);
   for (const Store& store : stores) all.insert(all.end(), {store.offset, store.value});
   if (block_scale.defined()) all.insert(all.end(), {block_start, block_scale});
+  if (score.defined()) all.insert(all.end(), {score, value});
   return all;
 }
 
@@ -83,7 +84,7 @@ void append(std::string& out, const Buffer& buffer) {
 }
 
 void append(std::string& out, const Kernel& kernel) {
-  constexpr std::array kKinds = {"map", "reduce", "contract"};
+  constexpr std::array kKinds = {"map", "reduce", "contract", "softmax"};
   out += cat("  grid: ", kernel.row_axes, " row axes, granules ", kernel.granules, '\n');
   for (size_t i = 0; i < kernel.buffers.size(); ++i)
     out += cat("  $", i, ": ", kernel.buffers[i], '\n');
@@ -102,6 +103,9 @@ void append(std::string& out, const Kernel& kernel) {
       out += cat("    $", kAccumulator, "[] = ", name_of(combiner_of(stage.reducer)), " over ",
                  Shape(split, stage.extents.end()), " of ", stage.term, '\n');
     }
+    if (stage.score.defined())
+      out += cat("    scores ", stage.score, " weigh ", stage.value,
+                 stage.drops_nan ? " but NaN\n" : "\n");
     for (const Store& store : stage.stores) {
       out += cat("    $", store.buffer, '[', store.offset, "] = ", store.value, '\n');
     }

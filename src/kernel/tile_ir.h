@@ -58,7 +58,11 @@ enum class StageKind : uint8_t {
   Map,
   Reduce,
   Contract,  ///< A GEMM: a sum of `a * b`, where only `b` varies along the last output axis.
+  /// An online softmax (graph/online_softmax.h). Its axes are a row's, the column, the key and the
+  /// depth. Its reduction is a tuple, whose parts the stores read by these subscripts.
+  Softmax,
 };
+enum SoftmaxPart : uint8_t { kSumPart, kMaximumPart, kTotalPart };
 
 /// For every point of the output axes: reduce `term` over the other axes, then do the stores.
 /// Variable `n` runs over `extents[n]`.
@@ -82,13 +86,18 @@ struct Stage {
   /// Computes a GEMM of many rows: in place of `dot`, or else on the bfloat16 parts of float32.
   const DotInstruction* matrix = nullptr;
 
+  // Of a Softmax, whose `term` is that of its first product.
+  Expr score;
+  Expr value;
+  bool drops_nan = false;
+
   [[nodiscard]] int axes() const { return static_cast<int>(extents.size()); }
   /// The points of the output axes, and the terms that each of them reduces.
   [[nodiscard]] Expr points() const { return product(std::span(extents).first(output_axes)); }
   [[nodiscard]] Expr terms() const { return product(std::span(extents).subspan(output_axes)); }
   /// Replaces every expression in the stage.
   void change_exprs(FunctionRef<Expr(Expr)> change);
-  /// The term, the offset and value of each store, and a block's start and scale.
+  /// The term, the offset and value of each store, and the optional parts above.
   [[nodiscard]] std::vector<Expr> exprs() const;
   bool operator==(const Stage&) const = default;
 };

@@ -24,6 +24,7 @@ constexpr int64_t kColumnGranule = 128;
 /// Fusing an image's axes into one M costs divisions. Rows this long fill micro-kernels without it.
 constexpr int64_t kLongRow = 48;
 constexpr int64_t kMostFormulas = 8;
+constexpr int64_t kSoftmaxWork = 24;  ///< For each score, besides its two products.
 
 /// Symbolic sizes are taken to be large.
 bool at_least(Expr size, int64_t bound) { return size.as_int().value_or(bound) >= bound; }
@@ -172,6 +173,11 @@ bool is_formula_axis(const Stage& stage, int axis) {
 
 Expr work_per_point(const Stage& stage) {
   if (find_shortcut(stage)) return work_per_point(usual_case(stage));
+  if (stage.kind == StageKind::Softmax) {
+    const Expr columns = stage.extents[stage.output_axes - 1];
+    return stage.extents[stage.output_axes] *
+           ceil_div(stage.extents.back() + columns + kSoftmaxWork, columns);
+  }
   // Of a guard's arms only one runs, so a sample point stands for the whole.
   const auto cost = [&](Expr expr) {
     if (expr.has_guard()) {
@@ -201,7 +207,12 @@ Expr kernel_flops(const Kernel& kernel) {
   for (const Stage& whole : kernel.stages) {
     const Stage stage = usual_case(whole);
     std::unordered_set<Expr> counted;
-    if (stage.kind == StageKind::Contract) {
+    if (stage.kind == StageKind::Softmax) {
+      const Expr columns = stage.extents[stage.output_axes - 1];
+      const Expr scores = stage.points() / columns * stage.extents[stage.output_axes];
+      total = total +
+              scores * (2 * (stage.extents.back() + columns) + flops_in(stage.score, counted) + 3);
+    } else if (stage.kind == StageKind::Contract) {
       total =
           total + product(stage.extents) * 2 * (stage.dot != nullptr ? stage.dot->interleave : 1);
     } else if (stage.kind != StageKind::Map) {

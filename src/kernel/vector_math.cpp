@@ -26,14 +26,15 @@ Expr polynomial(Expr x, std::initializer_list<double> coefficients) {
   return sum;
 }
 
-Expr exp_polynomial(Expr x) {
+Expr exp_polynomial(Expr x, bool is_up_to_zero = false) {
   // exp(x) = exp(r) * 2^n, where 2^n is applied as two factors so that both are normal numbers and
   // only the last product rounds, to a subnormal if need be. Adding 1.5 * 2^23 leaves the nearest
   // integer n in the low bits, from which comes the exponent field of 2^n / last. That field is
   // infinity at the upper clamp and zero at the lower, so a masked score costs no slow underflow.
   constexpr double kShifter = 0x1.8p23 + 2 * 127;
-  const Expr last = select(lt(x, 0), constant(DType::F32, 0x1p-64), 2);
-  x = clamp(x, -132.4, 89.5);
+  const Expr tiny = constant(DType::F32, 0x1p-64);
+  const Expr last = is_up_to_zero ? tiny : select(lt(x, 0), tiny, 2);
+  x = is_up_to_zero ? max(x, -132.4) : clamp(x, -132.4, 89.5);
   const Expr shifted = fma(x, std::numbers::log2e, kShifter);
   const Expr n = shifted - kShifter;
   const Expr r = fma(n, -kLn2Low, fma(n, -kLn2High, x));
@@ -105,6 +106,8 @@ Expr erfc_polynomial(Expr x) {
 }
 
 }  // namespace
+
+Expr exp_up_to_zero(Expr x) { return exp_polynomial(x, true); }
 
 Expr expand_math(Expr root) {
   return transform(

@@ -10,4 +10,7 @@ namespace tw {
 /// does.
 [[nodiscard]] Expr expand_math(Expr root);
 
+/// The same polynomial for `exp(x)`, shortened for an `x` that is at most 0, or NaN.
+[[nodiscard]] Expr exp_up_to_zero(Expr x);
+
 }  // namespace tw

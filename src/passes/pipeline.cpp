@@ -7,6 +7,7 @@
 #include "graph/rewriter.h"
 #include "passes/apply_rules.h"
 #include "passes/attach_limits.h"
+#include "passes/attention/stream_attention.h"
 #include "passes/common_subexpressions.h"
 #include "passes/dead_code.h"
 #include "passes/factor_repeats.h"
@@ -63,6 +64,9 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
   const auto bf16 = [rounds = wanted.rounds_to_bf16](const Graph& source) {
     return rounds ? round_to_bf16(source) : source;
   };
+  const auto attention = [streams = wanted.streams_softmax](const Graph& source) {
+    return streams ? stream_attention(source) : source;
+  };
   const auto fold = wanted.keeps_narrow ? fold_without_widening : fold_constants;
   return {
       // Simplify sizes.
@@ -101,6 +105,8 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
       {3, "interleave_slices", interleave_slices},
       {3, "order_for_memory", order_for_memory},
       {0, "prepare_contractions", prepare_contractions},
+      {2, "stream_attention", attention, wanted.streams_softmax},
+      {2, "dead_code", dead_code, wanted.streams_softmax},
       {0, "own_outputs", own_outputs},
   };
 }

@@ -24,6 +24,7 @@ struct Preferences {
   bool takes_shortcuts = true;
   /// Independent branches of few rows may share a kernel, and so run on one worker.
   bool stitches_branches = true;
+  bool streams_softmax = false;  ///< It has a kernel for graph/online_softmax.h.
   /// Its GEMMs read narrow weights as they are stored. Otherwise those are widened beforehand.
   bool keeps_narrow = false;
   DotSet dots;

@@ -43,6 +43,7 @@ Preferences cpu_preferences(const Target& target, const CompileOptions& options)
                       target.dots.find(DType::BF16, DType::BF16, 16) != nullptr;
   // Winograd's transforms would magnify the rounding.
   return {.uses_winograd = !rounds,
+          .streams_softmax = true,
           .keeps_narrow = true,
           .dots = target.dots,
           .rounds_to_bf16 = rounds};

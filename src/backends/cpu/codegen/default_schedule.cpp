@@ -240,6 +240,7 @@ Schedule schedule_reduction(const Stage& stage, int first_free, int grid_axes, c
 
 KernelSchedule default_schedule(const Kernel& kernel, const Target& target, Choices& choices) {
   KernelSchedule schedule;
+  if (kernel.stages[0].kind == StageKind::Softmax) return schedule;
   if (kernel.stages[0].kind == StageKind::Contract) {
     const int m = kernel.tile.row_axis;
     const bool needs_no_vectors =

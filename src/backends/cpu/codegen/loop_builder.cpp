@@ -15,6 +15,19 @@ Indices LoopPoint::axes() const {
   return values;
 }
 
+void LoopPoint::repeat(Expr count, Expr bound, Block& block, FunctionRef<void(Expr, Block&)> body) {
+  For loop{next_var++, 0, count};
+  body(var(loop.var, bound), loop.body);
+  next_var = loop.var;
+  block.push_back({std::move(loop)});
+}
+
+Expr LoopPoint::let(Expr value, Expr bound, Block& block) {
+  if (value.is_const()) return value;
+  block.push_back({Let{next_var, value}});
+  return var(next_var++, bound);
+}
+
 /// Builds one loop.
 struct LoopBuilder::Level {
   const LoopBuilder& builder;

@@ -34,6 +34,10 @@ struct LoopPoint {
 
   /// The value of each axis, once all its loops are entered.
   [[nodiscard]] Indices axes() const;
+
+  // For loops that no schedule describes. Each takes the next variable, which stays below `bound`.
+  void repeat(Expr count, Expr bound, Block& block, FunctionRef<void(Expr, Block&)> body);
+  [[nodiscard]] Expr let(Expr value, Expr bound, Block& block);
 };
 
 /// Turns scheduled loops into statements: unrolls, vectorises, and deals with what is left over

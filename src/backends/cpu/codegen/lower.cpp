@@ -7,6 +7,7 @@
 #include "backends/cpu/codegen/legality.h"
 #include "backends/cpu/codegen/loop_builder.h"
 #include "backends/cpu/codegen/matrix_lowering.h"
+#include "backends/cpu/codegen/softmax_lowering.h"
 #include "backends/cpu/codegen/stage_lowering.h"
 #include "base/error.h"
 #include "expr/index.h"
@@ -186,6 +187,10 @@ LoopNest lower_to_loops(Kernel kernel, const KernelSchedule& schedule, const Tar
   }
 
   const LoopPoint box = box_of(kernel, kernel.stages[0], nest);
+  if (kernel.stages[0].kind == StageKind::Softmax) {
+    lower_online_softmax(kernel, target, box, nest, nest.body);
+    return nest;
+  }
   if (kernel.stages.size() > 1 && kernel.grid_axes() == 1) {
     For rows{0, box.ranges[0].begin, box.ranges[0].end};
     lower_row(kernel, schedule.stages, 0, var(0, kernel.stages[0].extents[0]), nest, rows.body);

@@ -83,13 +83,13 @@ class MatrixLowering {
       const AxisRange& rows = batch.ranges[m_];
       const Expr extent = stage_.extents[m_];
       LoopPoint point = batch;
-      repeat(point, ceil_div(rows.end - rows.begin, block_rows_), extent + 1, body,
-             [&](Expr number, Block& inside) {
-               first_row_ = let(point, rows.begin + number * block_rows_, extent, inside);
-               height_ =
-                   let(point, min(rows.end - first_row_, block_rows_), block_rows_ + 1, inside);
-               lower_block(point, inside);
-             });
+      point.repeat(ceil_div(rows.end - rows.begin, block_rows_), extent + 1, body,
+                   [&](Expr number, Block& inside) {
+                     first_row_ = point.let(rows.begin + number * block_rows_, extent, inside);
+                     height_ = point.let(min(rows.end - first_row_, block_rows_), block_rows_ + 1,
+                                         inside);
+                     lower_block(point, inside);
+                   });
     });
   }
 
@@ -105,19 +105,6 @@ class MatrixLowering {
             LoopBuilder::Body body) const {
     LoopBuilder(loops, std::vector<std::vector<int64_t>>(stage_.axes()))
         .build(0, loops.size(), point, block, body);
-  }
-
-  // These two take their variable from `point`. It stays below `bound`.
-  static void repeat(LoopPoint& point, Expr count, Expr bound, Block& block,
-                     FunctionRef<void(Expr, Block&)> body) {
-    For loop{point.next_var++, 0, count};
-    body(var(loop.var, bound), loop.body);
-    point.next_var = loop.var;
-    block.push_back({std::move(loop)});
-  }
-  static Expr let(LoopPoint& point, Expr value, Expr bound, Block& block) {
-    block.push_back({Let{point.next_var, value}});
-    return var(point.next_var++, bound);
   }
 
   [[nodiscard]] LoopPoint at_row(LoopPoint point, Expr row) const {
@@ -145,16 +132,16 @@ class MatrixLowering {
     If some_split{ne(run_end(0), height_)};
     multiply(point, some_split.if_true);
     many_rows.if_true.push_back({std::move(some_split)});
-    repeat(point, height_, block_rows_, many_rows.if_false,
-           [&](Expr row, Block& body) { body.push_back(set_run_end(row, height_)); });
+    point.repeat(height_, block_rows_, many_rows.if_false,
+                 [&](Expr row, Block& body) { body.push_back(set_run_end(row, height_)); });
     block.push_back({std::move(many_rows)});
 
-    repeat(point, height_, block_rows_, block, [&](Expr row, Block& body) {
+    point.repeat(height_, block_rows_, block, [&](Expr row, Block& body) {
       If starts_run{gt(run_end(row), 0) & eq(run_end(row - 1), 0)};
       LoopPoint run = point;
       const Expr extent = stage_.extents[m_];
-      const Expr begin = let(run, first_row_ + row, extent, starts_run.if_true);
-      const Expr end = let(run, first_row_ + run_end(row), extent + 1, starts_run.if_true);
+      const Expr begin = run.let(first_row_ + row, extent, starts_run.if_true);
+      const Expr end = run.let(first_row_ + run_end(row), extent + 1, starts_run.if_true);
       run.ranges[m_] = {begin, end, 0, extent};
       by_fma_(run, starts_run.if_true);
       body.push_back({std::move(starts_run)});
@@ -163,9 +150,9 @@ class MatrixLowering {
 
   /// From the last row to the first, which is how the ends of runs are found.
   void stage_rows(LoopPoint point, Block& block) {
-    repeat(point, height_, block_rows_, block, [&](Expr number, Block& body) {
+    point.repeat(height_, block_rows_, block, [&](Expr number, Block& body) {
       LoopPoint inner = point;
-      const Expr row = splits() ? let(inner, height_ - 1 - number, block_rows_, body) : number;
+      const Expr row = splits() ? inner.let(height_ - 1 - number, block_rows_, body) : number;
       stage_row(at_row(inner, row), row, body);
     });
   }
@@ -226,14 +213,14 @@ class MatrixLowering {
       const Expr place = (part * layout_.padded_words + word) * width + lane;
       body.push_back({Assign{{tile_.staged_b, place, value}, {width, width}}});
     };
-    repeat(point, layout_.words, layout_.words, block, [&](Expr word, Block& body) {
+    point.repeat(layout_.words, layout_.words, block, [&](Expr word, Block& body) {
       const auto low = bf16_parts(b_at(point, 2 * word, lane));
       const auto high = bf16_parts(b_at(point, 2 * word + 1, lane));
       for (int part = 0; part < kFloatParts; ++part)
         put(part, word, binary(Op::Shr, low[part], 16) | high[part], body);
     });
     if (const int64_t missing = layout_.padded_words - layout_.words; missing > 0) {
-      repeat(point, missing, missing, block, [&](Expr word, Block& body) {
+      point.repeat(missing, missing, block, [&](Expr word, Block& body) {
         for (int part = 0; part < kFloatParts; ++part)
           put(part, layout_.words + word, constant(DType::U32, 0), body);
       });
@@ -247,12 +234,12 @@ class MatrixLowering {
     columns.build(0, 1, point, unit.body, [&](const LoopPoint& panel, Block& body) {
       if (splits()) split_panel(panel, body);
       LoopPoint inner = panel;
-      repeat(inner, ceil_div(height_, layout_.rows), block_rows_ / layout_.rows, body,
-             [&](Expr number, Block& inside) {
-               const Expr top = number * layout_.rows;
-               multiply_tile(inner, top, inside);
-               finish_tile(inner, top, columns, inside);
-             });
+      inner.repeat(ceil_div(height_, layout_.rows), block_rows_ / layout_.rows, body,
+                   [&](Expr number, Block& inside) {
+                     const Expr top = number * layout_.rows;
+                     multiply_tile(inner, top, inside);
+                     finish_tile(inner, top, columns, inside);
+                   });
     });
     block.push_back({std::move(unit)});
   }
@@ -274,18 +261,17 @@ class MatrixLowering {
   }
 
   void finish_tile(LoopPoint point, Expr top, const LoopBuilder& columns, Block& block) const {
-    repeat(
-        point, min(height_ - top, layout_.rows), layout_.rows, block, [&](Expr row, Block& body) {
-          If is_ours{splits() ? eq(run_end(top + row), 0) : boolean(true)};
-          columns.build(1, 2, at_row(point, top + row), is_ours.if_true,
-                        [&](const LoopPoint& vector, Block& inside) {
-                          const Expr column = vector.ranges[n_].begin - point.ranges[n_].begin;
-                          const Indices place = {row * layout_.columns + column};
-                          store_results(stage_, vector,
-                                        load(results_, layout_.dot.accumulator(), place), inside);
-                        });
-          body.push_back({std::move(is_ours)});
-        });
+    point.repeat(min(height_ - top, layout_.rows), layout_.rows, block, [&](Expr row, Block& body) {
+      If is_ours{splits() ? eq(run_end(top + row), 0) : boolean(true)};
+      columns.build(1, 2, at_row(point, top + row), is_ours.if_true,
+                    [&](const LoopPoint& vector, Block& inside) {
+                      const Expr column = vector.ranges[n_].begin - point.ranges[n_].begin;
+                      const Indices place = {row * layout_.columns + column};
+                      store_results(stage_, vector,
+                                    load(results_, layout_.dot.accumulator(), place), inside);
+                    });
+      body.push_back({std::move(is_ours)});
+    });
   }
 
   const Stage& stage_;

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/codegen/legality.h"
 #include "backends/cpu/codegen/matrix_lowering.h"
+#include "backends/cpu/codegen/softmax_lowering.h"
 #include "compiler/tuning_keys.h"
 #include "kernel/contraction.h"
 
@@ -81,6 +82,10 @@ TiledKernel tile_as_directed(Kernel kernel) {
 
 TiledKernel tile_for_cpu(Kernel kernel, const Target& target, Choices& choices) {
   if (kernel.directives != nullptr) return tile_as_directed(std::move(kernel));
+  if (kernel.stages[0].kind == StageKind::Softmax) {
+    tile_online_softmax(kernel, target);
+    return {std::move(kernel)};
+  }
   const auto choose = [&](const Stage& stage, int row_axis, Expr columns) {
     return choose_micro_kernel(stage, row_axis, columns, target, choices);
   };

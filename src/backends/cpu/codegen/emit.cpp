@@ -129,6 +129,19 @@ class Emitter {
                          ir_.getInt32(2), ir_.getInt32(1)});
   }
 
+  void operator()(const Transpose& copy) {
+    llvm::Type* element = stored_type(nest_.buffers[copy.from.buffer].dtype);
+    const auto row_of = [&](const Transpose::Square& square, int row) {
+      return address(square.buffer, square.offset + row * square.pitch, nullptr);
+    };
+    std::vector<llvm::Value*> rows(copy.side);
+    for (int row = 0; row < copy.side; ++row)
+      rows[row] = load_lanes(ir_, element, row_of(copy.from, row), {copy.side, copy.side}, false);
+    transpose_rows(ir_, rows);
+    for (int row = 0; row < copy.side; ++row)
+      store_lanes(ir_, rows[row], row_of(copy.to, row), {copy.side, copy.side});
+  }
+
   void operator()(const Dot& dot) {
     set_lanes(dot.lanes);
     const auto words = [&](Expr operand) {

@@ -39,6 +39,10 @@ struct LoopPrinter {
   void operator()(const Prefetch& prefetch) const {
     out += cat(indent, "prefetch $", prefetch.buffer, '[', prefetch.offset, "]\n");
   }
+  void operator()(const Transpose& copy) const {
+    out += cat(indent, '$', copy.to.buffer, '[', copy.to.offset, "] = transposed ", copy.side,
+               " of $", copy.from.buffer, '[', copy.from.offset, "]\n");
+  }
   void operator()(const Dot& dot) const {
     out +=
         cat(indent, '$', dot.sums, " += ", dot.instruction->name, '(', dot.a, ", ", dot.b, ")\n");

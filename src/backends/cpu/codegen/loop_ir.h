@@ -66,6 +66,18 @@ struct Prefetch {
   Expr offset;
 };
 
+/// Copies a square of `side` by `side` elements, a power of two, with rows and columns exchanged.
+struct Transpose {
+  struct Square {
+    int buffer = 0;
+    Expr offset;
+    int64_t pitch = 0;
+  };
+  Square to;
+  Square from;
+  int side = 0;
+};
+
 /// One step of a vector dot instruction: adds the products of two words to a register.
 struct Dot {
   const DotInstruction* instruction = nullptr;
@@ -99,7 +111,8 @@ struct WithMatrixUnit {
 };
 
 struct Stmt {
-  std::variant<For, If, Let, Assign, FoldLanes, Prefetch, Dot, MatrixDot, WithMatrixUnit> what;
+  std::variant<For, If, Let, Assign, FoldLanes, Prefetch, Transpose, Dot, MatrixDot, WithMatrixUnit>
+      what;
 };
 
 struct LoopNest {

@@ -36,6 +36,25 @@ llvm::Value* take_lanes(llvm::IRBuilder<>& ir, llvm::Value* vector, int first, i
   return ir.CreateShuffleVector(vector, llvm::Constant::getNullValue(vector->getType()), picks);
 }
 
+// Each round exchanges one bit of the row's number with the same bit of the lane's.
+void transpose_rows(llvm::IRBuilder<>& ir, std::vector<llvm::Value*>& rows) {
+  const int side = static_cast<int>(rows.size());
+  for (int bit = 1; bit < side; bit *= 2) {
+    llvm::SmallVector<int> low;
+    llvm::SmallVector<int> high;
+    for (int lane = 0; lane < side; ++lane) {
+      low.push_back((lane & bit) == 0 ? lane : side + lane - bit);
+      high.push_back(low.back() + bit);
+    }
+    for (int row = 0; row < side; ++row) {
+      if ((row & bit) != 0) continue;
+      llvm::Value* first = rows[row];
+      rows[row] = ir.CreateShuffleVector(first, rows[row + bit], low);
+      rows[row + bit] = ir.CreateShuffleVector(first, rows[row + bit], high);
+    }
+  }
+}
+
 llvm::Value* load_lanes(llvm::IRBuilder<>& ir, llvm::Type* element, llvm::Value* address,
                         ActiveLanes lanes, bool invariant) {
   auto* type = llvm::FixedVectorType::get(element, lanes.count);

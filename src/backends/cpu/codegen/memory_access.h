@@ -22,6 +22,9 @@ void store_lanes(llvm::IRBuilder<>& ir, llvm::Value* value, llvm::Value* address
 [[nodiscard]] llvm::Value* load_whole(llvm::IRBuilder<>& ir, llvm::Type* type, llvm::Value* address,
                                       bool invariant);
 
+/// Transposes a square of vectors in registers. Its side is a power of two.
+void transpose_rows(llvm::IRBuilder<>& ir, std::vector<llvm::Value*>& rows);
+
 /// `count` lanes of `vector`, from lane `first` on. Past its end they are zeros.
 [[nodiscard]] llvm::Value* take_lanes(llvm::IRBuilder<>& ir, llvm::Value* vector, int first,
                                       int count);

@@ -114,11 +114,12 @@ class SoftmaxWriter {
     return folded;
   }
 
+  [[nodiscard]] int scratch(ScratchBuffer buffer) const { return first_scratch_ + buffer; }
   [[nodiscard]] Expr read(ScratchBuffer buffer, Expr offset) const {
-    return load(first_scratch_ + buffer, DType::F32, Indices{offset});
+    return load(scratch(buffer), DType::F32, Indices{offset});
   }
   void write(ScratchBuffer buffer, Expr offset, Expr value, int lanes, Block& block) const {
-    block.push_back({Assign{{first_scratch_ + buffer, offset, value}, {lanes, lanes}}});
+    block.push_back({Assign{{scratch(buffer), offset, value}, {lanes, lanes}}});
   }
 
   void repeat(Expr count, Expr bound, Block& block, FunctionRef<void(Expr, Block&)> body) {
@@ -207,8 +208,9 @@ class SoftmaxWriter {
 /// A query in each lane. Queries, sums and scores lie in scratch memory as `[index, lane]`.
 class QueryLanes : SoftmaxWriter {
  public:
-  QueryLanes(const Kernel& kernel, const LoopPoint& start, LoopNest& nest, int lanes, int height)
-      : SoftmaxWriter(kernel, start, nest, lanes), height_(height) {}
+  QueryLanes(const Kernel& kernel, const Target& target, const LoopPoint& start, LoopNest& nest,
+             int lanes, int height)
+      : SoftmaxWriter(kernel, start, nest, lanes), height_(height), side_(target.float_lanes()) {}
 
   /// For the queries from `first`, up to a vector of them and up to `end`.
   void lower(Expr first, Expr end, Block& block) {
@@ -228,28 +230,49 @@ class QueryLanes : SoftmaxWriter {
   }
 
  private:
+  /// Transposes `[lane, index]` in `kRows` to `[index, lane]` in `buffer`, or back.
+  void exchange_with_rows(ScratchBuffer buffer, int64_t length, bool from_rows, Block& block) {
+    const int64_t across = (length + side_ - 1) / side_;
+    repeat(ceil_div(active_, side_), width / side_, block, [&](Expr row, Block& outer) {
+      repeat(across, across, outer, [&](Expr column, Block& body) {
+        const Transpose::Square rows{scratch(kRows), (row * axes.pitch + column) * side_,
+                                     axes.pitch};
+        const Transpose::Square lanes{scratch(buffer), (column * width + row) * side_, width};
+        body.push_back({from_rows ? Transpose{lanes, rows, side_} : Transpose{rows, lanes, side_}});
+      });
+    });
+  }
+
   void start_rows(Block& block) {
     maximum_ = hold(minus_infinity, width, block);
     total_ = hold(zero, width, block);
     largest_query_ = hold(int_constant(DType::I32, 0), width, block);
-    repeat(axes.depth, axes.depth, block, [&](Expr term, Block& body) {
-      const Expr queries =
-          hold(where(stage.term.arg(0), {{axes.term(), term}}), width, body, active_);
-      write(kQueries, term * width + lane, queries, width, body);
-      if (may_skip()) set(largest_query_, max(largest_query_, magnitude_bits(queries)), body);
+    repeat(active_, width, block, [&](Expr row, Block& body) {
+      for_vectors(stage.term.arg(0), axes.term(), {axes.query, first_ + row}, body,
+                  [&](Expr offset, Expr vector) {
+                    write(kRows, row * axes.pitch + offset, vector, kRowLanes, body);
+                  });
     });
+    exchange_with_rows(kQueries, axes.depth, true, block);
+    if (may_skip()) {
+      repeat(axes.depth, axes.depth, block, [&](Expr term, Block& body) {
+        set(largest_query_,
+            max(largest_query_, magnitude_bits(read(kQueries, term * width + lane))), body);
+      });
+    }
     repeat(axes.columns, axes.columns, block, [&](Expr column, Block& body) {
       write(kSums, column * width + lane, zero, width, body);
     });
   }
 
   void finish_rows(Block& block) {
+    exchange_with_rows(kSums, axes.columns, false, block);
     write(kScores, lane, maximum_, width, block);
     write(kScores, width + lane, total_, width, block);
     repeat(active_, width, block, [&](Expr row, Block& body) {
       at[axes.query] = first_ + row;
-      store_row([&](Expr column) { return read(kSums, column * width + row); }, read(kScores, row),
-                read(kScores, width + row), body);
+      store_row([&](Expr column) { return read(kRows, row * axes.pitch + column); },
+                read(kScores, row), read(kScores, width + row), body);
     });
   }
 
@@ -371,7 +394,8 @@ class QueryLanes : SoftmaxWriter {
     return vanishing;
   }
 
-  int height_;
+  int height_;  ///< Of a micro-kernel.
+  int side_;    ///< Of a square that is transposed in registers.
   Expr first_;
   Expr active_;
   // Registers.
@@ -501,7 +525,7 @@ void lower_many_queries(const Kernel& kernel, const Target& target, LoopPoint po
   const Expr wide_blocks = (queries.end - queries.begin + wide / 2 - 1) / wide;
   if (!provably_le(extent, wide / 2)) {
     point.repeat(wide_blocks, extent + 1, block, [&](Expr number, Block& body) {
-      QueryLanes(kernel, point, nest, wide, kWideHeight)
+      QueryLanes(kernel, target, point, nest, wide, kWideHeight)
           .lower(queries.begin + number * wide, queries.end, body);
     });
   }
@@ -509,7 +533,7 @@ void lower_many_queries(const Kernel& kernel, const Target& target, LoopPoint po
   const Expr rest = queries.begin + wide_blocks * wide;
   point.repeat(ceil_div(max(queries.end - rest, 0), narrow), extent + 1, block,
                [&](Expr number, Block& body) {
-                 QueryLanes(kernel, point, nest, narrow, kNarrowHeight)
+                 QueryLanes(kernel, target, point, nest, narrow, kNarrowHeight)
                      .lower(rest + number * narrow, queries.end, body);
                });
 }
@@ -524,7 +548,7 @@ void tile_online_softmax(Kernel& kernel, const Target& target) {
   kernel.granules.push_back(lanes);
   const int64_t rows = std::max(lanes, axes.heads);
   for (const int64_t size : {axes.pitch * rows, axes.pitch * rows, HeadLanes::kScorePitch * rows,
-                             axes.pitch * kKeysInBlock})
+                             axes.pitch * std::max<int64_t>(kKeysInBlock, lanes)})
     kernel.buffers[kernel.add_scratch(DType::F32, size)].padded = true;
 }
 

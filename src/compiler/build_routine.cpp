@@ -19,6 +19,11 @@ namespace {
 bool all_moderate(const Tensor& weights) {
   bool moderate = true;
   for (int64_t i = 0; i < weights.size(); ++i) {
+    if (weights.dtype() == DType::F16) {
+      // Every finite one is, and the others have all the bits of their exponent set.
+      moderate &= (std::to_integer<int>(weights.data()[2 * i + 1]) & 0x7c) != 0x7c;
+      continue;
+    }
     float value = 0;
     std::memcpy(&value, weights.data() + i * sizeof value, sizeof value);
     value = std::abs(value);
@@ -185,7 +190,9 @@ class RoutineBuilder {
 
     const int b = gemm.b.load.id();
     const auto* weights = graph_.producer(instance.sources[b].value).as<Constant>();
-    if (!is_float32 || weights == nullptr ||
+    const bool has_float16_weights =
+        gemm.a.load.dtype() == DType::F32 && gemm.b.is_bare() && gemm.b.load.dtype() == DType::F16;
+    if (!(is_float32 || has_float16_weights) || weights == nullptr ||
         parts_.preferences.dots.find_matrix(DType::BF16, DType::BF16) == nullptr)
       return;
     const Tensor& tensor = weights->tensor;

@@ -65,6 +65,16 @@ Schedule& Schedule::decode_panel(int buffer, LoopName at) {
   return *this;
 }
 
+Schedule& Schedule::decode_in_registers() {
+  panel_.reset();
+  return *this;
+}
+
+Schedule& Schedule::keep_partial_sums(int buffer, LoopName at) {
+  partial_ = {buffer, at};
+  return *this;
+}
+
 Schedule& Schedule::sum_in_blocks(LoopName at, DType totals) {
   blocks_ = {at, totals};
   return *this;

@@ -61,10 +61,16 @@ class Schedule {
   /// At the start of each iteration of the loop `at`, which covers one panel of a GEMM's narrow B,
   /// decodes that panel into the scratch `buffer`, for all the rows inside the loop.
   Schedule& decode_panel(int buffer, LoopName at);
+  /// Takes that back.
+  Schedule& decode_in_registers();
 
   /// Starts the accumulators of a float32 sum from zero in each iteration of the loop `at`, and
   /// adds them to totals of type `totals` after it.
   Schedule& sum_in_blocks(LoopName at, DType totals);
+
+  /// K-blocking: `at` is a loop over terms that stands outside the loops over a block's rows.
+  /// Between its iterations their sums wait in the scratch `buffer`, so no sum changes its order.
+  Schedule& keep_partial_sums(int buffer, LoopName at);
 
   struct StagedOperand {
     int buffer = 0;
@@ -85,6 +91,7 @@ class Schedule {
   [[nodiscard]] const Prefetch& prefetched() const { return prefetch_; }
   [[nodiscard]] const std::vector<StagedOperand>& staged_operands() const { return operands_; }
   [[nodiscard]] const std::optional<StagedOperand>& decoded_panel() const { return panel_; }
+  [[nodiscard]] const std::optional<StagedOperand>& partial_sums() const { return partial_; }
   /// Where a loop stands in `loops`, or -1.
   [[nodiscard]] int position_of(LoopName name) const;
   /// The step of the innermost loop over `axis` among the first `level` loops, or 0 if none is.
@@ -98,6 +105,7 @@ class Schedule {
   std::optional<Blocks> blocks_;
   Prefetch prefetch_;
   std::optional<StagedOperand> panel_;
+  std::optional<StagedOperand> partial_;
   std::vector<StagedOperand> operands_;
 };
 
@@ -106,6 +114,8 @@ struct KernelSchedule {
   std::vector<Schedule> stages;
   /// For a GEMM's calls on a single row, which need more columns at once to hide latency.
   std::vector<Schedule> gemv;
+  /// For its calls on one micro-kernel of rows, which would not repay decoding B into a panel.
+  std::vector<Schedule> few_rows;
 };
 
 void append(std::string& out, const Schedule& schedule);

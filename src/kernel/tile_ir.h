@@ -35,7 +35,7 @@ struct Buffer {
   Expr size;  ///< Elements, for the scopes that the kernel owns.
   /// A whole vector may be read wherever its first lane may.
   bool padded = false;
-  /// These are float32 weights, known to be zero or between `kLeastModerate` and its reciprocal.
+  /// These are float weights, known to be zero or between `kLeastModerate` and its reciprocal.
   bool is_moderate = false;
 
   /// Whether the caller passes its address.
@@ -120,6 +120,8 @@ struct MicroKernel {
   /// multiplied.
   int staged_a = -1;
   int staged_b = -1;
+  /// With K-blocking: a scratch buffer for the sums of a block of rows, between blocks of terms.
+  int partial_sums = -1;
 
   bool operator==(const MicroKernel&) const = default;
 };

@@ -13,7 +13,8 @@ namespace tw {
 ///          and nodes that fail, which are left to fail in the request that reaches them.
 [[nodiscard]] Graph fold_constants(const Graph& graph);
 
-/// The same, but a large constant of 16 bits or fewer is never stored in a wider form.
+/// The same, but a large constant of 16 bits or fewer is not widened, so that
+/// `inline_decodes` can move that into its readers.
 [[nodiscard]] Graph fold_without_widening(const Graph& graph);
 
 }  // namespace tw

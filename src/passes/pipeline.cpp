@@ -67,7 +67,6 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
   const auto attention = [streams = wanted.streams_softmax](const Graph& source) {
     return streams ? stream_attention(source) : source;
   };
-  const auto fold = wanted.keeps_narrow ? fold_without_widening : fold_constants;
   return {
       // Simplify sizes.
       {1, "fold_shape_arithmetic", fold_shape_arithmetic},
@@ -77,9 +76,11 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
       {1, "choose_layouts", choose_layouts},
       {1, "dead_code", dead_code},
       {1, "integer_gemms", if_narrow(integers), wanted.keeps_narrow},
+      {1, "dead_code", dead_code, wanted.keeps_narrow},
+      {1, "fold_constants", if_narrow(fold_without_widening), wanted.keeps_narrow},
       {1, "inline_decodes", if_narrow(inline_decodes), wanted.keeps_narrow},
       {1, "dead_code", dead_code, wanted.keeps_narrow},
-      {1, "fold_constants", fold},
+      {1, "fold_constants", fold_constants},
       {1, "apply_rules", rules},
       {1, "inline_views", inline_views},
       {1, "common_subexpressions", common_subexpressions},
@@ -95,7 +96,7 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
       {1, "round_to_bf16", bf16, wanted.rounds_to_bf16},
       {1, "inline_views", inline_views},
       {1, "dead_code", dead_code},
-      {1, "fold_constants", fold},
+      {1, "fold_constants", fold_constants},
       // Fuse, and get ready for kernels.
       {0, "split_concats", split_concats},
       {1, "inline_elementwise", inline_elementwise},

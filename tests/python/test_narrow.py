@@ -84,6 +84,8 @@ def test_a_compiled_file_needs_only_the_extensions_that_it_uses(cli, tmp_path):
 
     assert needs(float_model(tmp_path)) == "cpu:x86-64-v4"
     assert needs(integer_model(tmp_path)) == "cpu:x86-64-v4+avx512vnni+amx-int8"
+    again = cli("compile", tmp_path / "m.twm", "--target", "cpu:x86-64-v4+amx-int8")
+    assert "again" not in again.stderr
 
 
 def test_a_file_for_absent_instructions_is_compiled_again(tilewright, cli, tmp_path):
@@ -157,3 +159,17 @@ def test_a_quantised_table_is_never_expanded(tilewright, tmp_path):
     model.save(tmp_path / "m.twm")
     assert (tmp_path / "m.twm").stat().st_size < 1.1 * table.nbytes
     assert tilewright.bench(tmp_path / "m.twm", inputs=ids)["results"][0]["arena_bytes"] < table.nbytes
+
+
+def test_an_infinite_scale_gives_nan(tilewright, tmp_path):
+    nodes = """
+        levels = DequantizeLinear(x, one, zero)
+        a = Mul(levels, gain)
+        b = DequantizeLinear(w, scales)
+        y = MatMul(a, b)
+    """
+    inputs = {"x": BYTES["x"][:2], "gain": np.float32([[np.inf], [2]])}
+    constants = {"w": LEVELS, "scales": SCALES, "one": np.float32(1), "zero": np.uint8(128)}
+    got = tilewright.load(saved(tmp_path, nodes, inputs, constants)).run(inputs)["y"]
+    assert np.isnan(got[0]).all()
+    assert np.isfinite(got[1]).all()

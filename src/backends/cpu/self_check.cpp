@@ -98,7 +98,8 @@ bool passes_self_check(const DotInstruction& dot, const Target& target) {
   };
   const bool splits_float32 = dot.is_matrix() && is_float(dot.a);
   return is_right(dot.a, 8, dot.b, 8) &&
-         (!splits_float32 || is_right(DType::F32, 12, DType::F32, 4));
+         (!splits_float32 ||
+          (is_right(DType::F32, 12, DType::F32, 4) && is_right(DType::F32, 4, DType::F32, 12)));
 }
 
 Target without_failing(Target target, DotSet used) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "expr/index.h"
 #include "expr/traverse.h"
@@ -46,21 +47,27 @@ class DecodeInliner {
     bool is_decode = false;
   };
 
+  /// What is constant is left to fold, unless a reader decodes it.
   bool note_if_constant(const Node& node) {
     const TensorType& type = graph_.type(node.outputs[0]);
     const std::optional<int64_t> count = product(type.shape).as_int();
     const Expr body = node.as<Compute>()->body;
     const auto is_constant = [&](ValueId input) {
-      return maps_.contains(input) || graph_.producer(input).as<Constant>() != nullptr;
+      return known_.contains(input) || graph_.producer(input).as<Constant>() != nullptr;
     };
-    if (!is_map(node) || !count || body.has_symbol() || body.has_guard() || body.has_check() ||
-        !std::ranges::all_of(node.inputs, is_constant))
-      return false;
+    if (!count || body.has_symbol() || !std::ranges::all_of(node.inputs, is_constant)) return false;
+    known_.insert(node.outputs[0]);
+    const auto is_opaque = [&](ValueId input) {
+      return known_.contains(input) && !maps_.contains(input);
+    };
+    if (!is_map(node) || body.has_guard() || body.has_check() ||
+        std::ranges::any_of(node.inputs, is_opaque))
+      return true;
     const Expr whole = replace_loads(body_over_values(node), [&](Expr read) {
       const auto found = maps_.find(read.id());
       return found != maps_.end() ? substitute(found->second.body, read.args()) : read;
     });
-    if (arithmetic_cost(whole) > kLongestDecode || whole.depth() > kLongestDecode) return false;
+    if (arithmetic_cost(whole) > kLongestDecode || whole.depth() > kLongestDecode) return true;
     std::vector<Tensor> sources;
     for (const Expr read : loads_in(whole))
       sources.push_back(graph_.producer(read.id()).as<Constant>()->tensor);
@@ -76,6 +83,7 @@ class DecodeInliner {
 
   const Graph& graph_;
   Rewriter rewriter_;
+  std::unordered_set<ValueId> known_;  ///< What is computed from constants alone.
   std::unordered_map<ValueId, ConstantMap> maps_;
 };
 

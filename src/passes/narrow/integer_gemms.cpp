@@ -27,12 +27,22 @@ struct QuantizedSum {
   int64_t block = 0;  ///< The terms that share scales and zero points, or 0 for all.
 };
 
-/// Nothing if a scale or a zero point changes within a word.
-std::optional<int64_t> block_length(const Indices& parameters, const Shape& space, int rank) {
+/// As a constant does, and the levels of float weights that the model quantises itself.
+bool comes_from_constants(const Graph& graph, ValueId value, int maps = 6) {
+  const Node& producer = graph.producer(value);
+  return producer.as<Constant>() != nullptr ||
+         (maps > 0 && is_map(producer) && std::ranges::all_of(producer.inputs, [&](ValueId input) {
+            return comes_from_constants(graph, input, maps - 1);
+          }));
+}
+
+/// Nothing if a scale or a zero point changes within a word. `is_too_deep` asks for blocks anyway.
+std::optional<int64_t> block_length(const Indices& parameters, const Shape& space, int rank,
+                                    bool is_too_deep) {
   const auto varies = [](const Indices& exprs, int first) {
     return std::ranges::any_of(exprs, [&](Expr expr) { return (expr.vars() >> first) != 0; });
   };
-  if (!varies(parameters, rank)) return 0;
+  if (!varies(parameters, rank) && !is_too_deep) return 0;
   if (std::ssize(space) != rank + 1) return std::nullopt;
   const int64_t depth = space.back().as_int().value();
   for (int64_t block = kLongestBlock; block >= kShortestBlock; block -= kShortestBlock) {
@@ -65,17 +75,16 @@ std::optional<QuantizedSum> match_quantized(const Graph& graph, const Node& node
       levels_of(graph, graph.element(a_read.id(), vars_over(graph.type(a_read.id()).shape)));
   const auto b = a ? levels_of(graph, term.arg(1 - a_side)) : std::nullopt;
   if (!b || a->bits != 8 || b->inside != boolean(true) ||
-      graph.producer(loads_in(b->level)[0].id()).as<Constant>() == nullptr)
+      !comes_from_constants(graph, loads_in(b->level)[0].id()))
     return std::nullopt;
 
   const Levels read = a->at(a_read.args());
   Indices parameters = {read.zero, b->zero, read.scale, b->scale};
   std::erase(parameters, Expr());
-  const std::optional<int64_t> block = block_length(parameters, space, rank);
   const bool is_float32 = term.dtype() == DType::F32;
-  if (!block || (*block > 0 && !is_float32) ||
-      (*block == 0 && is_float32 && depth > kDeepestExactSum))
-    return std::nullopt;
+  const std::optional<int64_t> block =
+      block_length(parameters, space, rank, is_float32 && depth > kDeepestExactSum);
+  if (!block || (*block > 0 && !is_float32)) return std::nullopt;
   return QuantizedSum{a_read, *a, *b, *block};
 }
 
@@ -105,7 +114,12 @@ class IntegerGemmWriter {
 
   void write(const QuantizedSum& sum, const DotInstruction* dot) {
     const auto [a_body, a_zero] = converted(sum.a, dot != nullptr ? dot->a : sum.a.dtype);
-    const Expr a_scale = sum.a.at(sum.a_read.args()).scale;
+    Expr a_scale = sum.a.at(sum.a_read.args()).scale;
+    // An infinite scale gives the model's sum terms of both signs, and so NaN.
+    if (a_scale.defined() && !std::ranges::all_of(loads_in(a_scale), [&](Expr read) {
+          return comes_from_constants(source_, read.id());
+        }))
+      a_scale = a_scale + a_scale * 0.0;
     scale_ = !a_scale.defined()      ? sum.b.scale
              : sum.b.scale.defined() ? a_scale * sum.b.scale
                                      : a_scale;

@@ -25,7 +25,7 @@ namespace tw {
 /// GEMM decodes its weights in its kernel, and a gather only the rows that it takes.
 [[nodiscard]] Graph inline_decodes(const Graph& graph);
 
-/// Rounds both factors of every float32 GEMM with constant weights to bfloat16.
+/// Rounds both factors of every float32 GEMM with constant float weights to bfloat16.
 [[nodiscard]] Graph round_to_bf16(const Graph& graph);
 
 /// Whether `count` elements of type `dtype`, computed from `sources`, are a large and wider copy of

@@ -13,7 +13,8 @@ Graph round_to_bf16(const Graph& graph) {
   NarrowOperands operands(rewriter.target());
   return rewriter.run([&](const Node& node) {
     const std::optional<Factors> factors = match_contraction(graph, node);
-    if (!factors || !factors->is_plain() || factors->a.value.dtype() != DType::F32 ||
+    if (!factors || factors->a.load.dtype() != DType::F32 || !factors->a.is_bare() ||
+        !factors->b.is_bare() || !is_float(factors->b.load.dtype()) ||
         graph.producer(node.inputs[factors->b.load.id()]).as<Constant>() == nullptr)
       return false;
     Compute compute = *node.as<Compute>();

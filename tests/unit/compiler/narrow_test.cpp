@@ -150,6 +150,43 @@ TEST(Narrow, PaddingIsTheZeroPoint) {
   });
 }
 
+// A word then holds all the channels of a pixel, and the words of a window lie apart.
+TEST(Narrow, AMatrixUnitTakesWindowsOfOneWordAPixel) {
+  NarrowModel model(1);
+  const Value image = ops::centered(model.input(DType::U8, {7, 12, 3}), {});
+  const Value filter = ops::centered(model.levels(DType::I8, {3, 3, 3, 8}), {});
+  EXPECT_EQ(model.check(ops::convolution(image, filter, {.dilations = {2, 2}}),
+                        emulating("+amx-int8"), 0),
+            32);
+}
+
+TEST(Narrow, WeightsThatTheModelQuantizesAreIntegersToo) {
+  NarrowModel model(1);
+  const auto real = [&](Value levels) {
+    return ops::times_scale(ops::centered(levels, {}), model.floats({1}));
+  };
+  const Value a = real(model.input(DType::U8, {200}));
+  const Value weights = ops::map(model.floats({200, 100}), [](Expr w) { return w * 1e4; });
+  const Value b = real(ops::round_and_saturate(weights, model.levels(DType::I8, {})));
+  EXPECT_GT(model.check(ops::matmul(a, b), emulating("+avxvnni"), 1e-6), 1);
+}
+
+TEST(Narrow, ASumTooDeepForInt32GoesInBlocks) {
+  constexpr int64_t kDepth = 40000;
+  NarrowModel model(1);
+  const auto real = [&](Value levels) {
+    return ops::times_scale(ops::centered(levels, {}), model.floats({1}));
+  };
+  const Value a = real(model.input(DType::U8, {kDepth}));
+  Tensor largest(DType::U8, {kDepth, 4});
+  std::ranges::fill(largest.as<uint8_t>(), 255);
+  largest.as<uint8_t>()[0] = 1;
+  model.requests = {{Tensor::borrow(DType::U8, {2, kDepth}, largest.data())}};
+  EXPECT_EQ(model.check(ops::matmul(a, real(model.builder.constant(largest))),
+                        emulating("+dotprod"), 1e-5),
+            4);
+}
+
 /// Weights of `bits` bits in blocks along K, as MatMulNBits has them.
 Value block_weights(NarrowModel& model, int64_t depth, int64_t columns, int bits, int64_t block) {
   const int64_t blocks = (depth + block - 1) / block;
@@ -193,6 +230,28 @@ TEST(Narrow, WeightsOfAFloatProductStayNarrow) {
     // The panels have padding, and each block of 32 a scale and a zero point.
     EXPECT_LT(model.weight_bytes(), depth * columns * (bits + 2) / 8 * 1.3);
   });
+}
+
+// A small private cache cuts the panel into slabs, which must not change the order of any sum.
+TEST(Narrow, KBlockingChangesNoBit) {
+  for (const DType dtype : {DType::F32, DType::F16}) {
+    for (const int64_t channels : {2100, 300, 1100}) {
+      const auto result = [&](int64_t tile_bytes) {
+        NarrowModel model(channels);
+        const int64_t taps = channels > 2000 ? 1 : 3;
+        const Value image = model.input(DType::F32, {3, 7, channels});
+        const Value filter =
+            model.builder.constant(model.random.tensor(dtype, {taps, taps, channels, 21}));
+        const Value y =
+            ops::convolution(image, ops::cast(DType::F32, filter), {.dilations = {1, 2}});
+        model.check(y, cpu_target(this_machine()), 1e-5, {.tile_bytes = tile_bytes});
+        Tensors outputs;
+        model.executable->run(model.requests.back(), outputs);
+        return outputs;
+      };
+      EXPECT_TRUE(same_results(result(64 << 20), result(64 << 10), 0)) << cat(dtype, channels);
+    }
+  }
 }
 
 TEST(Narrow, RequantizationRoundsAsDivisionDoes) {
@@ -269,6 +328,14 @@ TEST(Narrow, SplitFloat32KeepsInfNanAndSubnormals) {
   for (int64_t i = 0; i < kSplitColumns; ++i) picks.as<float>()[i * kSplitColumns + i] = 1;
   EXPECT_GT(model.check(ops::matmul(a, model.builder.constant(picks)), emulating("+amx-bf16"), 0),
             1);
+}
+
+TEST(Narrow, Float16WeightsAreSplitToo) {
+  NarrowModel model(4);
+  const Value a = model.input(DType::F32, {kSplitDepth});
+  const Value b =
+      model.builder.constant(model.random.tensor(DType::F16, {kSplitDepth, kSplitColumns}));
+  EXPECT_GT(model.check(ops::matmul(a, ops::cast(DType::F32, b)), emulating("+amx-bf16"), 2e-6), 1);
 }
 
 TEST(Narrow, TinyWeightsAreNotSplit) {

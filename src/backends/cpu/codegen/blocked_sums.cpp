@@ -24,7 +24,7 @@ int64_t block_step(Expr extent, int64_t wanted, int64_t unit) {
 /// Converting a micro-kernel's sums to float64 is slow, and gains little unless blocks are many.
 DType type_of_totals(const Stage& stage) {
   const Expr terms = stage.terms();
-  const bool has_many_blocks = terms.as_int().value_or(0) > kGemmBlock * kGemmBlock;
+  const bool has_many_blocks = terms.as_int().value_or(0) > kDeepestFloatTotals;
   return stage.kind == StageKind::Contract && !has_many_blocks ? DType::F32 : DType::F64;
 }
 

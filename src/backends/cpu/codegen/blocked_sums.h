@@ -4,6 +4,8 @@
 
 namespace tw {
 
+/// A deeper GEMM adds up its blocks in float64.
+inline constexpr int64_t kDeepestFloatTotals = 65536;
 /// The most that a GEMM's loop over K is unrolled.
 inline constexpr int64_t kMostUnrolledSteps = 8;
 

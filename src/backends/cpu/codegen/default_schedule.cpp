@@ -27,9 +27,9 @@ constexpr int kChainsInFlight = 8;
 constexpr int kLongEpilogue = 6;
 constexpr int64_t kUnrolledTerms = 4;
 constexpr int64_t kOpenSize = 256;  ///< Stands for a K or an N that is not known yet.
-/// The micro-kernels in a block of rows: enough to repay fetching a panel, and no more.
+/// The fewest micro-kernels in a block of rows that repay fetching a panel.
 constexpr int64_t kFewestBlockTiles = 22;
-constexpr int64_t kMostBlockTiles = 44;
+constexpr int64_t kTermsInSlab = 1024;
 /// So many operations are a long dependent chain, which only several registers at once overlap.
 constexpr int kPolynomial = 16;
 constexpr int64_t kMostUnrolledTerms = 25;  ///< A 5x5 window.
@@ -102,6 +102,26 @@ int64_t steps_per_word(const Kernel& kernel) {
   return std::min<int64_t>(kernel.tile.steps_per_word, kMostUnrolledSteps);
 }
 
+/// K-blocking: has all the rows of a block take a slab of the panel before the next, and returns
+/// the slab's terms. It is a whole number of the blocks of the sum.
+int64_t block_depth(const Kernel& kernel, Schedule& schedule) {
+  const Stage& stage = kernel.stages[0];
+  const int k = stage.output_axes;
+  const int64_t extent = stage.extents[k].as_int().value();
+  const int64_t inner = stage.terms().as_int().value() / extent;
+  const auto [blocked_axis, block] = schedule.blocks()->at;
+  const int64_t unit = blocked_axis == k ? block : 1;
+  const int64_t step = std::max<int64_t>(kTermsInSlab / inner / unit, 1) * unit;
+  // The blocks of the sum then have a loop of their own, or else there is one block in a slab.
+  if (step > unit) schedule.split_outermost(k, step);
+  std::vector<Schedule::LoopName> inside = {{kernel.tile.row_axis, kernel.tile.rows}};
+  for (const ScheduledLoop& loop :
+       std::span(schedule.loops()).subspan(schedule.position_of({k, step}) + 1))
+    inside.emplace_back(loop.axis, loop.step);
+  schedule.reorder(inside).keep_partial_sums(kernel.tile.partial_sums, {k, step});
+  return step * inner;
+}
+
 /// Blocks of rows stay in the private cache while each panel of B passes over them.
 Schedule schedule_gemm(const Kernel& kernel, const Target& target, Choices& choices) {
   const Stage& stage = kernel.stages[0];
@@ -118,12 +138,13 @@ Schedule schedule_gemm(const Kernel& kernel, const Target& target, Choices& choi
   // If all of B fits the L1 cache, the rows can be the outer loop instead.
   const bool is_small = panels * columns * row_bytes <= target.private_bytes / 16;
   const bool decodes = tile.staged_b >= 0 && stage.matrix == nullptr;
-  const bool rows_outside =
-      m == n - 1 && !decodes && choices.pick_whether("rows_outside", is_small);
+  const bool rows_outside = m == n - 1 && !decodes && tile.partial_sums < 0 &&
+                            choices.pick_whether("rows_outside", is_small);
   if (!rows_outside) {
     const int64_t tiles = std::clamp<int64_t>(target.private_bytes / 2 / (rows * row_bytes),
                                               kFewestBlockTiles, kMostBlockTiles);
-    schedule.split(m, rows * choices.pick("block_tiles", tiles, {4, 10, 22, 44, 128}));
+    const int64_t picked = choices.pick("block_tiles", tiles, {4, 10, 22, 44, 128});
+    schedule.split(m, rows * (tile.partial_sums < 0 ? picked : std::min(picked, kMostBlockTiles)));
   }
   schedule.split(m, rows).unroll(m);
   const LoopNames vectors = vectorize_columns(schedule, n, columns, target.float_lanes());
@@ -138,10 +159,12 @@ Schedule schedule_gemm(const Kernel& kernel, const Target& target, Choices& choi
   if (choices.pick_whether("stage_accumulators", epilogue_cost(stage) > kLongEpilogue))
     schedule.stage_accumulators(m);
   if (decodes) schedule.decode_panel(tile.staged_b, {n, columns});
+  schedule = with_blocked_sum(stage, schedule);
+  const int64_t slab = tile.partial_sums >= 0 ? block_depth(kernel, schedule) : depth;
   if (!rows_outside && tile.panels >= 0 && tile.panel_size % std::max<int64_t>(depth, 1) == 0 &&
       choices.pick_whether("prefetch", true))
-    schedule.prefetch(tile.panels, tile.panel_size, m);
-  return with_blocked_sum(stage, schedule);
+    schedule.prefetch(tile.panels, tile.panel_size / std::max<int64_t>(depth, 1) * slab, m);
+  return schedule;
 }
 
 Schedule schedule_gemv(const Kernel& kernel, const Target& target, Choices& choices) {
@@ -250,6 +273,8 @@ KernelSchedule default_schedule(const Kernel& kernel, const Target& target, Choi
     if (m >= 0 && !exact_quotient(kernel.stages[0].extents[m], 2)) {
       schedule.gemv.push_back(schedule_gemv(kernel, target, choices));
     }
+    if (schedule.stages[0].decoded_panel() && !kernel.stages[0].extents[m].is_const())
+      schedule.few_rows.push_back(Schedule(schedule.stages[0]).decode_in_registers());
     return schedule;
   }
   // Stitched stages share the loop over rows, so that axis is not theirs to vectorise.

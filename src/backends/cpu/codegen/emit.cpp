@@ -395,9 +395,8 @@ class Emitter {
       return load_lanes(ir_, element, safe_address(at_lane(offset, 0)),
                         active_lanes(nullptr, buffer.padded), invariant);
 
-    TW_ASSERT(elements_in_word == 1, "scattered words at ", offset);
     if (const auto stride = stride_of(offset, kLaneVar);
-        !varies && stride && is_zero_or_one(*stride)) {
+        !varies && elements_in_word == 1 && stride && is_zero_or_one(*stride)) {
       // An axis that may be broadcast: read a scalar and, where the stride is 1, a vector.
       llvm::Value* moves = ir_.CreateIsNotNull(scalar(*stride));
       llvm::Value* first = safe_address(at_lane(offset, 0));
@@ -409,8 +408,8 @@ class Emitter {
     auto* type = llvm::FixedVectorType::get(element, lanes_.count);
     llvm::Value* gathered = llvm::Constant::getNullValue(type);
     if (varies || !lanes_.active.is_const() || offset.has_check()) {
-      llvm::Value* addresses =
-          ir_.CreateGEP(element, buffers_[index], broadcast(value(offset, predicate)));
+      llvm::Value* addresses = ir_.CreateGEP(stored_type(buffer.dtype), buffers_[index],
+                                             broadcast(value(offset, predicate)));
       return ir_.CreateMaskedGather(type, addresses, llvm::Align(1),
                                     broadcast(both(predicate, active_mask())), gathered);
     }
@@ -421,7 +420,7 @@ class Emitter {
         std::ranges::any_of(loads_in(offset), [](Expr read) { return read.uses_var(kLaneVar); });
     for (int lane = 0; lane < *lanes_.active.as_int(); ++lane) {
       llvm::Value* pointer =
-          from_data ? ir_.CreateGEP(element, buffers_[index],
+          from_data ? ir_.CreateGEP(stored_type(buffer.dtype), buffers_[index],
                                     ir_.CreateExtractElement(value(offset, nullptr), lane))
                     : safe_address(at_lane(offset, lane));
       gathered =

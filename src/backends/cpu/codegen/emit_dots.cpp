@@ -154,7 +154,7 @@ class AmxTiles final : public TileRegisters {
   }
 };
 
-/// Tiles as local arrays of rows.
+/// Tiles as local arrays of rows, and one to spare.
 class LocalTiles : public TileRegisters {
  public:
   LocalTiles(Builder& builder, const DotInstruction& instruction)
@@ -162,7 +162,7 @@ class LocalTiles : public TileRegisters {
         row_(llvm::FixedVectorType::get(ir.getInt32Ty(), dot.columns)) {
     llvm::BasicBlock& entry = ir.GetInsertBlock()->getParent()->getEntryBlock();
     Builder at_entry(&entry, entry.begin());
-    for (int tile = 0; tile < dot.tiles * (dot.tiles + 2); ++tile)
+    for (int tile = 0; tile < dot.tiles * (dot.tiles + 2) + 1; ++tile)
       tiles_.push_back(at_entry.CreateAlloca(whole_type()));
   }
 
@@ -222,10 +222,14 @@ class EmulatedTiles final : public LocalTiles {
   void store(int tile, llvm::Value* address, int64_t pitch) override {
     copy(tiles_[tile], dot.columns, address, pitch);
   }
+  /// As AMX does, it sums an instruction's products by themselves, and then adds them to C.
   void multiply_add(int c, int a, int b) override {
+    const int products = static_cast<int>(tiles_.size()) - 1;
+    zero(products);
     count_to(ir, int64_t{dot.rows} * dot.words, 1, [&](llvm::Value* position) {
       llvm::Value* words = ir.getInt64(dot.words);
-      llvm::Value* sums = advanced(ir, tiles_[c], ir.CreateUDiv(position, words), dot.columns);
+      llvm::Value* sums =
+          advanced(ir, tiles_[products], ir.CreateUDiv(position, words), dot.columns);
       llvm::Value* left =
           load_whole(ir, ir.getInt32Ty(), advanced(ir, tiles_[a], position, 1), false);
       llvm::Value* right = advanced(ir, tiles_[b], ir.CreateURem(position, words), dot.columns);
@@ -233,6 +237,15 @@ class EmulatedTiles final : public LocalTiles {
           portable_dot(ir, dot, load_whole(ir, sum_type(ir, dot, dot.columns), sums, false),
                        ir.CreateVectorSplat(dot.columns, left), load_whole(ir, row_, right, false)),
           sums);
+    });
+    count_to(ir, dot.rows, 1, [&](llvm::Value* row) {
+      const auto sums = [&](int tile) {
+        return load_whole(ir, sum_type(ir, dot, dot.columns),
+                          advanced(ir, tiles_[tile], row, dot.columns), false);
+      };
+      store_row(ir.CreateBinOp(is_float(dot.a) ? llvm::Instruction::FAdd : llvm::Instruction::Add,
+                               sums(c), sums(products)),
+                advanced(ir, tiles_[c], row, dot.columns));
     });
   }
 

@@ -40,7 +40,10 @@ Verdict test_loop(const Stage& stage, const Schedule& schedule, int position) {
         return object(About::Kind, "is a plain loop inside an unrolled loop over the same axis",
                       "unroll or vectorize it too");
       }
-      if (around.axis >= stage.output_axes && loop.axis < stage.output_axes) {
+      const bool keeps_sums =
+          schedule.partial_sums() &&
+          schedule.partial_sums()->at == Schedule::LoopName(around.axis, around.step);
+      if (around.axis >= stage.output_axes && loop.axis < stage.output_axes && !keeps_sums) {
         return object(About::Order, "runs over results inside a loop of the reduction",
                       "move it further out, or unroll or vectorize it so that each of its "
                       "results gets a register");

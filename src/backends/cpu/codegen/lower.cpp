@@ -208,6 +208,12 @@ LoopNest lower_to_loops(Kernel kernel, const KernelSchedule& schedule, const Tar
   Block general;
   has_matrix ? lower_on_matrix_unit(kernel, box, nest, general, lower_stages)
              : lower_stages(box, general);
+  if (!schedule.few_rows.empty()) {
+    const AxisRange& rows = box.ranges[kernel.tile.row_axis];
+    If few{le(rows.end - rows.begin, kernel.tile.rows), {}, std::move(general)};
+    lower_stage(kernel, kernel.stages[0], schedule.few_rows[0], 0, box, nest, few.if_true);
+    general = {{std::move(few)}};
+  }
   if (schedule.gemv.empty()) {
     nest.body = std::move(general);
     return nest;

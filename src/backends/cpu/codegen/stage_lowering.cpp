@@ -13,19 +13,22 @@ namespace {
 
 /// What a GEMM fetches of B's next panel at one step of K. Every tile of rows reads the whole of
 /// the present panel, so each fetches one share of the next, spread evenly over its steps.
-Prefetch prefetch_at(const LoopPoint& point, const Stage& stage, const Schedule::Prefetch& wanted) {
+/// With K-blocking, a slab of `terms` from `first` on takes the place of the panel.
+Prefetch prefetch_at(const LoopPoint& point, const Stage& stage, const Schedule::Prefetch& wanted,
+                     Expr first, Expr terms) {
   const std::vector<Expr> reads = loads_in(stage.term);
   const Expr offset = std::ranges::find(reads, wanted.buffer, &Expr::id)->arg(0);
   Indices axes = point.axes();
   for (Expr& axis : axes) axis = at_lane(axis, 0);
   const Expr here = substitute(offset, axes);
   std::fill(axes.begin() + stage.output_axes, axes.end(), 0);
+  axes[stage.output_axes] = first;
   const Expr panel = substitute(offset, axes);
 
   const AxisRange& rows = point.ranges[wanted.shared_along];
-  const Expr width = wanted.distance / stage.terms();
+  const Expr width = wanted.distance / terms;
   const Expr per_step = ceil_div(width, rows.tiles);
-  const Expr share = min(rows.tile * per_step, width - per_step) * stage.terms();
+  const Expr share = min(rows.tile * per_step, width - per_step) * terms;
   return {wanted.buffer, panel + wanted.distance + share + (here - panel) / width * per_step};
 }
 
@@ -49,20 +52,24 @@ class StageLowering {
       return;
     }
     // The accumulators are the points of the output loops that stand inside the reduction's.
-    reduction_level_ =
-        std::ranges::find_if(loops_, [&](const auto& loop) { return reduces(loop); }) -
-        loops_.begin();
+    const auto& partial = schedule_.partial_sums();
+    const size_t slab_level = partial ? schedule_.position_of(partial->at) + 1 : 0;
+    const auto inside = std::span(loops_).subspan(slab_level);
+    reduction_level_ = slab_level + (std::ranges::find_if(
+                                         inside, [&](const auto& loop) { return reduces(loop); }) -
+                                     inside.begin());
     for (const ScheduledLoop& loop : std::span(loops_).subspan(reduction_level_)) {
       if (reduces(loop)) continue;
       TW_ASSERT(loop.kind != LoopKind::Serial, "a serial output loop inside a reduction");
       tile_loops_.push_back(loop);
     }
     const auto reduce = [&](const LoopPoint& tile, Block& body) { reduce_tile(tile, body); };
-    if (!schedule_.decoded_panel())
-      return operands_.build(0, reduction_level_, start, block, reduce);
-    const size_t level = schedule_.position_of(schedule_.decoded_panel()->at) + 1;
+    const auto& decoded = schedule_.decoded_panel();
+    if (!partial && !decoded) return operands_.build(0, reduction_level_, start, block, reduce);
+    const size_t level = partial ? slab_level : schedule_.position_of(decoded->at) + 1;
     builder_.build(0, level, start, block, [&](const LoopPoint& panel, Block& body) {
-      decode_panel(panel, body);
+      slab_ = panel;
+      if (decoded) decode_panel(panel, body);
       builder_.build(level, reduction_level_, panel, body, reduce);
     });
   }
@@ -95,6 +102,26 @@ class StageLowering {
     return value_of(accumulator.buffer, accumulator.lanes);
   }
 
+  /// The terms that are summed before the loops move on to other rows.
+  Expr slab_terms() const {
+    const auto& partial = schedule_.partial_sums();
+    return partial ? stage_.terms() / stage_.extents[partial->at.first] * partial->at.second
+                   : stage_.terms();
+  }
+
+  Expr slab_start() const {
+    return schedule_.partial_sums() ? slab_.ranges[stage_.output_axes].begin : Expr(0);
+  }
+
+  /// Where the sums at `point` wait between slabs.
+  Expr partial_place(const LoopPoint& point) const {
+    const auto within = [&](int axis) {
+      return point.ranges[axis].begin - slab_.ranges[axis].begin;
+    };
+    const int n = stage_.output_axes - 1;
+    return within(tile_loops_[0].axis) * schedule_.step_outside(n, reduction_level_) + within(n);
+  }
+
   /// Fills the scratch panel, and makes the terms read it. Its loops are those of the GEMM's terms
   /// and columns.
   void decode_panel(const LoopPoint& panel, Block& block) {
@@ -102,8 +129,8 @@ class StageLowering {
     const auto& [n, width] = at;
     const Indices axes = vars_over(stage_.extents);
     const Expr place = linearize(std::span(axes).subspan(stage_.output_axes),
-                                 std::span(stage_.extents).subspan(stage_.output_axes)) *
-                           width +
+                                 std::span(stage_.extents).subspan(stage_.output_axes)) %
+                           slab_terms() * width +
                        axes[n] % width;
     term_ = stage_.term.arg(0) * load(buffer, DType::F32, {&place, 1});
     std::vector<ScheduledLoop> loops(loops_.begin() + static_cast<int64_t>(reduction_level_),
@@ -156,11 +183,23 @@ class StageLowering {
     } else {
       accumulate_from(reduction_level_, tile, term_lanes > 0, block);
     }
+    const auto& partial = schedule_.partial_sums();
+    if (!partial) return finish_tile(tile, term_lanes, block);
+    If is_last{eq(slab_.ranges[partial->at.first].end, stage_.extents[partial->at.first])};
+    finish_tile(tile, term_lanes, is_last.if_true);
+    for_tile(tile_loops_, tile, is_last.if_false, [&](const LoopPoint& point, Block& body) {
+      body.push_back({Assign{
+          {partial->buffer, partial_place(point), value_of(accumulator_at(point))}, point.lanes}});
+    });
+    block.push_back({std::move(is_last)});
+  }
+
+  void finish_tile(const LoopPoint& tile, int term_lanes, Block& block) {
     if (is_staged(tile)) return finish_through_stack(tile, block);
     for_tile(tile_loops_, tile, block, [&](const LoopPoint& point, Block& body) {
       Accumulator result = accumulator_at(point);
       if (term_lanes > 0) {
-        const int folded = add_buffer(dtype, Scope::Register, 1);
+        const int folded = add_buffer(value_of(result).dtype(), Scope::Register, 1);
         body.push_back({FoldLanes{folded, result.buffer, combiner_of(stage_.reducer)}});
         result = {{}, folded, 1};
       }
@@ -181,6 +220,14 @@ class StageLowering {
       sum.totals = add_buffer(blocks.totals, Scope::Register, sum.lanes);
       block.push_back(
           {Assign{{sum.totals, 0, constant(blocks.totals, 0)}, {sum.lanes, sum.lanes}}});
+    }
+    if (const auto& partial = schedule_.partial_sums()) {
+      If is_later{ne(slab_.ranges[partial->at.first].begin, 0)};
+      for_tile(tile_loops_, tile, is_later.if_true, [&](const LoopPoint& point, Block& body) {
+        const Expr so_far = load(partial->buffer, DType::F32, Indices{partial_place(point)});
+        body.push_back({Assign{{accumulator_at(point).totals, 0, so_far}, point.lanes}});
+      });
+      block.push_back({std::move(is_later)});
     }
     const size_t level = schedule_.position_of(blocks.at) + 1;
     operands_.build(reduction_level_, level, tile, block, [&](const LoopPoint& first, Block& body) {
@@ -221,7 +268,8 @@ class StageLowering {
     const Expr so_far = value_of(accumulator);
     const Expr term = operands_.value_at(term_, point.axes());
     if (&accumulator == &accumulators_.front() && schedule_.prefetched().buffer >= 0)
-      block.push_back({prefetch_at(point, stage_, schedule_.prefetched())});
+      block.push_back(
+          {prefetch_at(point, stage_, schedule_.prefetched(), slab_start(), slab_terms())});
     if (stage_.dot != nullptr) {
       block.push_back({Dot{stage_.dot, accumulator.buffer, term.arg(0), term.arg(1), point.lanes}});
       return;
@@ -277,6 +325,7 @@ class StageLowering {
   LoopBuilder builder_;
   OperandStaging operands_;
   size_t reduction_level_ = 0;
+  LoopPoint slab_;  ///< At the start of the panel, or of its slab, that is being lowered.
   std::vector<ScheduledLoop> tile_loops_;
   std::vector<Accumulator> accumulators_;
 };

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "backends/cpu/codegen/blocked_sums.h"
+#include "backends/cpu/codegen/default_schedule.h"
 #include "backends/cpu/codegen/legality.h"
 #include "backends/cpu/codegen/matrix_lowering.h"
 #include "backends/cpu/codegen/softmax_lowering.h"
@@ -57,13 +59,22 @@ MicroKernel choose_micro_kernel(const Stage& stage, int row_axis, Expr columns,
   return {row_axis, static_cast<int>(rows), static_cast<int>(vectors * lanes)};
 }
 
+/// Two slabs. A sum of fewer terms may not even have blocks.
+constexpr int64_t kShallowestSlabbed = 2048;
+
 /// Narrow weights of a float32 GEMM are decoded once for a block of rows, if that is more than one
-/// micro-kernel.
+/// micro-kernel. A panel that would crowd the private cache is taken in slabs.
 void add_staging_buffers(Kernel& kernel, const Target& target) {
   const Stage& stage = kernel.stages[0];
   MicroKernel& tile = kernel.tile;
   if (stage.matrix != nullptr) return add_matrix_buffers(kernel, target);
   const Contraction gemm(stage);
+  const int64_t depth = stage.terms().as_int().value_or(0);
+  const bool has_blocks = gemm.accumulator == DType::F32 && !gemm.scale.defined() &&
+                          depth > kShallowestSlabbed && depth <= kDeepestFloatTotals;
+  if (has_blocks && tile.row_axis >= 0 && !provably_le(stage.extents[tile.row_axis], tile.rows) &&
+      depth * tile.columns * 4 > target.private_bytes / 2)
+    tile.partial_sums = kernel.add_scratch(DType::F32, kMostBlockTiles * tile.rows * tile.columns);
   const bool decodes =
       gemm.accumulator == DType::F32 && !gemm.scale.defined() && gemm.b.value != gemm.b.load;
   if (decodes && tile.row_axis >= 0 && stage.terms().is_const() &&

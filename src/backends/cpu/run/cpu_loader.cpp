@@ -22,7 +22,11 @@ std::string CpuLoader::objection_to_code(const std::string& target,
                                          const ModelOptions& options) const {
   const std::string& wanted = options.compile.target;
   if (!wanted.empty() && wanted != "cpu") {
-    const TargetName allowed(wanted);
+    TargetName allowed(wanted);
+    for (const Extension& extension : known_extensions()) {
+      if (std::ranges::count(allowed.extensions, extension.name) > 0)
+        allowed.extensions.emplace_back(extension.needs);
+    }
     const TargetName needed(target);
     const bool suits = needed.base == allowed.base &&
                        std::ranges::all_of(needed.extensions, [&](const std::string& name) {

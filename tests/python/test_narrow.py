@@ -158,7 +158,9 @@ def test_a_quantised_table_is_never_expanded(tilewright, tmp_path):
         model.run({"x": np.array([20000])})
     model.save(tmp_path / "m.twm")
     assert (tmp_path / "m.twm").stat().st_size < 1.1 * table.nbytes
-    assert tilewright.bench(tmp_path / "m.twm", inputs=ids)["results"][0]["arena_bytes"] < table.nbytes
+    assert (
+        tilewright.bench(tmp_path / "m.twm", inputs=ids)["results"][0]["arena_bytes"] < table.nbytes
+    )
 
 
 def test_an_infinite_scale_gives_nan(tilewright, tmp_path):

@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "compiler/counted_body.h"
 #include "expr/index.h"
 #include "expr/traverse.h"
 #include "graph/dependencies.h"
@@ -100,7 +101,15 @@ class RoutineBuilder {
       TW_ASSERT(function != nullptr, "no library function ", call->function);
       step.action = LibraryStep{*call, function, node.origins};
     } else if (const auto* loop = node.as<Loop>()) {
-      step.action = LoopStep{routine_for(*loop->body), loop->carried};
+      // A device that goes back to the host in every iteration gains nothing from a count.
+      const std::optional<CountedBody> counted =
+          parts_.preferences.unrolls_loops ? std::nullopt : counted_body(graph_, node);
+      if (counted) {
+        step.action = CountedLoopStep{routine_for(counted->graph), counted->count, counted->strides,
+                                      counted->results};
+      } else {
+        step.action = LoopStep{routine_for(*loop->body), loop->carried};
+      }
     } else if (const auto* branch = node.as<Branch>()) {
       step.action = BranchStep{routine_for(*branch->if_true), routine_for(*branch->if_false)};
     } else {

@@ -84,7 +84,7 @@ class FullToolchain final : public Toolchain {
            review_rules(graph, options.compile, backend.preferences(options.compile)))
         options.notice(complaint);
     }
-    return backend.compile(graph, options);
+    return backend.compile(graph, options.memory_budget > 0 ? for_budget(graph, options) : options);
   }
 
   std::unique_ptr<Executable> within_budget(const Graph& graph, const ModelOptions& options,

@@ -6,6 +6,7 @@
 #include "backends/registry.h"
 #include "base/file_mappings.h"
 #include "compiler/dump.h"
+#include "graph/dependencies.h"
 #include "graph/rows.h"
 #include "model/chunks.h"
 #include "passes/take_rows_on_host.h"
@@ -133,6 +134,15 @@ void report_weights_in_memory(const Program& program, const NoticeSink& notice) 
 }
 
 }  // namespace
+
+ModelOptions for_budget(const Graph& graph, ModelOptions options) {
+  const auto is_flat = [](const Node& node) { return subgraphs_of(node).empty(); };
+  if (std::ranges::all_of(graph.nodes(), is_flat)) return options;
+  // The user's own switches come first, and so win.
+  for (const char* pass : {"hoist_invariants", "hoist_projections"})
+    options.compile.rules.passes.push_back({pass, false, "--memory-budget"});
+  return options;
+}
 
 std::unique_ptr<Executable> make_budgeted(
     const Graph& graph, const ModelOptions& options,

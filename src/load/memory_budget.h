@@ -17,4 +17,7 @@ namespace tw {
     const Graph& graph, const ModelOptions& options,
     FunctionRef<std::unique_ptr<Executable>(const Graph&)> compile);
 
+/// `options` without the passes that hoist work from loops, whose results a budget must hold whole.
+[[nodiscard]] ModelOptions for_budget(const Graph& graph, ModelOptions options);
+
 }  // namespace tw

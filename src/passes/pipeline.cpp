@@ -19,6 +19,7 @@
 #include "passes/inline_views.h"
 #include "passes/interleave_slices.h"
 #include "passes/lay_out_tables.h"
+#include "passes/loops/loops.h"
 #include "passes/merge_operators.h"
 #include "passes/narrow/narrow.h"
 #include "passes/order_for_memory.h"
@@ -85,6 +86,10 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
       {1, "inline_views", inline_views},
       {1, "common_subexpressions", common_subexpressions},
       {1, "dead_code", dead_code},
+      // Take work out of loops.
+      {3, "hoist_invariants", hoist_invariants, !wanted.unrolls_loops},
+      {3, "count_loops", count_loops, !wanted.unrolls_loops},
+      {3, "hoist_projections", hoist_projections, !wanted.unrolls_loops},
       {1, "fold_scales", fold_scales, rewrites.relaxed_math},
       {1, "dead_code", dead_code},
       // Restructure the whole model.

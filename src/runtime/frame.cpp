@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/interrupt.h"
+#include "runtime/counted_loop.h"
 #include "runtime/trace_steps.h"
 
 namespace tw {
@@ -13,6 +14,7 @@ struct Frame::StepState {
   std::vector<std::unique_ptr<Frame>> bodies;
   std::vector<std::vector<std::byte>> stacks;
   std::vector<Dims> slice_dims;
+  std::vector<Tensor> spares;  ///< For a counted loop: each carried value's second buffer.
   // For a library call.
   std::vector<Tensor> arguments;
   std::vector<Tensor> results;
@@ -44,6 +46,8 @@ Frame::Frame(const Routine& routine, RequestState& request)
       states_[i].bodies.push_back(std::make_unique<Frame>(body, request));
     };
     if (const auto* loop = std::get_if<LoopStep>(&routine.steps[i].action)) add_body(*loop->body);
+    if (const auto* loop = std::get_if<CountedLoopStep>(&routine.steps[i].action))
+      add_body(*loop->body);
     if (const auto* branch = std::get_if<BranchStep>(&routine.steps[i].action)) {
       add_body(*branch->if_true);
       add_body(*branch->if_false);
@@ -99,6 +103,10 @@ void Frame::perform(const SegmentStep& /*action*/, const Step& step, StepState& 
 }
 
 void Frame::perform(const RequireStep& action, const Step& step, StepState& /*state*/) {
+  require(action, step);
+}
+
+void Frame::require(const RequireStep& action, const Step& step) const {
   if (request_.sizes(action.condition) != 0) return;
   throw SizeError(cat(step.name, ": ", action.cause), "check the shapes of the inputs");
 }
@@ -188,6 +196,12 @@ void Frame::finish_stacks(const LoopStep& loop, const Step& step, StepState& sta
     slots_[index].reset(slot.dtype, dims_);
     std::ranges::copy(state.stacks[i], slots_[index].data());
   }
+}
+
+void Frame::perform(const CountedLoopStep& action, const Step& step, StepState& state) {
+  state.spares.resize(action.strides.size());
+  CountedLoop(*this, *state.bodies[0], action, step, state.spares, state.slice_dims).run();
+  learn_sizes(step.outputs);
 }
 
 void Frame::perform(const BranchStep& /*action*/, const Step& step, StepState& state) {

@@ -31,14 +31,17 @@ class Frame {
 
  private:
   struct StepState;
+  class CountedLoop;
 
   void learn_sizes(std::span<const int> slots);
+  void require(const RequireStep& action, const Step& step) const;
   void perform(const SegmentStep& action, const Step& step, StepState& state);
   void perform(const RequireStep& action, const Step& step, StepState& state);
   void perform(const ReadSizeStep& action, const Step& step, StepState& state);
   void perform(const LibraryStep& action, const Step& step, StepState& state);
   void perform(const LoopStep& action, const Step& step, StepState& state);
   void perform(const BranchStep& action, const Step& step, StepState& state);
+  void perform(const CountedLoopStep& action, const Step& step, StepState& state);
   void finish_stacks(const LoopStep& loop, const Step& step, StepState& state, int64_t iterations);
 
   const Routine& routine_;

@@ -62,8 +62,22 @@ struct BranchStep {
   std::shared_ptr<const Routine> if_false;
 };
 
+/// A Loop whose trip count is a size, and whose body is any Requires and then one segment. The
+/// step's inputs and outputs are as for a LoopStep, but the body computes no flag and no counter.
+struct CountedLoopStep {
+  std::shared_ptr<const Routine> body;
+  Expr count;
+  /// For each carried value: what an iteration adds to it, or 0 if it is no counter.
+  std::vector<int64_t> strides;
+  /// For each output of the step: the body's output that gives it, or -1 for a counter. A carried
+  /// value may share one with a stack, and is then read from the stack.
+  std::vector<int> results;
+};
+
 struct Step {
-  std::variant<SegmentStep, RequireStep, ReadSizeStep, LibraryStep, LoopStep, BranchStep> action;
+  std::variant<SegmentStep, RequireStep, ReadSizeStep, LibraryStep, LoopStep, BranchStep,
+               CountedLoopStep>
+      action;
   std::vector<int> inputs;   ///< Slots.
   std::vector<int> outputs;  ///< Slots.
   std::string name;          ///< The model's node, for errors.

@@ -18,6 +18,17 @@ class SegmentRunner {
   /// Reads the step's inputs from `slots`, and fills its outputs, which have their shapes already.
   virtual void run(const Routine& routine, const Step& step, const Sizes& sizes,
                    std::span<Tensor> slots, RequestStats& stats) = 0;
+
+  /// Runs the step `count` times with the same sizes. Before each run it calls `prepare`, which may
+  /// point slots at other memory of the same shapes, and may throw.
+  virtual void repeat(const Routine& routine, const Step& step, const Sizes& sizes,
+                      std::span<Tensor> slots, RequestStats& stats, int64_t count,
+                      FunctionRef<void()> prepare) {
+    for (int64_t done = 0; done < count; ++done) {
+      prepare();
+      run(routine, step, sizes, slots, stats);
+    }
+  }
 };
 
 /// A program as a .twm file holds it.

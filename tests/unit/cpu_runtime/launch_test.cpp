@@ -219,6 +219,26 @@ TEST(Launch, RangePlansAreSoundHoweverTheyAreCut) {
   }
 }
 
+TEST(Launch, SeriesOfRunsGiveThePlainResultsWhoeverHasThePool) {
+  Model model(4);
+  for (int tensor = 0; tensor < 6; ++tensor) model.add_use(tensor % 3, tensor, 0, tensor == 5);
+  const auto plan = std::make_shared<Plan>(model.plan(3));
+  ASSERT_GT(plan->workers(), 1);
+  const Model::Results expected = model.run_plainly();
+  std::vector<std::jthread> callers;
+  for (int caller = 0; caller < 2; ++caller) {
+    callers.emplace_back([&] {
+      Launch launch;
+      for (int runs = 0; runs < 8; ++runs) {
+        launch.set_plan(plan);
+        const Launch::Series series(launch);
+        // Each run has tensors of its own.
+        for (int run = 0; run < runs; ++run) EXPECT_TRUE(model.run(launch) == expected);
+      }
+    });
+  }
+}
+
 TEST(Launch, ManyCallersShareThePool) {
   Model model(4);
   for (int tensor = 0; tensor < 6; ++tensor) model.add_use(tensor % 3, tensor, 0, tensor == 5);

@@ -14,6 +14,7 @@
 #include "passes/inline_views.h"
 #include "passes/interleave_slices.h"
 #include "passes/lay_out_tables.h"
+#include "passes/loops/loops.h"
 #include "passes/merge_operators.h"
 #include "passes/order_for_memory.h"
 #include "passes/own_outputs.h"
@@ -42,6 +43,9 @@ const NamedPass kPasses[] = {
     {"fold_constants", fold_constants},
     {"common_subexpressions", common_subexpressions},
     {"apply_rules", [](const Graph& graph) { return apply_rules(graph, {}); }},
+    {"hoist_invariants", hoist_invariants},
+    {"count_loops", count_loops},
+    {"hoist_projections", hoist_projections},
     {"fold_scales", fold_scales},
     {"merge_operators",
      [](const Graph& graph) { return merge_operators(graph, Layers::Sequential); }},

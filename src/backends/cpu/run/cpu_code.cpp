@@ -16,25 +16,18 @@ class CpuRunner final : public SegmentRunner {
 
   void run(const Routine& routine, const Step& step, const Sizes& sizes, std::span<Tensor> slots,
            RequestStats& stats) override {
-    const auto& action = std::get<SegmentStep>(step.action);
-    auto& [chooser, launch, tracer] = segments_[action.number];
-    if (chooser.prepare(action, plans_, sizes, launch)) tracer = {};
+    SegmentState& state = start(routine, step, sizes, stats, 1);
+    run_once(state, step, sizes, slots);
+  }
 
-    const int64_t bytes = launch.memory_bytes();
-    if (bytes > memory_.size()) memory_.reset(DType::U8, {&bytes, 1});
-    bases_.resize(std::max(bases_.size(), Place::kFirstSlot + routine.slots.size()));
-    for (const auto* used : {&step.inputs, &step.outputs}) {
-      for (const int slot : *used)
-        bases_[Place::kFirstSlot + slot] = reinterpret_cast<uintptr_t>(slots[slot].data());
+  void repeat(const Routine& routine, const Step& step, const Sizes& sizes, std::span<Tensor> slots,
+              RequestStats& stats, int64_t count, FunctionRef<void()> prepare) override {
+    SegmentState& state = start(routine, step, sizes, stats, count);
+    const Launch::Series series(state.launch);
+    for (int64_t done = 0; done < count; ++done) {
+      prepare();
+      run_once(state, step, sizes, slots);
     }
-    stats.arena_bytes = std::max(stats.arena_bytes, bytes);
-    stats.launches += launch.plan()->launches;
-    Trace* const trace = Trace::current();
-    Trace::Call* const timings =
-        trace != nullptr ? tracer.add_calls(*trace, *launch.plan(), action.segment, kernels_, sizes)
-                         : nullptr;
-    if (const auto failure = launch.run(bases_, memory_.data(), timings))
-      throw failure->as_error(*launch.plan(), action.segment, kernels_);
   }
 
  private:
@@ -43,6 +36,38 @@ class CpuRunner final : public SegmentRunner {
     Launch launch;
     PlanTracer tracer;
   };
+
+  /// Finds a plan and memory for `runs` runs of a segment.
+  SegmentState& start(const Routine& routine, const Step& step, const Sizes& sizes,
+                      RequestStats& stats, int64_t runs) {
+    const auto& action = std::get<SegmentStep>(step.action);
+    SegmentState& state = segments_[action.number];
+    if (state.chooser.prepare(action, plans_, sizes, state.launch, runs)) state.tracer = {};
+
+    const int64_t bytes = state.launch.memory_bytes();
+    if (bytes > memory_.size()) memory_.reset(DType::U8, {&bytes, 1});
+    bases_.resize(std::max(bases_.size(), Place::kFirstSlot + routine.slots.size()));
+    stats.arena_bytes = std::max(stats.arena_bytes, bytes);
+    // Below -O3 a plan joins its workers after every kernel.
+    const int launches = state.launch.plan()->launches;
+    stats.launches += launches > 1 ? launches * runs : launches;
+    return state;
+  }
+
+  void run_once(SegmentState& state, const Step& step, const Sizes& sizes,
+                std::span<Tensor> slots) {
+    const Segment& segment = std::get<SegmentStep>(step.action).segment;
+    const Plan& plan = *state.launch.plan();
+    for (const auto* used : {&step.inputs, &step.outputs}) {
+      for (const int slot : *used)
+        bases_[Place::kFirstSlot + slot] = reinterpret_cast<uintptr_t>(slots[slot].data());
+    }
+    Trace* const trace = Trace::current();
+    Trace::Call* const timings =
+        trace != nullptr ? state.tracer.add_calls(*trace, plan, segment, kernels_, sizes) : nullptr;
+    if (const auto failure = state.launch.run(bases_, memory_.data(), timings))
+      throw failure->as_error(plan, segment, kernels_);
+  }
 
   std::span<const KernelInfo> kernels_;
   PlanCache& plans_;

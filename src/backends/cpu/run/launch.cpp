@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace tw {
 
@@ -37,6 +38,10 @@ class Launch::Worker {
       try_to_run(task);
     }
     for (const int task : plan_.last_tasks) wait_until([&] { return is_done(task); });
+  }
+
+  [[nodiscard]] bool is_latest() const {
+    return launch_.request_.load(std::memory_order_relaxed) == request_;
   }
 
  private:
@@ -124,16 +129,38 @@ std::optional<KernelFailure> Launch::run(std::span<uintptr_t> bases, std::byte* 
     execute(plan_->calls, 0);
   } else {
     request_.fetch_add(1, std::memory_order_release);
-    const bool helped = worker_pool::offer(*this, plan_->workers());
+    if (!has_pool_) has_pool_ = worker_pool::offer(*this, plan_->workers());
     Worker(*this, 0).run();
-    if (helped) worker_pool::withdraw();
+    if (!in_series_.load(std::memory_order_relaxed)) release_pool();
   }
   if (failed_.load(std::memory_order_relaxed)) return failure_;
   return std::nullopt;
 }
 
+void Launch::release_pool() {
+  if (std::exchange(has_pool_, false)) worker_pool::withdraw();
+}
+
+Launch::Series::Series(Launch& launch) : launch_(launch) {
+  launch_.in_series_.store(true, std::memory_order_relaxed);
+}
+
+Launch::Series::~Series() {
+  launch_.in_series_.store(false, std::memory_order_relaxed);
+  launch_.release_pool();
+}
+
+/// A worker reads a run's addresses only after it has claimed one of that run's tasks, and the
+/// caller changes them only once all of those are done. So a worker may miss any number of runs.
 void Launch::help(int worker) {
-  if (worker < plan_->workers()) Worker(*this, worker).run();
+  if (worker >= plan_->workers()) return;
+  for (bool stays = true; stays;) {
+    Worker current(*this, worker);
+    current.run();
+    Backoff backoff;
+    while ((stays = in_series_.load(std::memory_order_relaxed)) && current.is_latest())
+      backoff.wait();
+  }
 }
 
 void Launch::execute(std::span<const Call> calls, int worker) {

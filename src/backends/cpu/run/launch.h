@@ -46,6 +46,19 @@ class Launch final : private Job {
   std::optional<KernelFailure> run(std::span<uintptr_t> bases, std::byte* memory,
                                    Trace::Call* timings = nullptr);
 
+  /// While this lives, the workers stay with the launch and wait for its next `run`, so that all
+  /// the runs are one launch. The end of each run is a barrier. The plan must not change meanwhile.
+  class Series {
+   public:
+    explicit Series(Launch& launch);
+    Series(const Series&) = delete;
+    Series& operator=(const Series&) = delete;
+    ~Series();
+
+   private:
+    Launch& launch_;
+  };
+
  private:
   /// The numbers of the last requests in which the task was claimed and done. So nothing needs
   /// resetting, and to a worker left over from an earlier request all seems done. They have a cache
@@ -57,13 +70,17 @@ class Launch final : private Job {
   class Worker;
 
   void help(int worker) override;
+  void release_pool();
   void execute(std::span<const Call> calls, int worker);
   [[nodiscard]] int64_t worker_bytes() const;
 
   std::shared_ptr<const Plan> plan_;
   std::vector<TaskState> states_;
-  std::atomic<uint64_t> request_ = 0;
-  const uintptr_t* bases_ = nullptr;
+  bool has_pool_ = false;  ///< Whether the launch is on offer. Only the caller uses it.
+  // What workers watch between the runs of a series.
+  alignas(64) std::atomic<uint64_t> request_ = 0;
+  std::atomic<bool> in_series_ = false;
+  alignas(64) const uintptr_t* bases_ = nullptr;
   std::byte* memory_ = nullptr;
   Trace::Call* timings_ = nullptr;
   std::atomic<bool> failed_ = false;

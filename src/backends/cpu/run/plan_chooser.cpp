@@ -3,7 +3,7 @@
 namespace tw {
 
 bool PlanChooser::prepare(const SegmentStep& step, PlanCache& cache, const Sizes& sizes,
-                          Launch& launch) {
+                          Launch& launch, int64_t runs) {
   wanted_key_.clear();
   for (const Expr symbol : step.symbols) wanted_key_.push_back(sizes(symbol));
   const bool same_sizes = launch.plan() != nullptr && wanted_key_ == key_;
@@ -25,7 +25,7 @@ bool PlanChooser::prepare(const SegmentStep& step, PlanCache& cache, const Sizes
     launch.set_plan(bound_);
   }
   if (refinement == Refinement::WhenRepeated)
-    cache.count_run(step, key_, sizes, bound_->estimated_ns);
+    cache.count_run(step, key_, sizes, bound_->estimated_ns * static_cast<double>(runs));
   return !same_sizes;
 }
 

@@ -12,8 +12,9 @@ namespace tw {
 /// and otherwise a range plan, bound in place. One thread at a time may call it.
 class PlanChooser {
  public:
-  /// Returns whether the launch's plan has changed.
-  bool prepare(const SegmentStep& step, PlanCache& cache, const Sizes& sizes, Launch& launch);
+  /// Returns whether the launch's plan has changed. It is about to be run `runs` times.
+  bool prepare(const SegmentStep& step, PlanCache& cache, const Sizes& sizes, Launch& launch,
+               int64_t runs);
 
  private:
   void bind_range_plan(const SegmentStep& step, PlanCache& cache, const Sizes& sizes);

@@ -111,6 +111,7 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
       {3, "interleave_slices", interleave_slices},
       {3, "order_for_memory", order_for_memory},
       {0, "prepare_contractions", prepare_contractions},
+      {3, "hoist_invariants", hoist_invariants, !wanted.unrolls_loops},  // The copies just made.
       {2, "stream_attention", attention, wanted.streams_softmax},
       {2, "dead_code", dead_code, wanted.streams_softmax},
       {0, "own_outputs", own_outputs},

@@ -81,8 +81,7 @@ class InvariantHoister {
     };
     Expr read = 0;
     for (const ValueId input : node.inputs) read = read + bytes(input);
-    return !is_view(node) && provably_le(bytes(node.outputs[0]), read) ? Kind::Hoisted
-                                                                       : Kind::Fused;
+    return provably_le(bytes(node.outputs[0]), read) ? Kind::Hoisted : Kind::Fused;
   }
 
   /// Finds the hoisted values that the body still reads, and the nodes that they need.

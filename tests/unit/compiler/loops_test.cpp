@@ -187,6 +187,25 @@ TEST(Loops, OnlyTheStatesProductStaysInACountedLoop) {
             Dims{24 + kFeatures});
 }
 
+TEST(Loops, FedWeightsAreTransposedOnce) {
+  Builder outer;
+  const Value weights = outer.input("w", {DType::F32, {32, 32}});
+  const Value first = outer.input("h", {DType::F32, {symbol("N"), 32}});
+  const auto body = [&](Builder& inner, Value /*step*/, const std::vector<Value>& carried) {
+    return ops::Iteration{{ops::matmul(carried[0], inner.capture(weights), false, true)}};
+  };
+  outer.output("y", ops::repeat(outer, symbol("N") / 2, {first}, body)[0]);
+  RandomModel model{outer.finish()};
+  Random random(1);
+  for (const int64_t rows : {1, 2, 6})
+    model.requests.push_back(
+        {random.tensor(DType::F32, {32, 32}), random.tensor(DType::F32, {rows, 32})});
+  const auto executable = compile_for_cpu(model.graph, {});
+  expect_interpreters_results(*executable, model);
+  const auto& loop = std::get<CountedLoopStep>(executable->program()->main.steps.back().action);
+  EXPECT_EQ(std::get<SegmentStep>(loop.body->steps.back().action).segment.uses.size(), 1);
+}
+
 TEST(Loops, NarrowWeightsStayNarrow) {
   Random random(1);
   const Recurrence layer = {.weights = DType::F16, .width = 512, .concatenates = true};

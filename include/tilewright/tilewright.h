@@ -74,6 +74,16 @@ typedef struct tilewright_model tilewright_model;
 /// The outputs of a request. One thread may use them at a time.
 typedef struct tilewright_results tilewright_results;
 
+/// What one conversation or stream carries from request to request, such as a KV cache. Threads may
+/// read or copy it at once. A request or a rewind needs it alone, and fails if it is in use.
+typedef struct tilewright_state tilewright_state;
+
+/// An output that the next request takes as an input.
+typedef struct tilewright_pair {
+  const char* input;
+  const char* output;
+} tilewright_pair;
+
 /// The release, as in `0.1.0+5f1c0e7a9b3d2c48`.
 const char* tilewright_version(void);
 
@@ -107,7 +117,35 @@ tilewright_status tilewright_run(const tilewright_model* model, const tilewright
 /// The outputs, in the model's order. They last until the results are replaced or freed.
 tilewright_tensors tilewright_result_tensors(const tilewright_results* results);
 
-// Both accept NULL, and may be called in either order.
+/// Makes an empty state. With no pairs, it pairs `past_key_values.X` with `present.X`. `initial`
+/// are first values for some of the pairs' inputs, and are copied. After a failure `*state` is
+/// NULL.
+tilewright_status tilewright_new_state(const tilewright_model* model, const tilewright_pair* pairs,
+                                       size_t pair_count, const tilewright_tensor* initial,
+                                       size_t initial_count, tilewright_state** state);
+
+/// `tilewright_run` with a state, whose pairs are neither fed nor returned. A failure leaves it as
+/// it was. If `last` is not 0, outputs that run along the new tokens have only so many last
+/// positions, and the others are not computed. `state` may be NULL.
+tilewright_status tilewright_run_with_state(const tilewright_model* model, tilewright_state* state,
+                                            const tilewright_tensor* inputs, size_t count,
+                                            int64_t last, tilewright_results** results);
+
+/// Makes a state that goes on from the same point, on its own. After a failure `*copy` is NULL.
+tilewright_status tilewright_copy_state(const tilewright_state* state, tilewright_state** copy);
+
+/// Drops the last `count` positions of a state that grows.
+tilewright_status tilewright_rewind_state(tilewright_state* state, int64_t count);
+
+/// The positions that a state holds, or 0 if it does not grow.
+tilewright_status tilewright_state_length(const tilewright_state* state, int64_t* length);
+
+/// Copies a state's tensors, named as its inputs, into `*results`, as `tilewright_run` would.
+tilewright_status tilewright_read_state(const tilewright_state* state,
+                                        tilewright_results** results);
+
+// All accept NULL, and may be called in any order.
+void tilewright_free_state(tilewright_state* state);
 void tilewright_free_results(tilewright_results* results);
 void tilewright_free_model(tilewright_model* model);
 

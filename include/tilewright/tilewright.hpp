@@ -10,6 +10,7 @@
 
 #include <tilewright/tilewright.h>
 
+#include <map>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -87,6 +88,16 @@ inline std::vector<Tensor> listed(tilewright_tensors list) {
   return std::vector<Tensor>(list.items, list.items + list.count);
 }
 
+inline std::vector<tilewright_tensor> views_of(const std::vector<Tensor>& tensors) {
+  std::vector<tilewright_tensor> views;
+  views.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) {
+    views.push_back({tensor.name.c_str(), tensor.dtype, static_cast<int32_t>(tensor.shape.size()),
+                     tensor.shape.data(), tensor.elements});
+  }
+  return views;
+}
+
 }  // namespace detail
 
 /// Owns the outputs of a request. The tensors that it gives last until it is reused or destroyed.
@@ -107,8 +118,58 @@ class Results {
 
  private:
   friend class Model;
+  friend class State;
+
+  template <typename Call>
+  void fill(const Call& call) {
+    tilewright_results* handle = handle_.release();
+    const tilewright_status status = call(&handle);
+    handle_.reset(handle);
+    detail::check(status);
+  }
+
   std::unique_ptr<tilewright_results, void (*)(tilewright_results*)> handle_{
       nullptr, tilewright_free_results};
+};
+
+/// What one conversation or stream carries from request to request. It may outlive its model. A
+/// request or a rewind needs it alone, and throws Error if another thread is using it.
+class State {
+ public:
+  /// A state that goes on from the same point, on its own.
+  [[nodiscard]] State copy() const {
+    tilewright_state* other = nullptr;
+    detail::check(tilewright_copy_state(handle(), &other));
+    return State(other);
+  }
+
+  /// Drops the last `count` positions.
+  void rewind(int64_t count) { detail::check(tilewright_rewind_state(handle(), count)); }
+
+  /// The positions held, or 0 if it does not grow.
+  [[nodiscard]] int64_t length() const {
+    int64_t positions = 0;
+    detail::check(tilewright_state_length(handle(), &positions));
+    return positions;
+  }
+
+  /// Copies of its tensors, named as its inputs.
+  [[nodiscard]] Results tensors() const {
+    Results results;
+    results.fill([&](tilewright_results** into) { return tilewright_read_state(handle(), into); });
+    return results;
+  }
+
+ private:
+  friend class Model;
+  explicit State(tilewright_state* owned) : handle_(owned, tilewright_free_state) {}
+
+  [[nodiscard]] tilewright_state* handle() const {
+    if (!handle_) throw Error(TILEWRIGHT_USER_ERROR, "the state has been moved from");
+    return handle_.get();
+  }
+
+  std::unique_ptr<tilewright_state, void (*)(tilewright_state*)> handle_;
 };
 
 /// A compiled model. Copies share it, any number of threads may use it, and failures throw Error.
@@ -145,17 +206,38 @@ class Model {
 
   /// Reuses the memory of earlier results.
   void run(const std::vector<Tensor>& inputs, Results& results) const {
-    std::vector<tilewright_tensor> views;
-    views.reserve(inputs.size());
-    for (const Tensor& input : inputs) {
-      views.push_back({input.name.c_str(), input.dtype, static_cast<int32_t>(input.shape.size()),
-                       input.shape.data(), input.elements});
-    }
-    tilewright_results* handle = results.handle_.release();
-    const tilewright_status status =
-        tilewright_run(handle_.get(), views.data(), views.size(), &handle);
-    results.handle_.reset(handle);
-    detail::check(status);
+    run_with(nullptr, inputs, 0, results);
+  }
+
+  /// An empty state. A pair is an input and the output that is its next value; with none,
+  /// `past_key_values.X` is paired with `present.X`. `initial` are first values for some inputs.
+  [[nodiscard]] State new_state(const std::map<std::string, std::string>& pairs = {},
+                                const std::vector<Tensor>& initial = {}) const {
+    std::vector<tilewright_pair> names;
+    names.reserve(pairs.size());
+    for (const auto& [input, output] : pairs) names.push_back({input.c_str(), output.c_str()});
+    const std::vector<tilewright_tensor> values = detail::views_of(initial);
+    tilewright_state* state = nullptr;
+    detail::check(tilewright_new_state(handle_.get(), names.data(), names.size(), values.data(),
+                                       values.size(), &state));
+    return State(state);
+  }
+
+  /// The state's pairs are neither fed nor returned, and a failure leaves it as it was. If `last`
+  /// is not 0, outputs that run along the new tokens have only so many last positions.
+  [[nodiscard]] Results run(const std::vector<Tensor>& inputs, State& state,
+                            int64_t last = 0) const {
+    Results results;
+    run(inputs, state, results, last);
+    return results;
+  }
+  void run(const std::vector<Tensor>& inputs, State& state, Results& results,
+           int64_t last = 0) const {
+    run_with(state.handle(), inputs, last, results);
+  }
+  /// `last` without a state.
+  void run(const std::vector<Tensor>& inputs, Results& results, int64_t last) const {
+    run_with(nullptr, inputs, last, results);
   }
 
   void save(const std::string& path) const {
@@ -164,6 +246,15 @@ class Model {
 
  private:
   explicit Model(tilewright_model& owned) : handle_(&owned, tilewright_free_model) {}
+
+  void run_with(tilewright_state* state, const std::vector<Tensor>& inputs, int64_t last,
+                Results& results) const {
+    const std::vector<tilewright_tensor> views = detail::views_of(inputs);
+    results.fill([&](tilewright_results** into) {
+      return tilewright_run_with_state(handle_.get(), state, views.data(), views.size(), last,
+                                       into);
+    });
+  }
 
   std::shared_ptr<tilewright_model> handle_;
 };

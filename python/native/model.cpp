@@ -3,6 +3,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -58,33 +59,55 @@ void construct(PythonModel* self, const nb::bytes& given, const nb::dict& checke
   }
 }
 
+std::unique_ptr<State> new_state(PythonModel& self, nb::handle pairs, nb::handle initial) {
+  std::vector<StatePair> named;
+  for (const auto& [input, output] : to_dict(pairs))
+    named.push_back({to_name(input), to_name(output)});
+  const std::vector<NamedTensor> values = to_tensors(initial);
+  const Unlocked unlocked;
+  return self.model().new_state(std::move(named), values);
+}
+
+nb::dict run_request(PythonModel& self, nb::handle inputs, nb::handle state, nb::handle last) {
+  RunOptions options;
+  if (!state.is_none() && !nb::try_cast(state, options.state))
+    throw UserError("`state` is not a state", "make one with the model's new_state");
+  if (!last.is_none() && (!nb::try_cast(last, options.last) || options.last < 1))
+    throw UserError("`last` is not a number of positions", "give 1 or more, or leave it out");
+  return self.run(inputs, options);
+}
+
 }  // namespace
 
 /// Everything one call needs, kept for the next call with the same keys. One thread has it at a
 /// time.
 class PythonModel::Call {
  public:
-  Call(Model& model, const nb::dict& inputs) {
-    std::vector<std::string> names;
+  Call(Model& model, const nb::dict& inputs, const RunOptions& options) {
     for (const auto& [key, value] : inputs) {
-      names.push_back(to_name(key));
+      names_.push_back(to_name(key));
       keys_.push_back(nb::borrow(key));
     }
-    {
+    if (options.is_plain()) {
       const Unlocked unlocked;
-      entry_ = model.entry_point(names);
+      entry_ = model.entry_point(names_);
+    } else {
+      stateful_.emplace(model, names_);
     }
-    for (const std::string& name : names) {
-      const auto& order = entry_->inputs();
-      positions_.push_back(std::ranges::find(order, name, &DeclaredTensor::name) - order.begin());
+    for (const std::string& name : names_) {
+      positions_.push_back(stateful_
+                               ? positions_.size()
+                               : std::ranges::find(entry_->inputs(), name, &DeclaredTensor::name) -
+                                     entry_->inputs().begin());
     }
-    inputs_.resize(names.size());
-    holders_.reserve(names.size());
+    inputs_.resize(names_.size());
+    holders_.reserve(names_.size());
   }
 
-  /// Takes the arrays of `inputs`, unless its keys or their order are not this call's.
-  bool bind(const nb::dict& inputs) {
-    if (inputs.size() != keys_.size()) return false;
+  /// Takes the arrays of `inputs`, unless its keys, their order or the kind of request are not this
+  /// call's.
+  bool bind(const nb::dict& inputs, const RunOptions& options) {
+    if (inputs.size() != keys_.size() || options.is_plain() == stateful_.has_value()) return false;
     Py_ssize_t cursor = 0;
     PyObject* key = nullptr;
     PyObject* value = nullptr;
@@ -93,20 +116,19 @@ class PythonModel::Call {
         holders_.clear();
         return false;
       }
-      const size_t position = positions_[i];
-      holders_.push_back(
-          bind_tensor(nb::borrow(value), entry_->inputs()[position].name, inputs_[position]));
+      holders_.push_back(bind_tensor(nb::borrow(value), names_[i], inputs_[positions_[i]]));
     }
     return true;
   }
 
-  nb::dict run() {
+  nb::dict run(const RunOptions& options) {
     // A caller usually still holds the last results, and has dropped the ones before.
     outputs_.swap(earlier_outputs_);
     EntryPoint::Result result;
     {
       const Unlocked unlocked;
-      result = entry_->run(inputs_, outputs_);
+      result =
+          stateful_ ? stateful_->run(inputs_, outputs_, options) : entry_->run(inputs_, outputs_);
     }
     holders_.clear();
     // Variants differ in their outputs where the length of a sequence depends on a size.
@@ -128,8 +150,10 @@ class PythonModel::Call {
   }
 
   std::shared_ptr<EntryPoint> entry_;
+  std::optional<StatefulEntry> stateful_;  ///< Takes the place of `entry_`.
+  std::vector<std::string> names_;
   std::vector<nb::object> keys_;
-  std::vector<size_t> positions_;  ///< Of each key among the entry point's inputs.
+  std::vector<size_t> positions_;  ///< Of each key among `inputs_`.
   std::weak_ptr<const Variant> keyed_variant_;
   std::vector<nb::object> output_keys_;
   std::vector<nb::object> holders_;
@@ -190,7 +214,7 @@ bool PythonModel::rows_stay_apart() {
   return batch.defined() && batch.op() == Op::Symbol && tw::rows_stay_apart(graph, batch);
 }
 
-nb::dict PythonModel::run(nb::handle mapping) {
+nb::dict PythonModel::run(nb::handle mapping, const RunOptions& options) {
   constexpr size_t kMostIdleCalls = 16;
   const nb::dict inputs = to_dict(mapping);
   std::unique_ptr<Call> call;
@@ -198,16 +222,16 @@ nb::dict PythonModel::run(nb::handle mapping) {
   for (size_t tries = idle_.size(); tries > 0 && !idle_.empty() && !call; --tries) {
     call = std::move(idle_.back());
     idle_.pop_back();
-    if (!call->bind(inputs)) idle_.insert(idle_.begin(), std::exchange(call, nullptr));
+    if (!call->bind(inputs, options)) idle_.insert(idle_.begin(), std::exchange(call, nullptr));
   }
   if (!call) {
-    call = std::make_unique<Call>(model_, inputs);
-    if (!call->bind(inputs)) {
+    call = std::make_unique<Call>(model_, inputs, options);
+    if (!call->bind(inputs, options)) {
       throw UserError("the dictionary of inputs changed during the call",
                       "give each thread its own");
     }
   }
-  nb::dict outputs = call->run();
+  nb::dict outputs = call->run(options);
   if (idle_.size() >= kMostIdleCalls) idle_.erase(idle_.begin());
   idle_.push_back(std::move(call));
   return outputs;
@@ -221,8 +245,12 @@ void define_model(nb::module_& module) {
       .def("_saved_content", &PythonModel::saved_content)
       .def("_rows_stay_apart", &PythonModel::rows_stay_apart)
       .def("_placement", placement_of)
-      .def("run", &PythonModel::run,
-           "Run one request: a mapping from names to arrays in, a dict of new arrays out.");
+      .def("_new_state", new_state)
+      .def("run", run_request, nb::arg("inputs"), nb::kw_only(),
+           nb::arg("state").none() = nb::none(), nb::arg("last").none() = nb::none(),
+           "Run one request: a mapping from names to arrays in, a dict of new arrays out.\n\n"
+           "With a `state`, its pairs are neither fed nor returned. With `last`, outputs that run\n"
+           "along the new tokens have only so many last positions.");
 }
 
 }  // namespace tw::python

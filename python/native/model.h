@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "model/model.h"
+#include "model/stateful_entry.h"
 
 namespace tw::python {
 
@@ -28,7 +28,7 @@ class PythonModel {
   nanobind::bytes saved_content();
   /// Whether it is proved that requests may be joined and split along the first axis.
   bool rows_stay_apart();
-  nanobind::dict run(nanobind::handle mapping);
+  nanobind::dict run(nanobind::handle mapping, const RunOptions& options = {});
 
  private:
   class Call;

@@ -51,6 +51,7 @@ void define_module(nb::module_& module) {
   define_profile(module);
   define_quantize(module);
   define_session(module);
+  define_state(module);
   define_tune(module);
   define_verify(module);
 }

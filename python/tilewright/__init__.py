@@ -5,7 +5,7 @@
 """
 
 from ._bench import bench
-from ._core import Error, __version__
+from ._core import Error, State, __version__
 from ._inspect import explain, inspect
 from ._interface import ModelMetadata, NodeArg
 from ._io_binding import IOBinding
@@ -42,6 +42,7 @@ __all__ = [
     "OrtValue",
     "RunOptions",
     "SessionOptions",
+    "State",
     "TensorInfo",
     "__version__",
     "bench",

@@ -26,6 +26,24 @@ class Model(_core.Model):
     inputs: list[TensorInfo]
     outputs: list[TensorInfo]
 
+    def new_state(
+        self,
+        pairs: Mapping[str, str] | None = None,
+        initial: Mapping[str, _core.Input] | None = None,
+    ) -> _core.State:
+        """An empty state for `run`, which carries some outputs over to the next request.
+
+        Args:
+            pairs: For each input that it feeds, the output that is its next value. By default,
+                `past_key_values.X` is paired with `present.X`.
+            initial: First values for some of those inputs. The others start empty, or as zeros.
+        """
+        if not isinstance(pairs, Mapping | None):
+            raise _core.Error(
+                "`pairs` is not a mapping\n  fix: write it as in pairs={'h_in': 'h_out'}"
+            )
+        return self._new_state(pairs or {}, {} if initial is None else initial)
+
     def save(self, path: StrPath, inputs: Mapping[str, _core.Input] | None = None) -> None:
         """Write a .twm file, which `load` reads without compiling.
 

@@ -4,15 +4,17 @@
 
 namespace tw {
 
-EntryPoint::Result EntryPoint::run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs) {
+EntryPoint::Result EntryPoint::run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs,
+                                   StateStore* state, int64_t last) {
   // Each round rules out a variant, and a search has only so many.
   for (Failures failures;;) {
     Choice choice = choose(inputs, failures);
     const Variant& variant = *choice.variant;
     try {
-      const RequestStats stats = choice.fit == Variant::Fit::Exact
-                                     ? variant.run(inputs, outputs)
-                                     : variant.run(converted(inputs, variant), outputs);
+      const RequestStats stats =
+          choice.fit == Variant::Fit::Exact
+              ? variant.run(inputs, outputs, state, last)
+              : variant.run(converted(inputs, variant), outputs, state, last);
       note_success(variant, failures);
       return {stats, std::move(choice.variant)};
     } catch (const SizeError& error) {

@@ -16,7 +16,9 @@ class EntryPoint : public VariantTable {
 
   /// Checks, converts and runs one request. Tensors in `outputs` are reused, so a repeated request
   /// of the model's own types allocates nothing. A UserError leaves the model usable.
-  Result run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs);
+  /// `state` and `last` are for StatefulEntry.
+  Result run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs,
+             StateStore* state = nullptr, int64_t last = 0);
 
  private:
   [[nodiscard]] std::vector<Tensor> converted(std::span<const Tensor> inputs,

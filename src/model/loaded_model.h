@@ -1,12 +1,12 @@
 #pragma once
 
-#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
 
 #include "expr/owner.h"
 #include "io/file_lease.h"
+#include "model/state_store.h"
 #include "model/toolchain.h"
 
 namespace tw {
@@ -31,7 +31,7 @@ struct LoadedModel {
 
   /// Held for a whole request that updates variables.
   std::mutex variables_mutex;
-  std::map<std::string, Tensor> variables;
+  StateStore store;  ///< Of the variables, for requests that bring no state.
 };
 
 }  // namespace tw

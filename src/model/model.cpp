@@ -126,9 +126,13 @@ Model::Model(ModelOptions options, const Toolchain& toolchain, FunctionRef<void(
 }
 
 ModelSummary Model::summarize(std::span<const std::string> fed) const {
-  ImportRequest request{.outputs = options().outputs,
-                        .signature = options().signature,
-                        .operators = options().operators};
+  return summarize(fed, options().outputs);
+}
+
+ModelSummary Model::summarize(std::span<const std::string> fed,
+                              const std::vector<std::string>& outputs) const {
+  ImportRequest request{
+      .outputs = outputs, .signature = options().signature, .operators = options().operators};
   for (const std::string& name : fed) request.feeds.push_back({name});
   const std::scoped_lock lock(loaded_->source_mutex);
   loaded_->leases.check();
@@ -151,16 +155,17 @@ ImportedModel Model::import() const {
   return loaded_->source->import(request);
 }
 
-std::shared_ptr<EntryPoint> Model::entry_point(std::vector<std::string> names) {
+std::shared_ptr<EntryPoint> Model::entry_point(std::vector<std::string> names, RequestForm form) {
   std::ranges::sort(names);
   const std::scoped_lock lock(mutex_);
   for (auto known = entry_points_.begin(); known != entry_points_.end(); ++known) {
-    if (known->first != names) continue;
+    if (known->first != names || known->second->form() != form) continue;
     std::rotate(entry_points_.begin(), known, known + 1);
     return entry_points_.front().second;
   }
 
-  std::vector<DeclaredTensor> needed = summarize(names).inputs;
+  std::vector<DeclaredTensor> needed =
+      summarize(names, form.outputs.empty() ? options().outputs : form.outputs).inputs;
   // Declared inputs keep the model's order, which is the one that its graph takes them in.
   std::multimap<size_t, DeclaredTensor> by_position;
   const DeclaredIndex needed_index(needed);
@@ -182,7 +187,8 @@ std::shared_ptr<EntryPoint> Model::entry_point(std::vector<std::string> names) {
   shapeable.insert(shapeable.end(), inputs.begin(), inputs.end());
   check_shape_names(options(), shapeable);
 
-  auto entry = std::make_shared<EntryPoint>(loaded_, std::move(inputs), std::move(needed));
+  auto entry =
+      std::make_shared<EntryPoint>(loaded_, std::move(inputs), std::move(needed), std::move(form));
   entry_points_.emplace(entry_points_.begin(), std::move(names), entry);
   if (entry_points_.size() > kMostEntryPoints) entry_points_.pop_back();
   return entry;

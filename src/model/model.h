@@ -9,6 +9,7 @@
 #include "base/function_ref.h"
 #include "config/options.h"
 #include "model/entry_point.h"
+#include "model/state.h"
 
 namespace tw {
 
@@ -49,7 +50,18 @@ class Model {
   [[nodiscard]] ImportedModel import() const;
 
   /// For requests that feed these tensors, which need not be declared inputs.
-  [[nodiscard]] std::shared_ptr<EntryPoint> entry_point(std::vector<std::string> names);
+  [[nodiscard]] std::shared_ptr<EntryPoint> entry_point(std::vector<std::string> names,
+                                                        RequestForm form = {});
+
+  /// An empty state, with a copy of the variables as they are now. Without `pairs` it has the
+  /// default ones. `initial` are first values for some of their inputs. Throws UserError.
+  [[nodiscard]] std::unique_ptr<State> new_state(std::vector<StatePair> pairs = {},
+                                                 std::span<const NamedTensor> initial = {});
+  /// The same object for the same pairs, which may be none. Throws UserError.
+  [[nodiscard]] std::shared_ptr<const StateLayout> state_layout(std::span<const StatePair> pairs);
+  [[nodiscard]] bool owns(const StateLayout& layout) const {
+    return layout.model.lock() == loaded_;
+  }
 
   /// Compiles for requests like `typical`, or for the declared inputs if it is empty.
   std::shared_ptr<const Variant> compile(std::span<const NamedTensor> typical = {});
@@ -59,10 +71,19 @@ class Model {
  private:
   Model(ModelOptions options, const Toolchain& toolchain, FunctionRef<void(LoadedModel&)> open);
 
+  [[nodiscard]] ModelSummary summarize(std::span<const std::string> fed,
+                                       const std::vector<std::string>& outputs) const;
+  [[nodiscard]] std::vector<StatePair> pairs_by_name() const;
+  [[nodiscard]] StateLayout read_layout(std::span<const StatePair> pairs) const;
+
   std::shared_ptr<LoadedModel> loaded_;
   std::mutex mutex_;
   /// By sorted names, latest first.
   std::vector<std::pair<std::vector<std::string>, std::shared_ptr<EntryPoint>>> entry_points_;
+
+  std::mutex layouts_mutex_;
+  std::optional<std::vector<StatePair>> default_pairs_;
+  std::vector<std::shared_ptr<const StateLayout>> layouts_;
 };
 
 [[nodiscard]] std::vector<std::string> names_in(std::span<const NamedTensor> tensors);

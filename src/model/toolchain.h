@@ -28,6 +28,7 @@ class Toolchain {
                                                           const ModelOptions& options) const = 0;
   [[nodiscard]] virtual std::unique_ptr<ModelSource> open(const MappedFile& file) const = 0;
 
+  [[nodiscard]] virtual bool has_compiler() const { return true; }
   /// Makes a graph ready to run on the options' back end. It ignores their memory budget.
   [[nodiscard]] virtual std::unique_ptr<Executable> compile(const Graph& graph,
                                                             const ModelOptions& options) const = 0;

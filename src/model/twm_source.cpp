@@ -122,6 +122,14 @@ std::string TwmSource::objection(const LoadedModel& model) const {
   return same_outputs ? "" : "was compiled for another list of outputs";
 }
 
+std::optional<int> TwmSource::program_for(const RequestForm& form, const LoadedModel& model) const {
+  const int number = graph_count() + (form.has_past ? 0 : 1);
+  const bool usable = form.layout->has_default_pairs && form.layout->grows() && form.slices &&
+                      model.backend->abilities().saves_code && objection(model).empty() &&
+                      number < file_.program_count();
+  return usable ? std::optional(number) : std::nullopt;
+}
+
 std::unique_ptr<Executable> TwmSource::executable_for(const Graph& graph, int number,
                                                       const LoadedModel& model) const {
   const ModelOptions& options = model.options;

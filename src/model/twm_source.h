@@ -4,6 +4,7 @@
 #include <string>
 
 #include "import/request.h"
+#include "model/state_layout.h"
 #include "model/toolchain.h"
 #include "saved/twm_file.h"
 
@@ -27,6 +28,11 @@ class TwmSource final : public ModelSource {
   /// Otherwise `graph`, which `import` gave, is compiled again, and a notice says why.
   [[nodiscard]] std::unique_ptr<Executable> executable_for(const Graph& graph, int number,
                                                            const LoadedModel& model) const;
+
+  /// The `number` of the file's program for its first graph in this form, if it has a usable one.
+  /// After the graphs' own come a decoder's default state's: with a past, and if merged, without.
+  [[nodiscard]] std::optional<int> program_for(const RequestForm& form,
+                                               const LoadedModel& model) const;
 
  private:
   [[nodiscard]] std::vector<Output> chosen_outputs(const Graph& graph,

@@ -32,25 +32,26 @@ bool has_fixed_value(const Tensor& given, const Tensor& fixed) {
 
 }  // namespace
 
-Variant::Variant(LoadedModel& model, std::vector<Feed> feeds, AssumptionLog& log)
-    : model_(model), feeds_(std::move(feeds)) {
+Variant::Variant(LoadedModel& model, std::vector<Feed> feeds, AssumptionLog& log, RequestForm form)
+    : model_(model), feeds_(std::move(feeds)), form_(std::move(form)) {
   model.leases.check();
   const ExprScope exprs(&exprs_);
   StringScope scope;
   ImportedModel imported;
   {
     const std::scoped_lock lock(model.source_mutex);
-    imported = model.source->import(
-        {feeds_, model.options.outputs, model.options.signature, model.options.operators, &log});
+    imported =
+        model.source->import({feeds_, form_.outputs.empty() ? model.options.outputs : form_.outputs,
+                              model.options.signature, model.options.operators, &log});
   }
   assumptions_ = log.assumptions;
   errors_ = log.errors;
   graph_ = std::move(imported.graph);
   const size_t variable_count = imported.variables.size();
   match_inputs(graph_.inputs().size() - variable_count);
-  for (size_t i = 0; i + variable_count < graph_.outputs().size(); ++i) {
-    output_names_.push_back(graph_.outputs()[i].name);
-  }
+  wiring_ = wiring_of(graph_, variable_count, form_);
+  for (const StateWiring::Result& result : wiring_.results)
+    output_names_.push_back(graph_.outputs()[result.output].name);
   size_rules_ = SizeRules(graph_, order_);
   first_variables_ = std::move(imported.variables);
   for (size_t i = 0; i < variable_count; ++i)
@@ -68,16 +69,63 @@ void Variant::compile() {
                ? model_.twm->executable_for(graph, assumptions_.stored_graph, model_)
                : model_.toolchain->compile(graph, options);
   };
-  executable_ = model_.toolchain->within_budget(graph_, options, compile_graph);
+  if (form_.layout != nullptr) compile_for_state();
+  if (executable_ == nullptr)
+    executable_ = model_.toolchain->within_budget(graph_, options, compile_graph);
 
   const std::scoped_lock lock(model_.variables_mutex);
   for (size_t i = 0; i < variable_names_.size(); ++i) {
     const Tensor& first = first_variables_[i];
-    model_.variables.emplace(variable_names_[i],
-                             first.dtype() == DType::String ? own_strings(first) : first);
+    model_.store.variables.emplace(variable_names_[i],
+                                   first.dtype() == DType::String ? own_strings(first) : first);
   }
   first_variables_.clear();
   texts_.push_back(scope.release());
+}
+
+/// Leaves `executable_` null where there is neither a compiler nor a saved program. The imported
+/// graph then serves, with whole buffers.
+void Variant::compile_for_state() {
+  const std::optional<int> saved = model_.twm != nullptr && assumptions_.stored_graph == 0
+                                       ? model_.twm->program_for(form_, model_)
+                                       : std::nullopt;
+  if (!saved && !model_.toolchain->has_compiler()) return;
+  StatefulGraph stateful = with_state(graph_, variable_names_.size(), form_);
+  executable_ =
+      model_.toolchain->within_budget(stateful.graph, model_.options, [&](const Graph& graph) {
+        return saved && &graph == &stateful.graph
+                   ? model_.twm->executable_for(graph, *saved, model_)
+                   : model_.toolchain->compile(graph, model_.options);
+      });
+  wiring_ = std::move(stateful.wiring);
+}
+
+/// What a decoder's default state runs on, in the order that `TwmSource::program_for` expects.
+std::vector<std::unique_ptr<Executable>> Variant::programs_for_states() const {
+  const ExprScope exprs(&exprs_);
+  std::vector<std::string> inputs;
+  for (size_t i = 0; i < order_.size(); ++i) inputs.push_back(name_of_input(graph_, i));
+  const std::vector<StatePair> pairs = default_pairs(inputs, output_names_);
+  std::vector<std::unique_ptr<Executable>> programs;
+  if (pairs.empty()) return programs;
+  auto layout = std::make_shared<StateLayout>();
+  try {
+    *layout = layout_of(graph_, pairs);
+  } catch (const UserError&) {
+    return programs;  // Only the names are those of a decoder.
+  }
+  layout->has_default_pairs = true;
+  for (const bool has_past : {true, false}) {
+    if (!layout->grows() || (!has_past && !layout->cache_flag)) break;
+    const RequestForm form{{}, layout, has_past, true};
+    const Graph graph = with_state(graph_, variable_names_.size(), form).graph;
+    const std::optional<int> saved =
+        model_.twm != nullptr ? model_.twm->program_for(form, model_) : std::nullopt;
+    if (!saved && !model_.toolchain->has_compiler()) break;
+    programs.push_back(saved ? model_.twm->executable_for(graph, *saved, model_)
+                             : model_.toolchain->compile(graph, model_.options));
+  }
+  return programs;
 }
 
 std::optional<Assumptions> Variant::assumptions_after(const SizeError& error) const {
@@ -173,6 +221,10 @@ std::vector<Blob> Variant::saved_parts() const {
     const Variant& variant = other != nullptr ? *other : *this;
     graphs.push_back({&variant.graph_, has_code ? variant.program() : nullptr});
   }
+  std::vector<std::unique_ptr<Executable>> for_states;
+  if (has_code) for_states = (variants[0] != nullptr ? *variants[0] : *this).programs_for_states();
+  for (const std::unique_ptr<Executable>& one : for_states)
+    graphs.push_back({nullptr, one->program()});
   return saved_parts(graphs);
 }
 
@@ -228,8 +280,24 @@ Variant::Fit Variant::fit(std::span<const Tensor> inputs) const {
   return size_rules_.admit(inputs) ? fit : Fit::None;
 }
 
-RequestStats Variant::run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs) const {
-  if (has_variables()) return run_with_variables(inputs, outputs);
+RequestStats Variant::run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs,
+                          StateStore* state, int64_t last) const {
+  if (state != nullptr) {
+    for (const std::string& name : variable_names_) {
+      if (state->variables.contains(name)) continue;
+      const std::scoped_lock lock(model_.variables_mutex);
+      state->variables.emplace(name, model_.store.variables.at(name));
+    }
+    return run_with(*state, inputs, outputs, last);
+  }
+  if (has_variables()) {
+    const std::scoped_lock lock(model_.variables_mutex);
+    return run_with(model_.store, inputs, outputs, last);
+  }
+  if (form_.layout != nullptr) {
+    StateStore nothing;
+    return run_with(nothing, inputs, outputs, last);
+  }
   if (in_order_) return execute(inputs, outputs);
   thread_local std::vector<Tensor> views;
   if (views.size() < order_.size()) views.resize(order_.size());
@@ -243,22 +311,16 @@ RequestStats Variant::run(std::span<const Tensor> inputs, std::vector<Tensor>& o
 std::vector<Tensor> Variant::variables() const {
   const std::scoped_lock lock(model_.variables_mutex);
   std::vector<Tensor> values;
-  for (const std::string& name : variable_names_) values.push_back(model_.variables.at(name));
+  for (const std::string& name : variable_names_) values.push_back(model_.store.variables.at(name));
   return values;
 }
 
-RequestStats Variant::run_with_variables(std::span<const Tensor> inputs,
-                                         std::vector<Tensor>& outputs) const {
-  std::vector<Tensor> arguments;
-  arguments.reserve(graph_.inputs().size());
-  for (const size_t position : order_) arguments.push_back(inputs[position]);
-  const std::scoped_lock lock(model_.variables_mutex);
-  for (const std::string& name : variable_names_) arguments.push_back(model_.variables.at(name));
-  const RequestStats stats = execute(arguments, outputs);
-  for (size_t i = 0; i < variable_names_.size(); ++i) {
-    model_.variables.at(variable_names_[i]) = std::move(outputs[output_names_.size() + i]);
-  }
-  outputs.resize(output_names_.size());
+RequestStats Variant::run_with(StateStore& store, std::span<const Tensor> inputs,
+                               std::vector<Tensor>& outputs, int64_t last) const {
+  const StateStore::Request request{wiring_, variable_names_, inputs, order_, last};
+  const std::span<const Tensor> arguments = store.arguments(request);
+  const RequestStats stats = execute(arguments, store.results(request, outputs));
+  store.commit(request, outputs);
   return stats;
 }
 

@@ -22,7 +22,7 @@ class Variant {
  public:
   /// Only imports. Throws NeedsSpecialization if `feeds` leave too much open, and UserError if they
   /// are not exactly the inputs that the outputs need.
-  Variant(LoadedModel& model, std::vector<Feed> feeds, AssumptionLog& log);
+  Variant(LoadedModel& model, std::vector<Feed> feeds, AssumptionLog& log, RequestForm form = {});
   /// Must come before all that needs a program. Throws UserError.
   void compile();
 
@@ -39,8 +39,10 @@ class Variant {
   /// Whether the two are the same graph. Requires both to fit one request.
   [[nodiscard]] bool repeats(const Variant& other) const;
 
-  /// Requires an exact fit.
-  RequestStats run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs) const;
+  /// Requires an exact fit, and a `state` if the form has pairs. Without one, variables are the
+  /// model's own.
+  RequestStats run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs,
+                   StateStore* state = nullptr, int64_t last = 0) const;
 
   /// Writes a .twm file, with the variables as they are now. It also holds the variants of the
   /// same feeds under other assumptions, which are compiled for it. Throws UserError.
@@ -79,14 +81,17 @@ class Variant {
   };
 
   void match_inputs(size_t count);
-  RequestStats run_with_variables(std::span<const Tensor> inputs,
-                                  std::vector<Tensor>& outputs) const;
+  void compile_for_state();
+  [[nodiscard]] std::vector<std::unique_ptr<Executable>> programs_for_states() const;
+  RequestStats run_with(StateStore& store, std::span<const Tensor> inputs,
+                        std::vector<Tensor>& outputs, int64_t last) const;
   RequestStats execute(std::span<const Tensor> arguments, std::vector<Tensor>& outputs) const;
 
   LoadedModel& model_;
   /// Comes before all that holds expressions, and so goes after it.
   mutable ExprOwner exprs_{model_.exprs};
   std::vector<Feed> feeds_;
+  RequestForm form_;
   Assumptions assumptions_;
   decltype(AssumptionLog::errors) errors_;
   SizeRules size_rules_;
@@ -98,7 +103,8 @@ class Variant {
   std::vector<std::string> output_names_;
   std::vector<Tensor> first_variables_;
   std::vector<std::shared_ptr<const void>> texts_;
-  Graph graph_;
+  Graph graph_;  ///< As imported, whatever the form.
+  StateWiring wiring_;
   std::unique_ptr<Executable> executable_;
 };
 

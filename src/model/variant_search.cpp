@@ -6,9 +6,9 @@
 
 namespace tw {
 
-VariantSearch::VariantSearch(LoadedModel& model, std::vector<Feed> feeds,
+VariantSearch::VariantSearch(LoadedModel& model, std::vector<Feed> feeds, RequestForm form,
                              std::span<const Tensor> request, std::optional<Assumptions> first)
-    : model_(model), feeds_(std::move(feeds)), request_(request) {
+    : model_(model), feeds_(std::move(feeds)), form_(std::move(form)), request_(request) {
   if (first) pending_.push_back(std::move(*first));
   const int graphs = model.twm != nullptr ? model.twm->graph_count() : 1;
   for (int number = 0; number < graphs; ++number)
@@ -29,7 +29,7 @@ std::shared_ptr<Variant> VariantSearch::next() {
     pending_.pop_front();
     std::shared_ptr<Variant> variant;
     try {
-      variant = std::make_shared<Variant>(model_, feeds_, log);
+      variant = std::make_shared<Variant>(model_, feeds_, log, form_);
     } catch (const NeedsSpecialization&) {
       if (!std::exchange(needs_specialization_, true)) fault_ = std::current_exception();
     } catch (const UserError&) {

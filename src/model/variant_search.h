@@ -18,8 +18,8 @@ class VariantSearch {
  public:
   /// `request`, which may be empty, is in the order of `feeds` and must outlast the search.
   /// `first` is tried before all the others.
-  VariantSearch(LoadedModel& model, std::vector<Feed> feeds, std::span<const Tensor> request = {},
-                std::optional<Assumptions> first = {});
+  VariantSearch(LoadedModel& model, std::vector<Feed> feeds, RequestForm form = {},
+                std::span<const Tensor> request = {}, std::optional<Assumptions> first = {});
 
   /// The next that can be imported, not yet compiled, or null after the last.
   [[nodiscard]] std::shared_ptr<Variant> next();
@@ -35,6 +35,7 @@ class VariantSearch {
 
   LoadedModel& model_;
   std::vector<Feed> feeds_;
+  RequestForm form_;
   std::span<const Tensor> request_;
   std::deque<Assumptions> pending_;
   bool broadcasts_queued_ = false;

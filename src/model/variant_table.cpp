@@ -48,10 +48,11 @@ int others_to_compile_now(const Variant& first, const ModelOptions& options) {
 }  // namespace
 
 VariantTable::VariantTable(std::shared_ptr<LoadedModel> model, std::vector<DeclaredTensor> inputs,
-                           std::vector<DeclaredTensor> needed)
+                           std::vector<DeclaredTensor> needed, RequestForm form)
     : model_(std::move(model)),
       inputs_(std::move(inputs)),
       needed_(std::move(needed)),
+      form_(std::move(form)),
       needs_value_(inputs_.size()),
       seen_dims_(inputs_.size()) {}
 
@@ -69,7 +70,7 @@ std::shared_ptr<const Variant> VariantTable::prepare() {
     feeds.push_back({.name = input.name, .dims = input.dims});
   }
   const Stopwatch stopwatch(compile_seconds_);
-  VariantSearch search(*model_, std::move(feeds));
+  VariantSearch search(*model_, std::move(feeds), form_);
   try {
     const std::shared_ptr<Variant> first = search.next();
     if (first == nullptr && search.gave_up()) return nullptr;
@@ -157,7 +158,8 @@ VariantTable::Choice VariantTable::choose(std::span<const Tensor> inputs, Failur
   const Stopwatch stopwatch(compile_seconds_);
   bool general_failed = false;
   if (!needs_shapes_) {
-    VariantSearch search(*model_, general_feeds(inputs), inputs, failures.take_suggestion(false));
+    VariantSearch search(*model_, general_feeds(inputs), form_, inputs,
+                         failures.take_suggestion(false));
     std::shared_ptr<const Variant> unfit;
     try {
       if (Choice choice = add_fitting(search, inputs, failures, false, unfit); choice.variant)
@@ -258,7 +260,8 @@ VariantTable::Choice VariantTable::specialize(std::span<const Tensor> inputs, Fa
   // Each round fixes the value of at least one more input, so this ends.
   while (true) {
     try {
-      VariantSearch search(*model_, exact_feeds(inputs), inputs, failures.take_suggestion(true));
+      VariantSearch search(*model_, exact_feeds(inputs), form_, inputs,
+                           failures.take_suggestion(true));
       std::shared_ptr<const Variant> unfit;
       if (Choice choice = add_fitting(search, inputs, failures, true, unfit); choice.variant)
         return choice;

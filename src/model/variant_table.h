@@ -23,10 +23,12 @@ class VariantTable {
   /// `inputs` are what is known of the fed tensors. `needed` are the model's declared inputs that
   /// the outputs depend on when those are fed.
   VariantTable(std::shared_ptr<LoadedModel> model, std::vector<DeclaredTensor> inputs,
-               std::vector<DeclaredTensor> needed);
+               std::vector<DeclaredTensor> needed, RequestForm form = {});
 
   /// The order in which a request gives its tensors.
   [[nodiscard]] const std::vector<DeclaredTensor>& inputs() const { return inputs_; }
+
+  [[nodiscard]] const RequestForm& form() const { return form_; }
 
   /// Compiles now, or gives null if that takes a request's shapes. Throws UserError if the model is
   /// at fault.
@@ -83,6 +85,7 @@ class VariantTable {
   const std::shared_ptr<LoadedModel> model_;
   const std::vector<DeclaredTensor> inputs_;
   const std::vector<DeclaredTensor> needed_;
+  const RequestForm form_;
 
   /// Guards the two lists, latest first. Never held while compiling, so warm requests do not wait.
   std::mutex variants_mutex_;

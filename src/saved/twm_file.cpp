@@ -110,10 +110,12 @@ std::vector<Blob> twm_parts(std::span<const SavedGraph> graphs,
   std::string texts;
   std::string programs;
   for (const auto& [graph, program] : graphs) {
-    const std::string text = encode_graph(*graph, blobs);
-    // The reader has limits on nesting, and a file that breaks them is better found now.
-    static_cast<void>(read_portable_model(text, blobs));
-    texts += cat(texts.empty() ? "" : kNextGraph, text);
+    if (graph != nullptr) {
+      const std::string text = encode_graph(*graph, blobs);
+      // The reader has limits on nesting, and a file that breaks them is better found now.
+      static_cast<void>(read_portable_model(text, blobs));
+      texts += cat(texts.empty() ? "" : kNextGraph, text);
+    }
     if (program == nullptr) continue;
     SavedCode code = program->code->encode(*program, blobs);
     put(kTargetPart, std::move(code.target));
@@ -180,6 +182,10 @@ Graph TwmFile::graph(int number) const {
 std::string TwmFile::target() const { return std::string(blobs_.bytes(kTargetPart)); }
 std::string TwmFile::release() const { return std::string(blobs_.bytes(kReleasePart)); }
 std::string TwmFile::options() const { return std::string(blobs_.bytes(kOptionsPart)); }
+
+int TwmFile::program_count() const {
+  return static_cast<int>(std::ranges::count(blobs_.bytes(kProgramPart), '\n'));
+}
 
 std::string_view TwmFile::code(int number) const {
   TW_ASSERT(release() == release_name());

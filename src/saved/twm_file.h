@@ -32,7 +32,8 @@ struct PortableModel {
 /// it was given on a machine with another database.
 [[nodiscard]] std::string twm_options(CompileOptions options);
 
-/// A graph, and its program or null.
+/// A graph, and its program or null. After all those may come programs without a graph, for
+/// rewritings that this release makes again.
 struct SavedGraph {
   const Graph* graph = nullptr;
   const Program* program = nullptr;
@@ -64,7 +65,8 @@ class TwmFile {
   [[nodiscard]] std::string release() const;
   [[nodiscard]] std::string options() const;
 
-  /// Requires `release()` to be this one.
+  // These require `release()` to be this one.
+  [[nodiscard]] int program_count() const;
   [[nodiscard]] std::string_view code(int number) const;
   [[nodiscard]] const Blobs& blobs() const { return blobs_; }
 

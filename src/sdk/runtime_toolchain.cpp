@@ -34,6 +34,8 @@ class RuntimeToolchain final : public Toolchain, public CpuLoader {
                     kAdviceWithoutCompiler);
   }
 
+  bool has_compiler() const override { return false; }
+
   std::unique_ptr<Executable> compile(const Graph& /*graph*/,
                                       const ModelOptions& /*options*/) const override {
     throw UserError("this library has no compiler", kAdviceWithoutCompiler);

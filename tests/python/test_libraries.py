@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import tiny_decoders
 from small_models import GOOD, identity_file, onnx_file
 from test_changed_files import LAST, table_file
 
@@ -197,3 +198,17 @@ def test_strings_and_results_that_outlive_their_model(binary, tmp_path):
     got = ctypes.cast(output.data, ctypes.POINTER(String))[:2]
     assert (output.name, [text.data[: text.size] for text in got]) == (b"y", [b"a\0b", b""])
     full.c.tilewright_free_results(full.results)
+
+
+@pytest.mark.parametrize("kind", ["plain", "merged"])
+def test_the_runtime_library_decodes_with_a_state(tilewright, binary, kind, tmp_path):
+    """With the file's own program for the default pairs, and by whole buffers for others."""
+    tilewright.compile(tiny_decoders.decoder_file(tmp_path, kind), tmp_path / "decoder.twm")
+    root, folder = EXAMPLES.parent, binary.parent
+    source, program = root / "tests/python/decode_with_state.cpp", tmp_path / "decode"
+    flags = [f"-I{root}/include", f"-L{folder}", "-ltilewright_runtime", f"-Wl,-rpath,{folder}"]
+    output_of("c++", "-std=c++17", "-Wall", "-Wextra", "-Werror", source, *flags, "-o", program)
+    rows = output_of(program, tmp_path / "decoder.twm").splitlines()
+    logits = tiny_decoders.whole_text(kind, np.array([[3, 1, 4, 1, 5]]))[0][0]
+    got = np.float32([row.split() for row in rows])
+    np.testing.assert_allclose(got, np.tile(logits[[2, 3, 4, 3]], (2, 1)), atol=1e-3)

@@ -66,6 +66,7 @@ Benchmark benchmark(const std::string& path, ModelOptions options, const BenchOp
   whole.results = time_traffic(whole.traffic, model, given, bench);
   whole.compile_seconds = reading.count() + bench_entry_point(model, given)->compile_seconds();
   for (const BatchTiming& result : whole.results) {
+    whole.compile_seconds += result.state_compile_seconds;
     whole.kernels = std::max(whole.kernels, result.kernels);
     whole.launches = std::max(whole.launches, result.stats.launches);
   }

@@ -1,89 +1,73 @@
 #include "benchmark/decoding.h"
 
 #include <algorithm>
+#include <chrono>
 
 #include "base/error.h"
 #include "base/function_ref.h"
 #include "benchmark/sample_inputs.h"
 #include "model/feeds.h"
+#include "model/stateful_entry.h"
 
 namespace tw {
 namespace {
 
-bool is_past(const DeclaredTensor& input) { return input.name.starts_with(kPastPrefix); }
-
-std::string present_name(const DeclaredTensor& past) {
-  return cat(kPresentPrefix, past.name.substr(kPastPrefix.size()));
-}
-
-/// Throws UserError unless there is a past, and each has its present.
-void check_decoder(const ModelSummary& model) {
-  if (std::ranges::none_of(model.inputs, is_past)) {
-    throw UserError(cat("the model has no input named ", kPastPrefix, "*, so it cannot decode"),
+std::unique_ptr<State> new_decoder_state(Model& model) {
+  try {
+    return model.new_state();
+  } catch (const UserError& error) {
+    throw UserError("the model cannot decode: " + error.cause(),
                     "leave out --decode, or export the model with its KV cache");
   }
-  for (const DeclaredTensor& input : model.inputs) {
-    if (is_past(input) && find_declared(model.outputs, present_name(input)) == nullptr) {
-      throw UserError(cat("there is no output ", quote(present_name(input)), " to feed back as ",
-                          quote(input.name)),
-                      "leave out --output, or export the model with that output");
-    }
-  }
 }
 
-/// How many sizes after the first are open.
-int64_t open_lengths(const DeclaredTensor& input) {
-  const Dims dims = input.dims.value_or(Dims());
-  return dims.empty() ? 0 : std::count(dims.begin() + 1, dims.end(), -1);
-}
-
-/// `inputs` with at most the batch and one length open. Some exports also leave the width of a head
-/// open, in every layer; the shape that the user gives for one past then serves for them all.
-std::vector<DeclaredTensor> with_one_length(std::vector<DeclaredTensor> inputs) {
-  const auto example = std::ranges::find_if(inputs, [](const DeclaredTensor& input) {
-    return is_past(input) && open_lengths(input) == 1;
+/// The inputs that a state leaves to its caller. Throws UserError unless each has at most the batch
+/// and one length open.
+std::vector<DeclaredTensor> fed_inputs(const Model& model, const StateLayout& layout) {
+  std::vector<DeclaredTensor> inputs = model.summarize().inputs;
+  std::erase_if(inputs, [&](const DeclaredTensor& input) {
+    const auto feeds_it = [&](const CarriedTensor& it) { return it.pair.input == input.name; };
+    return std::ranges::any_of(layout.tensors, feeds_it) ||
+           (layout.cache_flag && layout.cache_flag->name == input.name);
   });
-  for (DeclaredTensor& input : inputs) {
-    if (is_past(input) && open_lengths(input) > 1 && example != inputs.end() &&
-        fits_pattern(example->dims.value(), input.dims.value())) {
-      input.dims = example->dims;
-    }
-    const int64_t lengths = open_lengths(input);
-    if (!input.dtype || !input.dims || lengths > 1 || (is_past(input) && lengths == 0)) {
-      throw UserError(cat("cannot tell which size of ", quote(input.name), " (",
-                          type_pattern(input), ") is the length"),
-                      cat("leave only its batch and length open, as in --shape ", input.name,
-                          is_past(input) ? "=N,3,N,64" : "=N,N,64"));
-    }
+  for (const DeclaredTensor& input : inputs) {
+    if (input.dtype && input.dims &&
+        (input.dims->empty() || std::count(input.dims->begin() + 1, input.dims->end(), -1) <= 1))
+      continue;
+    throw UserError(
+        cat("cannot tell which size of ", quote(input.name), " (", type_pattern(input),
+            ") is the length"),
+        cat("leave only its batch and length open, as in --shape ", input.name, "=N,N,64"));
   }
   return inputs;
 }
 
-/// The shapes for `count` tokens after `past`. The cache is left empty: it is not made up.
-std::vector<Dims> step_shapes(std::span<const DeclaredTensor> inputs, int64_t batch, int64_t past,
-                              int64_t count) {
-  std::vector<Dims> shapes;
-  for (const DeclaredTensor& input : inputs) {
-    const int64_t length = is_past(input) ? 0 : count + (is_mask(input) ? past : 0);
-    Dims& dims = shapes.emplace_back(input.dims.value());
-    if (!dims.empty() && dims[0] < 0) dims[0] = batch;
-    std::ranges::replace(dims, int64_t{-1}, length);
-  }
-  return shapes;
+/// `asked`, unless the model fixes another batch.
+int64_t decoding_batch(std::span<const DeclaredTensor> inputs, int64_t asked) {
+  const auto first = std::ranges::find_if(
+      inputs, [](const DeclaredTensor& input) { return input.dims.value().size() > 1; });
+  const int64_t fixed = first != inputs.end() ? first->dims.value()[0] : -1;
+  if (fixed < 0) return std::max<int64_t>(asked, 1);
+  if (asked == 0 || asked == fixed) return fixed;
+  throw UserError(cat("the model's batch is fixed at ", fixed),
+                  "leave out --batch, or export the model with an open batch size");
 }
 
-/// A batch of texts and their KV cache, as they grow.
+/// A batch of made-up texts and their state, as they grow.
 class DecodedText {
  public:
-  DecodedText(const BenchRequests& requests, std::span<const DeclaredTensor> inputs, int64_t batch)
-      : requests_(requests), inputs_(inputs), batch_(batch) {}
+  DecodedText(Model& model, int64_t batch)
+      : state_(new_decoder_state(model)),
+        inputs_(fed_inputs(model, *state_->layout())),
+        batch_(decoding_batch(inputs_, batch)),
+        entry_(model, names_in(inputs_)) {}
 
-  /// Runs the next `count` tokens as one request.
+  /// Runs the next `count` tokens as one request, for the logits of the last.
   void extend(int64_t count, RequestLog& log) {
+    const std::vector<Tensor> inputs = request(count);
+    const RunOptions options{state_.get(), state_->layout()->token_axes.empty() ? 0 : 1};
     try {
-      const EntryPoint::Result result =
-          log.run(requests_.entry(), batch_, request(count), outputs_);
-      if (names_.empty()) names_ = result.variant->output_names();
+      log.time(batch_, [&] { return entry_.run(inputs, outputs_, options); });
     } catch (const UserError& error) {
       throw UserError(cat("at token ", length_ + count, ": ", error.cause()),
                       "give a --prompt and --decode that together fit the model's context");
@@ -91,35 +75,28 @@ class DecodedText {
     length_ += count;
   }
 
+  [[nodiscard]] double compile_seconds() const { return entry_.compile_seconds(); }
+
  private:
-  [[nodiscard]] std::vector<Tensor> request(int64_t count) const {
-    std::vector<Tensor> tensors = requests_.make(step_shapes(inputs_, batch_, length_, count));
-    for (size_t i = 0; i < inputs_.size(); ++i) {
-      Tensor& tensor = tensors[i];
-      if (is_past(inputs_[i]) && length_ > 0) {
-        tensor = outputs_.at(std::ranges::find(names_, present_name(inputs_[i])) - names_.begin());
-      } else if (inputs_[i].name == "position_ids") {
-        tensor = filled(tensor, [&](int64_t at) { return length_ + at % count; });
-      } else if (inputs_[i].name == "use_cache_branch") {
-        tensor = filled(tensor, [&](int64_t /*at*/) { return length_ > 0 ? 1 : 0; });
-      }
+  [[nodiscard]] std::vector<Tensor> request(int64_t count) {
+    std::vector<Tensor> tensors;
+    for (const DeclaredTensor& input : inputs_) {
+      Dims dims = input.dims.value();
+      if (!dims.empty() && dims[0] < 0) dims[0] = batch_;
+      std::ranges::replace(dims, int64_t{-1}, count + (is_mask(input) ? length_ : 0));
+      Tensor& tensor = tensors.emplace_back(sample_tensor(input, dims, std::nullopt, random_));
+      for (int64_t at = 0; input.name == "position_ids" && at < tensor.size(); ++at)
+        tensor.set(at, convert(Scalar::of_int(length_ + at % count), DType::I64, tensor.dtype()));
     }
     return tensors;
   }
 
-  static Tensor filled(const Tensor& like, FunctionRef<int64_t(int64_t)> value_at) {
-    Tensor tensor(like.dtype(), like.dims());
-    for (int64_t at = 0; at < tensor.size(); ++at)
-      tensor.set(at, convert(Scalar::of_int(value_at(at)), DType::I64, like.dtype()));
-    return tensor;
-  }
-
-  const BenchRequests& requests_;
-  std::span<const DeclaredTensor> inputs_;
+  std::unique_ptr<State> state_;
+  std::vector<DeclaredTensor> inputs_;
   int64_t batch_;
+  StatefulEntry entry_;
+  std::mt19937_64 random_{kBenchSeed};
   int64_t length_ = 0;
-  std::vector<std::string> names_;
-  /// A request shares the cache with these, so the next outputs get memory of their own.
   std::vector<Tensor> outputs_;
 };
 
@@ -127,12 +104,9 @@ class DecodedText {
 
 BatchTiming time_decoding(Model& model, int64_t batch, int64_t prompt, int64_t tokens,
                           const ProgressSink& progress) {
-  check_decoder(model.summarize());
-  const std::vector<DeclaredTensor> inputs =
-      with_one_length(bench_entry_point(model, {})->inputs());
-  const BenchRequests requests(model, {}, step_shapes(inputs, std::max<int64_t>(batch, 1), 0, 1));
-  DecodedText text(requests, inputs, requests.batch_for(batch));
-
+  const auto start = std::chrono::steady_clock::now();
+  DecodedText text(model, batch);
+  const std::chrono::duration<double> reading = std::chrono::steady_clock::now() - start;
   RequestLog untimed;
   text.extend(prompt, untimed);
   text.extend(1, untimed);
@@ -141,7 +115,9 @@ BatchTiming time_decoding(Model& model, int64_t batch, int64_t prompt, int64_t t
     progress(token, tokens, "decoding");
     text.extend(1, log);
   }
-  return log.timing();
+  BatchTiming timing = log.timing();
+  timing.state_compile_seconds = reading.count() + text.compile_seconds();
+  return timing;
 }
 
 }  // namespace tw

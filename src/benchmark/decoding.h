@@ -8,9 +8,8 @@ namespace tw {
 
 /// A decoder takes its KV cache in inputs named `past_key_values.X`, and returns it as `present.X`.
 inline constexpr std::string_view kPastPrefix = "past_key_values.";
-inline constexpr std::string_view kPresentPrefix = "present.";
 
-/// Times a decoder token by token, with each `present` fed back as the next past, so that every
+/// Times a decoder token by token, on a state, so that every
 /// request has a new length. The prompt and the first token after it are not timed. Tokens are made
 /// up. A `batch` of 0 is the one that the model fixes, or else 1. Throws UserError if the model is
 /// no such decoder.

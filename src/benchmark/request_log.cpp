@@ -10,9 +10,13 @@ namespace tw {
 
 EntryPoint::Result RequestLog::run(EntryPoint& entry, int64_t batch, std::span<const Tensor> inputs,
                                    std::vector<Tensor>& outputs) {
+  return time(batch, [&] { return entry.run(inputs, outputs); });
+}
+
+EntryPoint::Result RequestLog::time(int64_t batch, FunctionRef<EntryPoint::Result()> request) {
   check_interrupt();
   const auto start = std::chrono::steady_clock::now();
-  EntryPoint::Result result = entry.run(inputs, outputs);
+  EntryPoint::Result result = request();
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   times_ms_.push_back(1e3 * elapsed.count());
   seconds_ += elapsed.count();

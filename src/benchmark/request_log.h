@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "model/entry_point.h"
 
 namespace tw {
@@ -24,6 +25,7 @@ struct BatchTiming {
   size_t requests = 0;
   RequestStats stats;  ///< The most that any request used.
   int kernels = 0;
+  double state_compile_seconds = 0;  ///< Of decoding, which has programs of its own.
 
   [[nodiscard]] double samples_per_second() const { return mean_batch * requests_per_second; }
 };
@@ -34,6 +36,8 @@ class RequestLog {
   /// Runs and times one request of `batch` samples.
   EntryPoint::Result run(EntryPoint& entry, int64_t batch, std::span<const Tensor> inputs,
                          std::vector<Tensor>& outputs);
+  /// The same for any way of running one.
+  EntryPoint::Result time(int64_t batch, FunctionRef<EntryPoint::Result()> request);
   void add(const RequestLog& other);
 
   [[nodiscard]] size_t requests() const { return times_ms_.size(); }

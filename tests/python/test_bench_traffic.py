@@ -113,11 +113,10 @@ def test_decoding_feeds_the_cache_back(bench, cli, tmp_path):
     assert (result["traffic"], result["requests"], result["batch"]) == ("decoding", 7, 3)
     assert "at token 13" in cli("bench", model, "--prompt", "4", "--decode", "8", status=2).stderr
     assert "--decode" in cli("bench", model, status=2).stderr
-    done = cli("bench", model, "--decode", "2", "--output", "logits", status=2)
-    assert "no output 'present.0'" in done.stderr
+    assert bench(model, "--prompt", "4", "--decode", "2", "--output", "logits")["requests"] == 2
 
 
-def test_the_shape_of_one_past_serves_for_all(bench, cli, tmp_path):
+def test_an_open_width_of_the_past_is_found(bench, tmp_path):
     graph = """g (float[B, T, 4] x, float[B, P, D] "past_key_values.k",
                   float[B, P, D] "past_key_values.v")
         => (float[B, S, D] "present.k", float[B, S, D] "present.v") {
@@ -125,7 +124,7 @@ def test_the_shape_of_one_past_serves_for_all(bench, cli, tmp_path):
         "present.v" = Concat<axis = 1>("past_key_values.v", x)
     }"""
     words = [onnx_file(tmp_path, graph), "--decode", "3"]
-    assert "is the length" in cli("bench", *words, status=2).stderr
+    assert bench(*words)["requests"] == 3
     assert bench(*words, "--shape", "past_key_values.v=N,N,4")["requests"] == 3
 
 

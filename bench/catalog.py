@@ -20,7 +20,7 @@ CHANGING = ["ranker", "din", "candidates", "minilm_f32", "smol_plain", "user_ite
 MAKERS = {
     "attention": ["long_encoder", "whisper_encoder"],
     "candidates": ["candidates", "candidates_hoisted", "candidates_open"],
-    "decoders": ["smol_plain", "smol_fp32", "smol_int4"],
+    "decoders": ["smol_plain", "smol_plain_long", "smol_fp32", "smol_int4"],
     "dien": ["dien"],
     "dlrm": ["dlrm", "dlrm_legacy", "dlrm_padded"],
     "gbdt": ["gbdt", "gbdt_cat"],
@@ -32,6 +32,8 @@ MAKERS = {
     "wide_deep": ["wide_deep"],
 }
 MODULE_OF = {name: module for module, names in MAKERS.items() for name in names}
+# Cases that take the model of another, and only add their own requests.
+MODEL_OF = {"smol_plain_long": "smol_plain"}
 NAMES = [*FROZEN, *MODULE_OF]
 
 
@@ -41,6 +43,10 @@ def generated(name: str, workloads: Path) -> Path:
         script = "workloads/make_workloads.py" if name in FROZEN else "make_case.py"
         workloads.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=workloads) as scratch:
+            if name in MODEL_OF:
+                Path(scratch, name).mkdir()
+                model = generated(MODEL_OF[name], workloads) / "model.onnx"
+                Path(scratch, name, "model.onnx").hardlink_to(model)
             command = [sys.executable, str(Path(__file__).parent / script), scratch, name]
             if subprocess.run(command, stdout=sys.stderr).returncode != 0:
                 sys.exit(f"error: cannot make {name}; scripts/race.sh installs what it needs")

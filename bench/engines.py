@@ -1,8 +1,8 @@
 """The engines of the race. Each is imported in a process of its own, and nowhere else.
 
 For a repeated request, an engine yields the ways in which it can run it, its default first. For
-traffic whose sizes change, it has ways to load a model with open sizes. Either way, the race keeps
-the fastest that gives the right answers.
+traffic whose sizes change, it has ways to load a model with open sizes, and for a decoder, ways to
+carry its cache. The race keeps the fastest that gives the right answers.
 """
 
 import os
@@ -13,6 +13,16 @@ from typing import Any, NamedTuple
 
 from answers import Arrays, race_precision
 from cases import tensor_name
+from kv_caches import (
+    BoundOutputs,
+    Cache,
+    FedBack,
+    OpenVinoState,
+    Ports,
+    SharedBuffer,
+    TilewrightState,
+    make_stateful,
+)
 
 Names = tuple[str, ...]
 
@@ -28,13 +38,24 @@ class Session(NamedTuple):
 
     prepare: Callable[[Arrays], Callable[[], Any]]  # From inputs, in order, to what is timed.
     outputs: Callable[[Any], Sequence[Any]] = list
+    reuses_outputs: bool = False  # Whether the next request writes over them.
+
+
+Open = Callable[[Path, Names, Names, int], Session]
+NewCache = Callable[[], Cache]
 
 
 class Engine(NamedTuple):
     start: Callable[[], str]  # Imports the library, and returns its version.
     settings: Callable[[Path, Arrays, Names, int], Iterator[Setting]]
-    open_settings: Mapping[str, Callable[[Path, Names, Names, int], Session]]
+    open_settings: Mapping[str, Open]
+    decoding_settings: Mapping[str, Callable[[Path, Ports, int], NewCache]]
     formats: Names = ("onnx", "tensorflow")
+
+
+def _fed_back(load: Open, path: Path, ports: Ports, threads: int) -> NewCache:
+    inputs, outputs = (*ports.fed, *ports.empty_past), ("logits", *ports.presents)
+    return partial(FedBack, load(path, inputs, outputs, threads), ports)
 
 
 def _start_tilewright() -> str:
@@ -67,6 +88,11 @@ def _tilewright(
 def _open_tilewright(level: int, path: Path, _: Names, outputs: Names, threads: int) -> Session:
     model = _tilewright_model(path, outputs, threads, level)
     return Session(lambda inputs: partial(model.run, inputs), lambda got: [got[n] for n in outputs])
+
+
+def _tilewright_state(level: int, path: Path, ports: Ports, threads: int) -> NewCache:
+    outputs = ("logits", *ports.presents)
+    return partial(TilewrightState, _tilewright_model(path, outputs, threads, level))
 
 
 def _start_tensorflow(onednn: bool) -> str:
@@ -135,7 +161,7 @@ def _positions(ports: Sequence[Any], names: Names) -> list[int]:
     ]
 
 
-def _openvino_request(model: Any, threads: int, float32: bool) -> Any:
+def _openvino_compiled(model: Any, threads: int, float32: bool) -> Any:
     import openvino as ov
 
     config = {
@@ -145,8 +171,8 @@ def _openvino_request(model: Any, threads: int, float32: bool) -> Any:
         "ENABLE_HYPER_THREADING": True,
     }
     if float32:
-        config["INFERENCE_PRECISION_HINT"] = "f32"
-    return ov.Core().compile_model(model, "CPU", config).create_infer_request()
+        config |= {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32"}
+    return ov.Core().compile_model(model, "CPU", config)
 
 
 def _openvino(
@@ -158,7 +184,7 @@ def _openvino(
     feeds = dict(zip(_positions(model.inputs, tuple(inputs)), inputs.values(), strict=True))
     fetches = _positions(model.outputs, outputs)
     model.reshape({i: list(array.shape) for i, array in feeds.items()})
-    request = _openvino_request(model, threads, float32)
+    request = _openvino_compiled(model, threads, float32).create_infer_request()
     for i, array in feeds.items():
         # Into its own memory: on a shared NumPy array, MobileNet crashes it.
         request.get_input_tensor(i).data[...] = array
@@ -176,7 +202,7 @@ def _open_openvino(
 
     model = ov.Core().read_model(path)
     feeds, fetches = _positions(model.inputs, names), _positions(model.outputs, outputs)
-    request = _openvino_request(model, threads, float32)
+    request = _openvino_compiled(model, threads, float32).create_infer_request()
 
     def run(tensors: dict[int, Any]) -> Any:
         request.set_input_tensors(tensors)
@@ -190,7 +216,15 @@ def _open_openvino(
         arrays = got.to_tuple()
         return [arrays[i] for i in fetches]
 
-    return Session(prepare, in_order)
+    return Session(prepare, in_order, reuses_outputs=True)
+
+
+def _openvino_state(float32: bool, path: Path, ports: Ports, threads: int) -> NewCache:
+    import openvino as ov
+
+    model = ov.Core().read_model(path)
+    make_stateful(model, ports)
+    return partial(OpenVinoState, _openvino_compiled(model, threads, float32))
 
 
 def _start_onnxruntime() -> str:
@@ -264,19 +298,40 @@ def _open_onnxruntime(
     )
 
 
+def _onnxruntime_binding(shared: bool, path: Path, ports: Ports, threads: int) -> NewCache:
+    import onnxruntime as ort
+
+    if shared and not _has_operator(path, "GroupQueryAttention"):
+        raise ValueError("only GroupQueryAttention can share a buffer")
+    session = _onnxruntime_session(path, ort.SessionOptions(), threads)
+    return partial(SharedBuffer if shared else BoundOutputs, session, ports)
+
+
+def _has_operator(path: Path, operator: str) -> bool:
+    import onnx
+
+    return any(n.op_type == operator for n in onnx.load(path, load_external_data=False).graph.node)
+
+
 def _tilewright_engine(level: int) -> Engine:
     open_settings = {f"-O{level}": partial(_open_tilewright, level)}
-    return Engine(_start_tilewright, partial(_tilewright, level), open_settings)
+    decoding = {f"-O{level}, a state": partial(_tilewright_state, level)}
+    return Engine(_start_tilewright, partial(_tilewright, level), open_settings, decoding)
 
 
 def _tensorflow_engine(onednn: bool) -> Engine:
     start = partial(_start_tensorflow, onednn)
-    return Engine(start, _tensorflow, _TENSORFLOW_SETTINGS, formats=("tensorflow",))
+    decoding = {label: partial(_fed_back, load) for label, load in _TENSORFLOW_SETTINGS.items()}
+    return Engine(start, _tensorflow, _TENSORFLOW_SETTINGS, decoding, formats=("tensorflow",))
 
 
 def _openvino_engine(float32: bool) -> Engine:
     open_settings = {"dynamic shapes": partial(_open_openvino, float32)}
-    return Engine(_start_openvino, partial(_openvino, float32), open_settings)
+    decoding: dict[str, Callable[[Path, Ports, int], NewCache]] = {
+        "outputs fed back": partial(_fed_back, partial(_open_openvino, float32)),
+        "stateful": partial(_openvino_state, float32),
+    }
+    return Engine(_start_openvino, partial(_openvino, float32), open_settings, decoding)
 
 
 OURS = "tilewright"
@@ -298,6 +353,11 @@ ENGINES = {
         {
             "memory patterns on": partial(_open_onnxruntime, True),
             "memory patterns off": partial(_open_onnxruntime, False),
+        },
+        {
+            "outputs fed back": partial(_fed_back, partial(_open_onnxruntime, False)),
+            "IO binding": partial(_onnxruntime_binding, False),
+            "IO binding, one shared buffer": partial(_onnxruntime_binding, True),
         },
         formats=("onnx",),
     ),

@@ -32,6 +32,11 @@ def measure_peaks(build: Path, threads: int) -> Row:
     return dict(_json_from(build / "bench/probe", threads))
 
 
+def read_gb_per_s(build: Path, threads: int, size: int) -> float:
+    """The bandwidth of reading `size` bytes again and again."""
+    return float(_json_from(build / "bench/probe", threads, size)["read_gb_per_s"])
+
+
 def floor_ms(request: Request, machine: Row, build: Path) -> float | None:
     """The longer of the products at the FMA peak, and one read of every weight outside a table."""
     command = [build / "tilewright", "inspect", request.model, "--json"]
@@ -45,7 +50,7 @@ def floor_ms(request: Request, machine: Row, build: Path) -> float | None:
     if model["flops"] is None:
         return None
     size = model["weight_bytes"] - model["table_bytes"]
-    bandwidth = _json_from(build / "bench/probe", machine["threads"], size)["read_gb_per_s"]
+    bandwidth = read_gb_per_s(build, machine["threads"], size)
     return float(max(model["flops"] / machine["fma_gflops"], size / bandwidth) / 1e6)
 
 

@@ -79,7 +79,9 @@ def race_traffic(traffic: Traffic, args: argparse.Namespace) -> dict[str, Row]:
     for name in args.engines:
         try:
             model = model_for(name, traffic.model, args.convert_limit)
-            teams[name] = [_Entrant(name, label, model) for label in ENGINES[name].open_settings]
+            teams[name] = [
+                _Entrant(name, label, model) for label in traffic.settings(ENGINES[name])
+            ]
         except EngineError as error:
             results[name] = {"error": str(error)}
 

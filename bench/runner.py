@@ -46,7 +46,7 @@ class Runner:
         return float(self._ask(seconds + limit, "time", seconds))
 
     def load(self, traffic: Traffic, model: Path, setting: str, limit: float) -> str:
-        """Load the model with one of the engine's `open_settings`. Returns the engine's version."""
+        """Load the model with one of the traffic's `settings`. Returns the engine's version."""
         return str(self._ask(limit, "load", traffic, model, setting))
 
     def play(self, sizes: Sequence[int], limit: float) -> list[float]:
@@ -116,8 +116,7 @@ class _Worker:
 
     def load(self, traffic: Traffic, model: Path, setting: str) -> str:
         version = self._engine.start()
-        session = self._engine.open_settings[setting](model, *traffic.names(), self._threads)
-        self._play = traffic.start(session)
+        self._play = traffic.load(self._engine, setting, model, self._threads)
         return version
 
     def play(self, sizes: Sequence[int]) -> list[float]:

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from answers import Arrays, fault_in
 from cases import Request, model_in, read_arrays, read_summary, requests_in
-from engines import Session
+from engines import Engine, NewCache, Session
+from kv_caches import PAST, Cache, Ports
 
 BATCH_RANGE = (6, 96)
 WARM_UP_SECONDS = 0.05
-PAST, PRESENT = "past_key_values.", "present."
+WARM_UP_PAST = 64
 
 Play = Callable[[Sequence[int]], list[float]]
 """Warms up on other sizes, and then gives the milliseconds of a request of each of these."""
@@ -37,15 +38,15 @@ class Traffic(ABC):
         return self.model.parent.name
 
     @abstractmethod
-    def names(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """Those of the inputs, and those of the outputs."""
+    def settings(self, engine: Engine) -> list[str]:
+        """The labels of the engine's ways to serve this traffic."""
 
     @abstractmethod
     def rounds(self, count: int, seed: int) -> list[list[int]]:
         """Deals every size to one of at most `count` rounds, none of them empty."""
 
     @abstractmethod
-    def start(self, session: Session) -> Play:
+    def load(self, engine: Engine, setting: str, model: Path, threads: int) -> Play:
         """Nothing that is sent here or for warming up has one of `sizes`."""
 
 
@@ -61,9 +62,13 @@ class IndependentRequests(Traffic):
     def sample(self, size: int) -> tuple[Arrays, Arrays]:
         """The inputs and the expected outputs, the same each time."""
 
-    def names(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    def settings(self, engine: Engine) -> list[str]:
+        return list(engine.open_settings)
+
+    def load(self, engine: Engine, setting: str, model: Path, threads: int) -> Play:
         inputs, expected = self.sample(self.sizes[0])
-        return tuple(inputs), tuple(expected)
+        load = engine.open_settings[setting]
+        return self.start(load(model, tuple(inputs), tuple(expected), threads))
 
     def rounds(self, count: int, seed: int) -> list[list[int]]:
         """Each round spans the whole range, so that rounds take about as long as each other."""
@@ -138,7 +143,7 @@ class Lengths(IndependentRequests):
 
 
 class Decoding(Traffic):
-    """One token a request, with each `present` fed back as the next `past_key_values`.
+    """One token a request, each after the cache that the engine keeps in its own way.
 
     A size is the length of the past. The tokens are those of a stored text and not the engine's
     own choices, so that every engine does the same work and every answer can be checked.
@@ -149,47 +154,45 @@ class Decoding(Traffic):
         with np.load(file) as archive:
             total = archive["input_ids"].shape[1]
             prompt = total - len(archive["logits"])
-            self._inputs = tuple(name for name in archive.files if name != "logits")
-        self._past = [name for name in self._inputs if name.startswith(PAST)]
+            past = {name: archive[name] for name in archive.files if name.startswith(PAST)}
+            fed = tuple(name for name in archive.files if name not in ("logits", *past))
+        self.ports = Ports(fed, past, total)
         super().__init__(model, range(prompt, total), f"tokens after {prompt}")
 
-    def names(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        return self._inputs, ("logits", *(name.replace(PAST, PRESENT) for name in self._past))
+    def settings(self, engine: Engine) -> list[str]:
+        return list(engine.decoding_settings)
+
+    def load(self, engine: Engine, setting: str, model: Path, threads: int) -> Play:
+        return self.start(engine.decoding_settings[setting](model, self.ports, threads))
 
     def rounds(self, count: int, seed: int) -> list[list[int]]:
         return [part.tolist() for part in np.array_split(self.sizes, min(count, len(self.sizes)))]
 
-    def start(self, session: Session) -> Play:
+    def start(self, new_cache: NewCache) -> Play:
         text, summary = read_arrays(self._file), read_summary(self._file.parent)
         logits, prompt = text.pop("logits"), self.sizes[0]
 
-        def prepare(begin: int, end: int, cache: Sequence[Any]) -> Callable[[], Any]:
-            """The request for the tokens from `begin` to `end`. A longer cache is cut back."""
-            past = dict(zip(self._past, (array[:, :, :begin] for array in cache), strict=True))
-            views = {
-                name: past.get(name, array[:, 0 if name == "attention_mask" else begin : end])
-                for name, array in text.items()
+        def run(cache: Cache, begin: int, end: int) -> tuple[float, NDArray[Any]]:
+            """The time of the tokens from `begin` to `end`, and the logits of the last."""
+            inputs = {
+                name: text[name][:, 0 if name == "attention_mask" else begin : end].copy()
+                for name in self.ports.fed
             }
-            return session.prepare({name: np.ascontiguousarray(a) for name, a in views.items()})
+            milliseconds, result = _timed(cache.prepare(inputs, begin))
+            return milliseconds, np.array(cache.finish(result)[0, -1])
 
-        result = prepare(0, prompt, [text[name] for name in self._past])()
-        cache = [np.array(array) for array in session.outputs(result)[1:]]
-        warm_up = [prepare(prompt // 2, prompt // 2 + 1, cache)]
+        cache, other, short = new_cache(), new_cache(), min(prompt // 2, WARM_UP_PAST)
+        run(cache, 0, prompt)
+        run(other, 0, short)
+        warm_up = [lambda: run(other, short, short + 1)]
         _warm_up(warm_up)
 
         def play(sizes: Sequence[int]) -> list[float]:
             _warm_up(warm_up)
-            times, answers = [], []
-            present: Sequence[Any] = cache
-            for size in sizes:
-                milliseconds, result = _timed(prepare(size, size + 1, present))
-                scores, *present = session.outputs(result)
-                times.append(milliseconds)
-                answers.append(np.array(scores[0, 0]))
-            cache[:] = map(np.array, present)
+            times, answers = zip(*(run(cache, size, size + 1) for size in sizes), strict=True)
             for size, scores in zip(sizes, answers, strict=True):
                 _check(size, [scores], {"logits": logits[size - prompt]}, summary)
-            return times
+            return list(times)
 
         return play
 

@@ -28,7 +28,7 @@ SOURCE_FILES = (
     "tokenizer_config.json",
     "model.safetensors",
 )
-PROMPT_TOKENS, DECODED_TOKENS = 128, 70
+PROMPT_TOKENS, LONG_PROMPT_TOKENS, DECODED_TOKENS = 128, 2000, 70
 TEXT = (
     "A compiler reads a program and writes another that does the same work in less time. "
     "It begins by parsing the source into a tree, and checks that every name and type makes sense. "
@@ -84,16 +84,18 @@ def _request(config: Any, ids: np.ndarray, past: int) -> Arrays:
     }
 
 
-def _write_decoding(folder: Path, expected: Callable[[Arrays], np.ndarray]) -> None:
+def _write_decoding(
+    folder: Path, expected: Callable[[Arrays], np.ndarray], prompt: int = PROMPT_TOKENS
+) -> None:
     """The whole text as one request, and the logits `expected` of each token after the prompt."""
     text = transformers.AutoTokenizer.from_pretrained(SOURCE)(TEXT)["input_ids"]
-    ids = np.array([text[: PROMPT_TOKENS + DECODED_TOKENS]])
+    ids = np.resize(text, (1, prompt + DECODED_TOKENS))
     offered = _request(transformers.AutoConfig.from_pretrained(SOURCE), ids, 0)
     reference = Reference(folder / "model.onnx")
     inputs: dict[str, Any] = {i.name: offered[i.name] for i in reference.session.get_inputs()}
-    logits = expected(inputs)[0, PROMPT_TOKENS:]
+    logits = expected(inputs)[0, prompt:]
     np.savez(folder / "decoding.npz", logits=logits, **inputs)
-    got = reference(inputs)["logits"][0, PROMPT_TOKENS:]
+    got = reference(inputs)["logits"][0, prompt:]
     write_summary(folder, relative_error=error_bound(zip(got, logits, strict=True)))
 
 
@@ -128,6 +130,13 @@ def smol_plain(folder: Path) -> None:
     }
     trace(_WithCache(original), example, folder / "model.onnx", ["logits", *present], axes)
     _write_decoding(folder, partial(_torch_logits, original))
+
+
+def smol_plain_long(folder: Path) -> None:
+    """The same model, which the folder may hold already, after the text many times over."""
+    if not (folder / "model.onnx").exists():
+        smol_plain(folder)
+    _write_decoding(folder, partial(_torch_logits, _original()), LONG_PROMPT_TOKENS)
 
 
 def _build(folder: Path, precision: str) -> None:

@@ -14,6 +14,7 @@ import chart
 import traffic
 from answers import fault_in
 from engines import Session
+from kv_caches import FedBack
 from report import compare
 
 
@@ -94,8 +95,8 @@ def test_decoding_feeds_back_the_cache_and_rewinds(tmp_path):
         return [np.cumsum(present[:, 0], 1)[:, -input_ids.shape[1] :], present]
 
     decoding = traffic.traffic_in(tmp_path)
-    assert decoding.names()[1] == ("logits", "present.0")
-    play = decoding.start(session_of(engine))
+    assert decoding.ports.presents == ("present.0",)
+    play = decoding.start(lambda: FedBack(session_of(engine), decoding.ports))
     for sizes in decoding.rounds(2, seed=0):
         play(sizes)
         play(sizes)

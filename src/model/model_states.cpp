@@ -65,14 +65,13 @@ StateLayout Model::read_layout(std::span<const StatePair> pairs) const {
   std::vector<StatePair> ordered(pairs.begin(), pairs.end());
   std::ranges::sort(ordered, {},
                     [&](const StatePair& it) { return find_declared(inputs, it.input); });
-  StateLayout layout =
-      general != nullptr ? layout_of(general->graph(), ordered) : layout_of(inputs, ordered);
+  StateLayout layout = general != nullptr
+                           ? layout_of(general->graph(), general->variable_count(), ordered)
+                           : layout_of(inputs, ordered);
   layout.model = loaded_;
   layout.has_default_pairs =
       outputs.empty() && ordered == default_pairs(names_in(inputs), names_in(usual.outputs));
   layout.outputs = std::move(outputs);
-  // Without a graph it is not known, and the state then takes what its first request finds.
-  layout.has_variables = general == nullptr || general->has_variables();
   return layout;
 }
 

@@ -32,13 +32,15 @@ std::optional<DeclaredTensor> cache_flag_among(std::span<const DeclaredTensor> i
 
 class LayoutReader {
  public:
-  LayoutReader(const Graph& graph, std::span<const StatePair> pairs, bool is_merged)
+  LayoutReader(const Graph& graph, size_t variables, std::span<const StatePair> pairs,
+               bool is_merged)
       : graph_(graph),
+        outputs_(graph.outputs().data(), graph.outputs().size() - variables),
         pairs_(pairs),
         is_merged_(is_merged),
         always_(graph, RequiredSizes::Where::Always),
         anywhere_(graph, RequiredSizes::Where::InAnyArm) {
-    for (const ValueId input : graph.inputs()) {
+    for (const ValueId input : std::span(graph.inputs()).first(graph.inputs().size() - variables)) {
       const std::string& name = input_name(graph, input);
       if (is_paired(pairs, &StatePair::input, name)) continue;
       const Shape& shape = graph.type(input).shape;
@@ -112,7 +114,7 @@ class LayoutReader {
 
   [[nodiscard]] std::vector<NamedAxis> output_axes_of(Expr tokens) const {
     std::vector<NamedAxis> axes;
-    for (const auto& [name, value] : graph_.outputs()) {
+    for (const auto& [name, value] : outputs_) {
       if (tokens.is_const() || is_paired(pairs_, &StatePair::output, name)) continue;
       const Shape& shape = graph_.type(value).shape;
       const auto found =
@@ -123,6 +125,7 @@ class LayoutReader {
   }
 
   const Graph& graph_;
+  std::span<const Output> outputs_;  ///< Without the variables' next values.
   std::span<const StatePair> pairs_;
   bool is_merged_;
   RequiredSizes always_;
@@ -156,14 +159,14 @@ bool StateLayout::grows() const {
   return std::ranges::any_of(tensors, [](const CarriedTensor& it) { return it.growing_axis >= 0; });
 }
 
-StateLayout layout_of(const Graph& graph, std::span<const StatePair> pairs) {
+StateLayout layout_of(const Graph& graph, size_t variables, std::span<const StatePair> pairs) {
   std::vector<DeclaredTensor> inputs;
   for (const ValueId input : graph.inputs())
     inputs.push_back(declaration_of(input_name(graph, input), graph.type(input)));
-  StateLayout layout{.cache_flag = cache_flag_among(inputs, pairs)};
+  StateLayout layout{.cache_flag = cache_flag_among(inputs, pairs), .has_variables = variables > 0};
   const Graph with_past =
       layout.cache_flag ? take_arm(graph, layout.cache_flag->name, true) : graph;
-  LayoutReader reader(with_past, pairs, layout.cache_flag.has_value());
+  LayoutReader reader(with_past, variables, pairs, layout.cache_flag.has_value());
   for (const StatePair& pair : pairs) layout.tensors.push_back(reader.read(pair));
   layout.token_axes = reader.token_axes();
   return layout;
@@ -176,7 +179,7 @@ StateLayout layout_of(std::span<const DeclaredTensor> inputs, std::span<const St
   const auto fed = std::ranges::find_if(inputs, [&](const DeclaredTensor& input) {
     return is_batched(input) && !is_paired(pairs, &StatePair::input, input.name);
   });
-  StateLayout layout{.cache_flag = cache_flag_among(inputs, pairs)};
+  StateLayout layout{.cache_flag = cache_flag_among(inputs, pairs), .has_variables = true};
   for (const StatePair& pair : pairs) {
     CarriedTensor& tensor =
         layout.tensors.emplace_back(CarriedTensor{pair, *find_declared(inputs, pair.input)});

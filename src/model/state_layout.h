@@ -55,13 +55,14 @@ struct StateLayout {
   std::optional<DeclaredTensor> cache_flag;
   /// The axes of the other outputs that run along the new tokens.
   std::vector<NamedAxis> token_axes;
-  bool has_variables = false;
+  bool has_variables = false;  ///< Also set where that is not known.
 
   [[nodiscard]] bool grows() const;
 };
 
 /// Reads the layout off a graph with open sizes. Throws UserError if a pair's types differ.
-[[nodiscard]] StateLayout layout_of(const Graph& graph, std::span<const StatePair> pairs);
+[[nodiscard]] StateLayout layout_of(const Graph& graph, size_t variables,
+                                    std::span<const StatePair> pairs);
 
 /// For a model that has no such graph. Only an open leading size is known: it is the batch.
 [[nodiscard]] StateLayout layout_of(std::span<const DeclaredTensor> inputs,

@@ -110,7 +110,7 @@ std::vector<std::unique_ptr<Executable>> Variant::programs_for_states() const {
   if (pairs.empty()) return programs;
   auto layout = std::make_shared<StateLayout>();
   try {
-    *layout = layout_of(graph_, pairs);
+    *layout = layout_of(graph_, variable_count(), pairs);
   } catch (const UserError&) {
     return programs;  // Only the names are those of a decoder.
   }

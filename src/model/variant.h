@@ -67,6 +67,7 @@ class Variant {
   /// For each fed input of the graph, its position among the feeds.
   [[nodiscard]] const std::vector<size_t>& order() const { return order_; }
   [[nodiscard]] bool has_variables() const { return !variable_names_.empty(); }
+  [[nodiscard]] size_t variable_count() const { return variable_names_.size(); }
   /// Their values as they are now, in the order that the graph takes them in.
   [[nodiscard]] std::vector<Tensor> variables() const;
   [[nodiscard]] const std::vector<std::string>& output_names() const { return output_names_; }

@@ -224,8 +224,10 @@ def test_from_a_twm_and_a_pickle(tilewright, models, kind, tmp_path):
         assert_close(logits, whole_text(kind, text)[0])
 
 
-@pytest.mark.parametrize("options", [{"opt_level": 0}, {"device": "reference"}])
-def test_without_the_optimiser(tilewright, options, tmp_path):
+@pytest.mark.parametrize(
+    "options", [{"opt_level": 0}, {"device": "reference"}, {"memory_budget": "1MB"}]
+)
+def test_with_other_options(tilewright, options, tmp_path):
     model, text = tilewright.load(decoder_file(tmp_path, "grouped"), **options), random_text(2, 6)
     logits = decode(model, "grouped", text, model.new_state(), [4, 5, 6])
     assert_close(logits, whole_text("grouped", text)[0])

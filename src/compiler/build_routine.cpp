@@ -33,10 +33,30 @@ bool all_moderate(const Tensor& weights) {
   return moderate;
 }
 
+/// The constants of reductions that a run reads from memory: those with few readers, if together
+/// they are more than a core's caches keep.
+std::unordered_set<ValueId> cold_weights(const Graph& graph, const Uses& uses) {
+  constexpr int64_t kCachedBytes = 8 << 20;  // A guess.
+  std::unordered_set<ValueId> weights;
+  int64_t bytes = 0;
+  for (const Node& node : graph.nodes()) {
+    const auto* compute = node.as<Compute>();
+    if (compute == nullptr || compute->reduce_extents.empty()) continue;
+    for (const ValueId input : node.inputs) {
+      const auto* constant = graph.producer(input).as<Constant>();
+      if (constant != nullptr && uses.count(input) < kRecurrentReads &&
+          weights.insert(input).second)
+        bytes += constant->tensor.bytes();
+    }
+  }
+  if (bytes <= kCachedBytes) weights.clear();
+  return weights;
+}
+
 class RoutineBuilder {
  public:
   RoutineBuilder(const Graph& graph, ProgramParts& parts)
-      : graph_(graph), uses_(graph), parts_(parts) {}
+      : graph_(graph), uses_(graph), cold_(cold_weights(graph, uses_)), parts_(parts) {}
 
   Routine build() {
     for (const ValueId input : graph_.inputs()) routine_.inputs.push_back(slot_of(input));
@@ -198,6 +218,7 @@ class RoutineBuilder {
     if (!is_float32 && !parts_.preferences.keeps_narrow) stage.kind = StageKind::Reduce;
 
     const int b = gemm.b.load.id();
+    instance.kernel.buffers[b].is_cold = cold_.contains(instance.sources[b].value);
     const auto* weights = graph_.producer(instance.sources[b].value).as<Constant>();
     const bool has_float16_weights =
         gemm.a.load.dtype() == DType::F32 && gemm.b.is_bare() && gemm.b.load.dtype() == DType::F16;
@@ -255,6 +276,7 @@ class RoutineBuilder {
 
   const Graph& graph_;
   Uses uses_;
+  std::unordered_set<ValueId> cold_;
   ProgramParts& parts_;
   Routine routine_;
   std::unordered_map<ValueId, int> slots_;

@@ -168,7 +168,10 @@ std::optional<Packing> read_packed(Kernel& kernel, int column_axes) {
       Shape{product(batch.extents), ceil_div(product(columns.extents), width), entries, width});
   const DType dtype = has_words ? DType::I32 : gemm.b.load.dtype();
   const Expr packed = load(packing.packed_buffer, dtype, {&offset, 1});
-  kernel.buffers.push_back({.dtype = dtype, .scope = Scope::Weights, .padded = true});
+  kernel.buffers.push_back({.dtype = dtype,
+                            .scope = Scope::Weights,
+                            .padded = true,
+                            .is_cold = kernel.buffers[source_buffer].is_cold});
   kernel.tile.panels = packing.packed_buffer;
   kernel.tile.panel_size = packing.layout.panel_depth * width;
   kernel.tile.steps_per_word = per_entry / interleave;

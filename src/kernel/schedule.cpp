@@ -55,6 +55,11 @@ Schedule& Schedule::prefetch(int buffer, int64_t distance, int shared_along) {
   return *this;
 }
 
+Schedule& Schedule::stream(const Stream& panels) {
+  stream_ = panels;
+  return *this;
+}
+
 Schedule& Schedule::stage_operand(int buffer, LoopName at) {
   operands_.push_back({buffer, at});
   return *this;

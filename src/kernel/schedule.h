@@ -53,6 +53,16 @@ class Schedule {
   /// the axis `shared_along` all read the same elements, so each fetches only a share.
   Schedule& prefetch(int buffer, int64_t distance, int shared_along);
 
+  /// The panels of a GEMV's packed B, in entries of `buffer`.
+  struct Stream {
+    int buffer = 0;
+    int64_t width = 0;
+    int64_t panel_size = 0;
+    int64_t panels = 1;  ///< So many are read side by side.
+  };
+  /// Prefetches a B that is read once, from memory.
+  Schedule& stream(const Stream& panels);
+
   /// At the start of each iteration of the loop `at`, copies the elements of `buffer` that the
   /// loops inside it read to the stack, in the order in which they read them and with padding
   /// filled in.
@@ -89,6 +99,7 @@ class Schedule {
   [[nodiscard]] int staged_axis() const { return staged_axis_; }
   [[nodiscard]] const std::optional<Blocks>& blocks() const { return blocks_; }
   [[nodiscard]] const Prefetch& prefetched() const { return prefetch_; }
+  [[nodiscard]] const std::optional<Stream>& streamed() const { return stream_; }
   [[nodiscard]] const std::vector<StagedOperand>& staged_operands() const { return operands_; }
   [[nodiscard]] const std::optional<StagedOperand>& decoded_panel() const { return panel_; }
   [[nodiscard]] const std::optional<StagedOperand>& partial_sums() const { return partial_; }
@@ -104,6 +115,7 @@ class Schedule {
   int staged_axis_ = -1;
   std::optional<Blocks> blocks_;
   Prefetch prefetch_;
+  std::optional<Stream> stream_;
   std::optional<StagedOperand> panel_;
   std::optional<StagedOperand> partial_;
   std::vector<StagedOperand> operands_;

@@ -37,6 +37,8 @@ struct Buffer {
   bool padded = false;
   /// These are float weights, known to be zero or between `kLeastModerate` and its reciprocal.
   bool is_moderate = false;
+  /// These are weights that have left the caches by the time that they are read again.
+  bool is_cold = false;
 
   /// Whether the caller passes its address.
   [[nodiscard]] bool is_parameter() const { return scope <= Scope::Scratch; }

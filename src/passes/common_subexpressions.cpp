@@ -4,6 +4,7 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "expr/traverse.h"
 #include "graph/rewriter.h"
 
 namespace tw {
@@ -27,6 +28,23 @@ struct ConstantIdentity {
   std::string_view bits;
 };
 
+/// A body without the names that its checks give in errors. Of two nodes that differ only in those,
+/// the earlier would fail first.
+Expr without_names(Expr body) {
+  return transform(
+      body, [](Expr part) { return part.has_check(); },
+      [](Expr part) {
+        return part.op() == Op::CheckedIndex
+                   ? checked_index(part.arg(0), part.arg(1), part.arg(2), part.arg(3), "")
+                   : part;
+      });
+}
+
+Compute without_names(Compute compute) {
+  compute.body = without_names(compute.body);
+  return compute;
+}
+
 bool may_be_shared(const Node& node) {
   if (node.as<LibraryCall>() != nullptr) return node.defines.empty();
   return node.as<Input>() == nullptr && node.as<Loop>() == nullptr && node.as<Branch>() == nullptr;
@@ -41,7 +59,7 @@ uint64_t hash_of(const Rewriter::Draft& draft) {
   for (const TensorType& type : draft.output_types) {
     for (const Expr size : type.shape) mix(size.hash());
   }
-  if (const auto* compute = draft.node.as<Compute>()) mix(compute->body.hash());
+  if (const auto* compute = draft.node.as<Compute>()) mix(without_names(compute->body).hash());
   if (const auto* require = draft.node.as<Require>()) mix(require->condition.hash());
   if (const auto* constant = draft.node.as<Constant>()) {
     const ConstantIdentity identity(constant->tensor);
@@ -53,7 +71,8 @@ uint64_t hash_of(const Rewriter::Draft& draft) {
 
 bool same_operation(const Node& a, const Node& b) {
   if (a.operation.index() != b.operation.index()) return false;
-  if (const auto* compute = a.as<Compute>()) return *compute == *b.as<Compute>();
+  if (const auto* compute = a.as<Compute>())
+    return without_names(*compute) == without_names(*b.as<Compute>());
   if (const auto* call = a.as<LibraryCall>()) return *call == *b.as<LibraryCall>();
   if (const auto* require = a.as<Require>())
     return require->condition == b.as<Require>()->condition;

@@ -21,7 +21,8 @@ constexpr int64_t kLargestGroup = 16;
 /// With fewer of both, and no open size, the scores are too few to matter.
 constexpr int64_t kFewestQueries = 8;
 constexpr int64_t kFewestKeys = 16;
-constexpr int64_t kKeysInRun = 128;
+/// Runs come in pairs, so that an odd number of heads can be shared evenly.
+constexpr int64_t kKeysInTwoRuns = 128;
 constexpr int64_t kMostRuns = 16;
 
 /// How the second product's axes become the rows of an online softmax.
@@ -137,7 +138,7 @@ class AttentionStreamer {
       return false;
     const Expr runs = queries == keys ? 1
                                       : select(le(queries, kMostDecodedQueries),
-                                               clamp(keys / kKeysInRun, 1, kMostRuns), 1);
+                                               clamp(keys / kKeysInTwoRuns * 2, 1, kMostRuns), 1);
     layout.rows[run_axis] = runs;
 
     const Expr run_length = ceil_div(keys, max(runs, 1));

@@ -134,11 +134,14 @@ class Outliner {
       const bool follows_rows = (vars & first_row_axis) != 0;
       const bool follows_columns = (vars & column_axes) != 0;
       if (access.written || nominal_value(bytes) >= nominal_value(whole)) bytes = whole;
-      Expr& sum = access.written        ? written
-                  : is_constant(tensor) ? (follows_rows ? tables : weights)
-                  : !follows_rows       ? by_columns
-                  : follows_columns     ? by_both
-                                        : by_rows;
+      // No worker holds what the request brings, such as a KV cache. A GEMM rereads its rows.
+      const bool is_table = is_constant(tensor) ||
+                            (writers_[tensor] < 0 && follows_rows && kernel.rows_per_tile == 1);
+      Expr& sum = access.written    ? written
+                  : is_table        ? (follows_rows ? tables : weights)
+                  : !follows_rows   ? by_columns
+                  : follows_columns ? by_both
+                                    : by_rows;
       sum = sum + bytes;
     });
     return {formula(weights),    formula(tables),  formula(by_rows),

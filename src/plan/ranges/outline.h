@@ -17,7 +17,7 @@ struct Outline {
   /// What a kernel reads and writes, in bytes, by how that shrinks when its grid is cut.
   struct Traffic {
     Formula weights = 0;     ///< Constants that every row reads.
-    Formula tables = 0;      ///< Constants of which each row reads its own part.
+    Formula tables = 0;      ///< Constants and inputs of which each row reads its own part.
     Formula by_rows = 0;     ///< Other operands that every column reads, as a GEMM's left one.
     Formula by_columns = 0;  ///< Other operands that every row reads.
     Formula by_both = 0;

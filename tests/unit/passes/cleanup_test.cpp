@@ -65,6 +65,24 @@ TEST(CommonSubexpressions, MergesNodesAndTheirOrigins) {
       output 'y' = $6)");
 }
 
+TEST(CommonSubexpressions, KeepsTheFirstOfChecksThatDifferOnlyInName) {
+  expect_rewrite(common_subexpressions, R"(
+      $0: int64[1] = input 'id'
+      $1: float32[4] = input 'x'
+      $2: float32[1] = map $1[checked_index('first', index($0[0]), 0, 4, 0)]
+      $3: float32[1] = map $1[checked_index('second', index($0[0]), 0, 4, 0)]
+      $4: float32[1] = map $1[checked_index('narrower', index($0[0]), 0, 3, 0)]
+      $5: float32[1] = map $2[0] * $3[0] + $4[0]
+      output 'y' = $5)",
+                 R"(
+      $0: int64[1] = input 'id'
+      $1: float32[4] = input 'x'
+      $2: float32[1] = map $1[checked_index('first', index($0[0]), 0, 4, 0)]
+      $4: float32[1] = map $1[checked_index('narrower', index($0[0]), 0, 3, 0)]
+      $5: float32[1] = map $2[0] * $2[0] + $4[0]
+      output 'y' = $5)");
+}
+
 TEST(CommonSubexpressions, DropsTheConditionOfASelectWhoseArmsBecomeOne) {
   expect_rewrite(common_subexpressions, R"(
       $0: bool[2] = input 'c'

@@ -181,6 +181,10 @@ Schedule schedule_gemv(const Kernel& kernel, const Target& target, Choices& choi
   schedule.reorder(reduction_loops(stage)).reorder(vectors);
   if (const int64_t steps = steps_per_word(kernel); steps > 1)
     schedule.split(stage.axes() - 1, steps).unroll(stage.axes() - 1);
+  const MicroKernel& tile = kernel.tile;
+  if (tile.panels >= 0 && stage.matrix == nullptr && tile.panel_size > 0 &&
+      choices.pick_whether("stream", kernel.buffers[tile.panels].is_cold))
+    schedule.stream({tile.panels, panel, tile.panel_size, panels});
   return with_blocked_sum(stage, schedule);
 }
 

@@ -123,10 +123,11 @@ class Emitter {
   }
 
   void operator()(const Prefetch& prefetch) {
-    // Read, into the second-level cache, as data.
+    const int locality = prefetch.level == Prefetch::Level::First ? 3 : 2;
+    // For reading, as data.
     ir_.CreateIntrinsic(llvm::Intrinsic::prefetch, {ir_.getPtrTy()},
                         {address(prefetch.buffer, prefetch.offset, nullptr), ir_.getInt32(0),
-                         ir_.getInt32(2), ir_.getInt32(1)});
+                         ir_.getInt32(locality), ir_.getInt32(1)});
   }
 
   void operator()(const Transpose& copy) {

@@ -60,10 +60,12 @@ struct FoldLanes {
   Op op = Op::Add;
 };
 
-/// Asks for an element to be brought into the private cache. It may lie outside the buffer.
+/// Asks for an element to be brought into a cache. It may lie outside the buffer.
 struct Prefetch {
+  enum class Level : uint8_t { First, Second };
   int buffer = 0;
   Expr offset;
+  Level level = Level::Second;
 };
 
 /// Copies a square of `side` by `side` elements, a power of two, with rows and columns exchanged.

@@ -426,10 +426,10 @@ class HeadLanes : SoftmaxWriter {
     });
     for_key_blocks(block, [&](Expr first_key, Expr count, Block& body) {
       stage_rows(stage.term.arg(1), axes.term(), first_key, count, body);
-      for_heads(body, [&](Block& inside) { multiply_keys(count, inside); });
+      for_heads(body, [&](Block& inside) { multiply_keys(first_key, count, inside); });
       for_heads(body, [&](Block& inside) { exponentiate(first_key, count, inside); });
       stage_rows(stage.value, axes.column(), first_key, count, body);
-      for_heads(body, [&](Block& inside) { add_values(count, inside); });
+      for_heads(body, [&](Block& inside) { add_values(first_key, count, inside); });
     });
     for_heads(block, [&](Block& body) {
       store_row([&](Expr column) { return read(kSums, row() + column); },
@@ -451,8 +451,23 @@ class HeadLanes : SoftmaxWriter {
   [[nodiscard]] Expr row() const { return at[axes.head()] * axes.pitch; }
   [[nodiscard]] Expr place(Expr key) const { return at[axes.head()] * kScorePitch + key; }
 
-  void multiply_keys(Expr count, Block& block) {
+  /// This head's share of the row at `key`, so that memory is read while the heads compute. Of a
+  /// cache in two parts only the first, the past, is fetched.
+  void prefetch_row(Expr element, int axis, Expr key, Block& block) const {
+    const std::vector<Expr> reads = loads_in(element);
+    const auto cache = std::ranges::find_if(
+        reads, [&](Expr part) { return part.uses_var(axes.key()) && !part.arg(0).has_load(); });
+    if (cache == reads.end()) return;
+    const int64_t line = 64 / byte_size(cache->dtype());
+    const int64_t share = ceil_div(stage.extents[axis], line * axes.heads).as_int().value();
+    const Expr first = where(cache->arg(0), {{axes.key(), key}, {axis, 0}});
+    for (int64_t number = 0; number < share; ++number)
+      block.push_back({Prefetch{cache->id(), first + (at[axes.head()] * share + number) * line}});
+  }
+
+  void multiply_keys(Expr first_key, Expr count, Block& block) {
     repeat(count, kKeysInBlock, block, [&](Expr key, Block& body) {
+      prefetch_row(stage.value, axes.column(), first_key + key, body);
       Expr sum = zero;
       for (int64_t done = 0; done < axes.depth; done += width)
         sum = fma(read(kQueries, row() + done + lane), read(kRows, key * axes.pitch + done + lane),
@@ -492,11 +507,12 @@ class HeadLanes : SoftmaxWriter {
     write(kScores, place(kRescale), rescale, 1, block);
   }
 
-  void add_values(Expr count, Block& block) {
+  void add_values(Expr first_key, Expr count, Block& block) {
     std::vector<Expr> sums;
     for (int64_t done = 0; done < axes.columns; done += width)
       sums.push_back(hold(zero, width, block));
     repeat(count, kKeysInBlock, block, [&](Expr key, Block& body) {
+      prefetch_row(stage.term.arg(1), axes.term(), first_key + kKeysInBlock + key, body);
       for (int64_t done = 0; const Expr sum : sums) {
         set(sum, fma(read(kScores, place(key)), read(kRows, key * axes.pitch + done + lane), sum),
             body);

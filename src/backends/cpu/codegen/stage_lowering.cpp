@@ -4,33 +4,13 @@
 
 #include "backends/cpu/codegen/cuts.h"
 #include "backends/cpu/codegen/legality.h"
+#include "backends/cpu/codegen/prefetches.h"
 #include "backends/cpu/codegen/staging.h"
 #include "base/error.h"
 #include "expr/traverse.h"
 
 namespace tw {
 namespace {
-
-/// What a GEMM fetches of B's next panel at one step of K. Every tile of rows reads the whole of
-/// the present panel, so each fetches one share of the next, spread evenly over its steps.
-/// With K-blocking, a slab of `terms` from `first` on takes the place of the panel.
-Prefetch prefetch_at(const LoopPoint& point, const Stage& stage, const Schedule::Prefetch& wanted,
-                     Expr first, Expr terms) {
-  const std::vector<Expr> reads = loads_in(stage.term);
-  const Expr offset = std::ranges::find(reads, wanted.buffer, &Expr::id)->arg(0);
-  Indices axes = point.axes();
-  for (Expr& axis : axes) axis = at_lane(axis, 0);
-  const Expr here = substitute(offset, axes);
-  std::fill(axes.begin() + stage.output_axes, axes.end(), 0);
-  axes[stage.output_axes] = first;
-  const Expr panel = substitute(offset, axes);
-
-  const AxisRange& rows = point.ranges[wanted.shared_along];
-  const Expr width = wanted.distance / terms;
-  const Expr per_step = ceil_div(width, rows.tiles);
-  const Expr share = min(rows.tile * per_step, width - per_step) * terms;
-  return {wanted.buffer, panel + wanted.distance + share + (here - panel) / width * per_step};
-}
 
 class StageLowering {
  public:
@@ -253,6 +233,7 @@ class StageLowering {
       return Store{sum.buffer, 0,
                    is_scaled ? substitute(stage_.block_start, axes) : constant(DType::F32, 0)};
     });
+    if (is_scaled && schedule_.streamed()) prefetch_scales(first, block);
     accumulate_from(level, first, lanes_are_terms, block);
     for_sums([&](const Accumulator& sum, const Indices& axes) {
       const Expr total = value_of(sum.totals, sum.lanes);
@@ -269,7 +250,9 @@ class StageLowering {
     const Expr term = operands_.value_at(term_, point.axes());
     if (&accumulator == &accumulators_.front() && schedule_.prefetched().buffer >= 0)
       block.push_back(
-          {prefetch_at(point, stage_, schedule_.prefetched(), slab_start(), slab_terms())});
+          {next_panel_at(point, stage_, schedule_.prefetched(), slab_start(), slab_terms())});
+    if (schedule_.streamed() && starts_line(accumulator))
+      add_once(stream_at(point, stage_, *schedule_.streamed()), block);
     if (stage_.dot != nullptr) {
       block.push_back({Dot{stage_.dot, accumulator.buffer, term.arg(0), term.arg(1), point.lanes}});
       return;
@@ -282,6 +265,38 @@ class StageLowering {
       next = select(lt(var(kLaneVar, accumulator.lanes), point.lanes.active), next, so_far);
     block.push_back(
         {Assign{{accumulator.buffer, 0, next}, {accumulator.lanes, point.lanes.active}}});
+  }
+
+  /// Whether an accumulator's vector of a GEMV's B is the first of a cache line.
+  bool starts_line(const Accumulator& accumulator) const {
+    constexpr int64_t kLineBytes = 64;
+    const int64_t entry_bytes = byte_size(nest_.buffers[schedule_.streamed()->buffer].dtype);
+    return (&accumulator - accumulators_.data()) * accumulator.lanes * entry_bytes % kLineBytes ==
+           0;
+  }
+
+  /// Unrolled steps that read one packed word would all ask for the same line.
+  static void add_once(const Prefetch& prefetch, Block& block) {
+    const auto is_same = [&](const Stmt& statement) {
+      const auto* other = std::get_if<Prefetch>(&statement.what);
+      return other != nullptr && other->buffer == prefetch.buffer &&
+             other->offset == prefetch.offset;
+    };
+    if (std::ranges::none_of(block, is_same)) block.push_back({prefetch});
+  }
+
+  /// The scales of a streamed GEMV's next tile. They lie apart, one short run for each block.
+  void prefetch_scales(const LoopPoint& first, Block& block) const {
+    const Schedule::Stream& stream = *schedule_.streamed();
+    const int n = stage_.output_axes - 1;
+    for_tile(tile_loops_, first, block, [&](const LoopPoint& point, Block& body) {
+      Indices axes = point.axes();
+      axes[n] = at_lane(axes[n], 0) + stream.panels * stream.width;
+      for (const Expr read : loads_in(stage_.block_scale)) {
+        if (read.uses_var(n) && !read.arg(0).has_load())
+          body.push_back({Prefetch{read.id(), substitute(read.arg(0), axes)}});
+      }
+    });
   }
 
   bool is_staged(const LoopPoint& tile) const {

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "backends/cpu/codegen/loop_builder.h"
+
+namespace tw {
+
+// What a contraction prefetches at one step along K.
+
+/// A GEMM's part of B's next panel. Every tile of rows reads the whole of the present panel, so
+/// each fetches one share of the next, spread evenly over its steps. With K-blocking, a slab of
+/// `terms` from `first` on takes the place of the panel.
+[[nodiscard]] Prefetch next_panel_at(const LoopPoint& point, const Stage& stage,
+                                     const Schedule::Prefetch& wanted, Expr first, Expr terms);
+
+/// A GEMV's line of B, a few pages ahead of the one that it reads at `point`.
+///
+/// One core gets more from memory the more pages it has open at once, because the hardware's
+/// prefetcher follows each page on its own. So consecutive steps fetch from different pages.
+[[nodiscard]] Prefetch stream_at(const LoopPoint& point, const Stage& stage,
+                                 const Schedule::Stream& stream);
+
+}  // namespace tw

@@ -36,7 +36,8 @@ def fault_in(
         elif wanted.dtype.kind not in "fc":
             right = got == wanted
         elif bound := max(summary.get("relative_error", 0), loosest):
-            error, size = np.linalg.norm(got - wanted), np.linalg.norm(wanted)
+            error = np.linalg.norm(got - wanted)
+            size = summary.get("typical_norm") or np.linalg.norm(wanted)
             if error <= bound * size:
                 continue
             return f"{name} has a relative error of {error / size:.2g}, over {bound:.2g}"

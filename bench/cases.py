@@ -9,6 +9,7 @@
                       `logits` of each token that follows the prompt
   workload.json       optional, as are its keys:
     relative_error    a float output is right within this share of its 2-norm
+    typical_norm      stands for that norm, where one bound serves many requests
     ranked_by         for an output of indices, the output of its scores; near ties may swap
     offsets_of        for an input of ragged ids, the input that says where each row's ids begin
     batch_range       the least and the greatest batch of changing traffic

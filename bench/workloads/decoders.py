@@ -96,7 +96,10 @@ def _write_decoding(
     logits = expected(inputs)[0, prompt:]
     np.savez(folder / "decoding.npz", logits=logits, **inputs)
     got = reference(inputs)["logits"][0, prompt:]
-    write_summary(folder, relative_error=error_bound(zip(got, logits, strict=True)))
+    # A token's logits may all be near 0 while their errors are of the usual size.
+    norm = float(np.median(np.linalg.norm(logits, axis=1)))
+    bound = error_bound(zip(got, logits, strict=True), norm)
+    write_summary(folder, relative_error=bound, typical_norm=norm)
 
 
 def _torch_logits(original: Any, inputs: Arrays) -> np.ndarray:

@@ -26,9 +26,11 @@ class Reference:
         return dict(zip(names, self.session.run(names, inputs), strict=True))
 
 
-def error_bound(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> float:
+def error_bound(pairs: Iterable[tuple[np.ndarray, np.ndarray]], norm: float = 0) -> float:
     """How far an engine may be from the expected values, given ONNX Runtime's (got, expected)."""
-    errors = (float(np.linalg.norm(got - right) / np.linalg.norm(right)) for got, right in pairs)
+    errors = (
+        float(np.linalg.norm(got - right) / (norm or np.linalg.norm(right))) for got, right in pairs
+    )
     return ERROR_MARGIN * max(LEAST_RELATIVE_ERROR, *errors)
 
 

@@ -19,6 +19,12 @@ TiledKernel tile_for_gpu(const Kernel& kernel) {
   static constexpr int kPanelColumns = 32;
   // `lower_directed` applies a user's schedule.
   if (kernel.directives != nullptr) return {kernel};
+  if (kernel.stages[0].kind == StageKind::Softmax) {
+    TiledKernel tiled{kernel};
+    tiled.kernel.row_axes = kernel.stages[0].output_axes - 2;
+    tiled.kernel.granules.assign(tiled.kernel.row_axes, 1);
+    return tiled;
+  }
   return tile_kernel(kernel, [](const Stage&, int row_axis, Expr columns) {
     const bool is_narrow = columns.as_int().value_or(kPanelColumns) <= kPanelColumns / 2;
     return MicroKernel{row_axis, 1, is_narrow ? kPanelColumns / 2 : kPanelColumns};

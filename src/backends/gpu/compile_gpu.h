@@ -12,7 +12,8 @@ inline constexpr Preferences kGpuPreferences{.schedules = ScheduleTarget::Gpu,
                                              .unrolls_loops = true,
                                              .layers = Layers::Overlap,
                                              .takes_shortcuts = false,
-                                             .stitches_branches = false};
+                                             .stitches_branches = false,
+                                             .streams_softmax = true};
 
 /// Compiles a graph to source for a GPU, once for all values of its symbolic sizes.
 ///

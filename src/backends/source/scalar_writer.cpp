@@ -71,8 +71,9 @@ Expr ScalarWriter::magnitude(Expr index) {
     case Op::Mul: bound = of_operands(index.op(), 0, 1); break;
     case Op::Div:
       bound = magnitude(index.arg(0));
-      if (bound.defined() && index.arg(1).as_int().value_or(0) > 0)
-        bound = bound / index.arg(1) + 1;
+      if (const Expr by = index.arg(1);
+          bound.defined() && by.vars() == 0 && !by.has_load() && !by.has_check())
+        bound = bound / max(by, 1) + 1;
       break;
     case Op::Mod: bound = magnitude(index.arg(1)); break;
     case Op::Min:

@@ -27,6 +27,13 @@ inline constexpr int64_t kTypicalSize = 256;
 /// shared memory, and while one pair is multiplied the next is prefetched into registers.
 [[nodiscard]] LoweredFunction lower_gemm(const KernelContext& context, const BlockTile& tile);
 
+/// The rows of an online softmax that read the same keys: each query of each head in a group.
+[[nodiscard]] Expr softmax_rows(const Stage& stage);
+
+/// Streamed attention. A virtual block takes up to `most_rows` rows, a power of two, through all
+/// the keys. Keys, weights and values pass through shared memory, and no score is stored.
+[[nodiscard]] LoweredFunction lower_softmax(const KernelContext& context, int most_rows);
+
 /// A kernel with a user's schedule. Loops bound to workers number the virtual blocks, those bound
 /// to threads are divided within a block, and each thread runs the other loops in order. If no
 /// loop is bound to threads, the serial loops outside the reduction are treated as if they were.

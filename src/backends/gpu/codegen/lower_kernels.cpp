@@ -31,6 +31,7 @@ class CodeBuilder {
     if (context.kernel.directives != nullptr)
       return add_algorithm("a user's schedule", {lower_directed(context)});
     if (context.kernel.stages.size() > 1) return add_algorithm("rows", {lower_rows(context)});
+    if (stage.kind == StageKind::Softmax) return add_softmax(context);
     // A contraction whose factors have simplified to something else is a plain reduction.
     if (Contraction::describes(stage)) return add_gemm(context);
     if (stage.kind != StageKind::Map && !add_split_reduction(context)) return;
@@ -84,6 +85,16 @@ class CodeBuilder {
       shared_bytes_[entry] = std::max(shared_bytes_[entry], lowered.shared_bytes);
     }
     code_.kernels.back().push_back(std::move(algorithm));
+  }
+
+  /// Adds those that some size can reach of a short tile, as for decoding, and a tall one.
+  void add_softmax(const KernelContext& context) {
+    constexpr int kFewRows = 16;   // A guess.
+    constexpr int kManyRows = 64;  // A guess.
+    const Expr has_few = le(softmax_rows(context.kernel.stages[0]), kFewRows);
+    if (has_few != boolean(false))
+      add_algorithm("attention of few rows", {lower_softmax(context, kFewRows)}, has_few);
+    if (has_few != boolean(true)) add_algorithm("attention", {lower_softmax(context, kManyRows)});
   }
 
   /// Adds split-K for few, long sums. Returns whether some sizes still need another algorithm.

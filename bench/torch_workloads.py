@@ -209,6 +209,7 @@ WORKLOADS: dict[str, tuple[Callable[[], nn.Module], Callable[[int], Inputs]]] = 
     "lstm": (Lstm, lambda batch: {"sequence": torch.randn(batch, 100, 256)}),
     "resnet50": (resnet50, lambda batch: {"image": torch.randn(batch, 3, 224, 224)}),
     "bert": (Bert, bert_inputs),
+    "gemm": (lambda: nn.Linear(2048, 2048), lambda batch: {"x": torch.randn(batch, 2048)}),
 }
 
 

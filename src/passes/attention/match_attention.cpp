@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "expr/index.h"
 #include "expr/traverse.h"
 #include "graph/access.h"
 #include "graph/fusion_limits.h"
@@ -164,8 +165,20 @@ class AttentionMatcher {
     return !is_guarded && !match_.query.uses_var(rank_);
   }
 
-  /// Sees through views, the widening of a half-precision cache, and concatenations that nothing
-  /// else needs stored.
+  /// Whether a map biases or scales part of a merged projection, and so can be no epilogue.
+  [[nodiscard]] bool finishes_a_slice(const Node& map) const {
+    constexpr int kBiasAndScale = 2;
+    const Expr body = body_over_values(map);
+    std::vector<Expr> reads = loads_in(body);
+    std::erase_if(reads,
+                  [&](Expr read) { return graph_.producer(read.id()).as<Constant>() != nullptr; });
+    return reads.size() == 1 && is_direct_load(reads[0]) &&
+           arithmetic_cost(body) <= kBiasAndScale &&
+           product(graph_.type(reads[0].id()).shape) != product(graph_.type(map.outputs[0]).shape);
+  }
+
+  /// Sees through those, views, the widening of a half-precision cache, and concatenations that
+  /// nothing else needs stored.
   [[nodiscard]] Expr through_copies(Expr element) const {
     const auto only_moves = [](Expr body) {
       bool moves = true;
@@ -182,7 +195,7 @@ class AttentionMatcher {
       element = replace_loads(element, [&](Expr read) {
         const Node* producer = is_float(read.dtype()) ? map_behind(read) : nullptr;
         if (producer == nullptr || uses_.is_output(read.id()) ||
-            !only_moves(producer->as<Compute>()->body))
+            !(only_moves(producer->as<Compute>()->body) || finishes_a_slice(*producer)))
           return read;
         return substitute(body_over_values(*producer), read.args());
       });

@@ -1,6 +1,7 @@
 #include "backends/cpu/codegen/softmax_lowering.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "expr/traverse.h"
@@ -15,6 +16,8 @@ namespace {
 constexpr int kKeysInBlock = 48;
 /// Of the vectors that run along a head or along keys.
 constexpr int kRowLanes = 16;
+/// So few keys and values stay in the private cache between queries. A guess.
+constexpr int kCachedKeys = 256;
 /// `exp` of anything less is 0.
 constexpr double kVanishingExponent = -105;
 /// The kernel's last buffers, in this order.
@@ -173,6 +176,20 @@ class SoftmaxWriter {
     });
   }
 
+  [[nodiscard]] int64_t lines_in_row(int axis) const {
+    return ceil_div(stage.extents[axis], kRowLanes).as_int().value();
+  }
+
+  /// Prefetches a cache line of a key or a value. Of a KV cache in two parts, only of the past.
+  void prefetch(Expr element, int axis, Expr key, Expr line, Block& block) const {
+    const std::vector<Expr> reads = loads_in(element);
+    const auto cache = std::ranges::find_if(
+        reads, [&](Expr part) { return part.uses_var(axes.key()) && !part.arg(0).has_load(); });
+    if (cache == reads.end()) return;
+    const Expr row = where(cache->arg(0), {{axes.key(), key}, {axis, 0}});
+    block.push_back({Prefetch{cache->id(), row + line * kRowLanes}});
+  }
+
   /// Stores the results of the row at `at`. `sum` gives the sums at some columns.
   void store_row(FunctionRef<Expr(Expr column)> sum, Expr maximum, Expr total, Block& block) const {
     for (const Store& store : stage.stores) {
@@ -279,14 +296,25 @@ class QueryLanes : SoftmaxWriter {
   /// The micro-kernel: for each of `height` rows, the sum of `scalar(row, term) * vector(term)`.
   std::vector<Expr> multiply(int64_t height, Expr terms, Expr bound,
                              FunctionRef<Expr(int, Expr)> scalar, ScratchBuffer vectors,
-                             Block& block) {
+                             FunctionRef<void(Expr, Block&)> meanwhile, Block& block) {
     std::vector<Expr> sums;
     for (int row = 0; row < height; ++row) sums.push_back(hold(zero, width, block));
     repeat(terms, bound, block, [&](Expr term, Block& body) {
+      meanwhile(term, body);
       for (int row = 0; row < height; ++row)
         set(sums[row], fma(scalar(row, term), read(vectors, term * width + lane), sums[row]), body);
     });
     return sums;
+  }
+
+  /// At one of `steps`, prefetches its part of the block of rows from `first_key` on.
+  void prefetch_block(Expr element, int axis, Expr first_key, Expr step, int64_t steps,
+                      Block& block) const {
+    if (provably_le(stage.extents[axes.key()], kCachedKeys)) return;
+    const int64_t lines = lines_in_row(axis);
+    const Expr line =
+        step / std::max<int64_t>(std::bit_floor<uint64_t>(steps / (lines * kKeysInBlock)), 1);
+    prefetch(element, axis, first_key + min(line / lines, kKeysInBlock - 1), line % lines, block);
   }
 
   void add_block(Expr first_key, Expr count, Block& block) {
@@ -295,32 +323,41 @@ class QueryLanes : SoftmaxWriter {
       const auto key = [&](int row, Expr term) {
         return read(kRows, (tile * height_ + row) * axes.pitch + term);
       };
-      for (int row = 0;
-           const Expr product : multiply(height_, axes.depth, axes.depth, key, kQueries, body))
+      const auto fetch_values = [&](Expr term, Block& inside) {
+        prefetch_block(stage.value, axes.column(), first_key, tile * axes.depth + term,
+                       kKeysInBlock / height_ * axes.depth, inside);
+      };
+      for (int row = 0; const Expr product : multiply(height_, axes.depth, axes.depth, key,
+                                                      kQueries, fetch_values, body))
         write(kScores, (tile * height_ + row++) * width + lane, product, width, body);
     });
     const Expr rescale = exponentiate(first_key, count, block);
 
     stage_rows(stage.value, axes.column(), first_key, count, block);
-    const auto add_columns = [&](Expr first, int64_t height, Block& body) {
+    const int64_t tiles = (axes.columns + height_ - 1) / height_;
+    const auto add_columns = [&](Expr tile, Expr first, int64_t height, Block& body) {
+      const auto fetch_keys = [&](Expr key, Block& inside) {
+        prefetch_block(stage.term.arg(1), axes.term(), first_key + kKeysInBlock,
+                       tile * kKeysInBlock + key, tiles * kKeysInBlock, inside);
+      };
       const auto value = [&](int column, Expr key) {
         return read(kRows, key * axes.pitch + first + column);
       };
-      for (int column = 0;
-           const Expr sum : multiply(height, count, kKeysInBlock, value, kScores, body)) {
+      for (int column = 0; const Expr sum : multiply(height, count, kKeysInBlock, value, kScores,
+                                                     fetch_keys, body)) {
         const Expr place = (first + column++) * width + lane;
         write(kSums, place, fma(read(kSums, place), rescale, sum), width, body);
       }
     };
     // Tiles that differ by at most one row.
-    const int64_t tiles = (axes.columns + height_ - 1) / height_;
     const int64_t least = axes.columns / tiles;
     const int64_t taller = axes.columns % tiles;
     if (taller > 0)
-      repeat(taller, taller, block,
-             [&](Expr tile, Block& body) { add_columns(tile * (least + 1), least + 1, body); });
+      repeat(taller, taller, block, [&](Expr tile, Block& body) {
+        add_columns(tile, tile * (least + 1), least + 1, body);
+      });
     repeat(tiles - taller, tiles - taller, block, [&](Expr tile, Block& body) {
-      add_columns(taller * (least + 1) + tile * least, least, body);
+      add_columns(taller + tile, taller * (least + 1) + tile * least, least, body);
     });
   }
 
@@ -451,18 +488,11 @@ class HeadLanes : SoftmaxWriter {
   [[nodiscard]] Expr row() const { return at[axes.head()] * axes.pitch; }
   [[nodiscard]] Expr place(Expr key) const { return at[axes.head()] * kScorePitch + key; }
 
-  /// This head's share of the row at `key`, so that memory is read while the heads compute. Of a
-  /// cache in two parts only the first, the past, is fetched.
+  /// This head's share of a row, so that memory is read while the heads compute.
   void prefetch_row(Expr element, int axis, Expr key, Block& block) const {
-    const std::vector<Expr> reads = loads_in(element);
-    const auto cache = std::ranges::find_if(
-        reads, [&](Expr part) { return part.uses_var(axes.key()) && !part.arg(0).has_load(); });
-    if (cache == reads.end()) return;
-    const int64_t line = 64 / byte_size(cache->dtype());
-    const int64_t share = ceil_div(stage.extents[axis], line * axes.heads).as_int().value();
-    const Expr first = where(cache->arg(0), {{axes.key(), key}, {axis, 0}});
+    const int64_t share = (lines_in_row(axis) + axes.heads - 1) / axes.heads;
     for (int64_t number = 0; number < share; ++number)
-      block.push_back({Prefetch{cache->id(), first + (at[axes.head()] * share + number) * line}});
+      prefetch(element, axis, key, at[axes.head()] * share + number, block);
   }
 
   void multiply_keys(Expr first_key, Expr count, Block& block) {

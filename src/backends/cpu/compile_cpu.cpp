@@ -69,7 +69,7 @@ std::unique_ptr<Executable> compile_for_cpu(const Graph& graph, const CompileOpt
   std::shared_ptr<LoadedCode> machine_code =
       compile_kernels(kernels, target, program.kernels, dump);
   malloc_trim(0);
-  const PlanOptions planning{target, options.threads > 0 ? options.threads : available_cores(),
+  const PlanOptions planning{target, options.threads > 0 ? options.threads : default_workers(),
                              options.level >= 3,
                              dump.enabled() ? Refinement::AtOnce : options.refinement};
   program.code = std::make_shared<CpuCode>(

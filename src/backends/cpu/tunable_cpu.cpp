@@ -96,7 +96,7 @@ class CpuTunable final : public Tunable {
       program.kernels.push_back(compiled.info);
       owners->push_back(compiled.code);
     }
-    const PlanOptions planning{target_, options_.threads > 0 ? options_.threads : available_cores(),
+    const PlanOptions planning{target_, options_.threads > 0 ? options_.threads : default_workers(),
                                options_.level >= 3};
     program.code = std::make_shared<CpuCode>(
         owners->empty() ? nullptr : Code(owners, owners->front().get()), PlanSources{planning});

@@ -60,7 +60,7 @@ TEST_F(Compiled, RandomGraphsGiveTheInterpretersResults) {
     Random random(~seed);
     for (const int level : {static_cast<int>(seed % 3), 3}) {
       const CompileOptions options{.level = level,
-                                   .threads = random.pick({1, 2, 3, 8}),
+                                   .threads = random.pick({1, 2, 3, 8, 16, 64}),
                                    .tile_bytes = random.pick({0, 4096}),
                                    .dump_directory = dump != nullptr ? cat(dump, "/O", level) : "",
                                    .refinement = Refinement::AtOnce};

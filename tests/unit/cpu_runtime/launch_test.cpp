@@ -184,8 +184,9 @@ TEST(Launch, RandomPlansAreSoundAndGiveThePlainResults) {
     SCOPED_TRACE(cat("seed ", seed));
     Random random(seed);
     const Model model = random_segment(random);
-    const auto plan = std::make_shared<Plan>(model.plan(
-        random.pick({1, 2, 3, 8}), random.pick({4096, 64 << 10, 512 << 10}), !random.one_in(4)));
+    const auto plan = std::make_shared<Plan>(model.plan(random.pick({1, 2, 3, 8, 16, 64}),
+                                                        random.pick({4096, 64 << 10, 512 << 10}),
+                                                        !random.one_in(4)));
     ASSERT_NO_THROW(model.check(*plan));
     launch.set_plan(plan);
     const Model::Results expected = model.run_plainly();
@@ -211,7 +212,7 @@ TEST(Launch, RangePlansAreSoundHoweverTheyAreCut) {
       }
     };
     const auto plan = std::make_shared<Plan>(model.bound_plan(
-        {{.private_bytes = random.pick({4096, 512 << 10})}, random.pick({1, 2, 3, 8})},
+        {{.private_bytes = random.pick({4096, 512 << 10})}, random.pick({1, 2, 3, 8, 16, 64})},
         cut_at_random));
     ASSERT_NO_THROW(model.check(*plan));
     launch.set_plan(plan);
@@ -240,17 +241,20 @@ TEST(Launch, SeriesOfRunsGiveThePlainResultsWhoeverHasThePool) {
 }
 
 TEST(Launch, ManyCallersShareThePool) {
-  Model model(4);
+  Model model(16);
   for (int tensor = 0; tensor < 6; ++tensor) model.add_use(tensor % 3, tensor, 0, tensor == 5);
-  const auto plan = std::make_shared<Plan>(model.plan(3));
   const Model::Results expected = model.run_plainly();
-  std::vector<std::jthread> callers;
-  for (int caller = 0; caller < 4; ++caller) {
-    callers.emplace_back([&] {
-      Launch launch;
-      launch.set_plan(plan);
-      for (int request = 0; request < 25; ++request) EXPECT_TRUE(model.run(launch) == expected);
-    });
+  for (const int workers : {3, 16, 64}) {
+    const auto plan = std::make_shared<Plan>(model.plan(workers));
+    ASSERT_GT(plan->workers(), workers / 2);
+    std::vector<std::jthread> callers;
+    for (int caller = 0; caller < 4; ++caller) {
+      callers.emplace_back([&] {
+        Launch launch;
+        launch.set_plan(plan);
+        for (int request = 0; request < 10; ++request) EXPECT_TRUE(model.run(launch) == expected);
+      });
+    }
   }
 }
 
@@ -289,6 +293,8 @@ TEST(Launch, LaterIndependentTasksFinishWhileOneTileIsDelayed) {
   launch.set_plan(std::make_shared<Plan>(model.plan(2)));
   ASSERT_EQ(launch.plan()->workers(), 2);
   EXPECT_EQ(launch.plan()->launches, 1);
+  // The pool must have forgotten the callers of other tests.
+  for (Team team; team.form(2, 2).members < 2; team.disband()) std::this_thread::yield();
   const Model::Results results = model.run(launch);
   EXPECT_TRUE(saw_them_all);
   EXPECT_TRUE(results == model.run_plainly());

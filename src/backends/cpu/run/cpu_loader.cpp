@@ -10,7 +10,7 @@
 namespace tw {
 
 void CpuLoader::list_devices(DeviceList& list) const {
-  std::string description = cat(available_cores(), " cores");
+  std::string description = cat(default_workers(), " cores");
   for (const Extension& extension : known_extensions()) {
     if (extension.base == this_machine() && has_extension(extension.name))
       description += cat(", +", extension.name);

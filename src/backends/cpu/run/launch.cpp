@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <bit>
-#include <utility>
+
+#include "base/parallel.h"
 
 namespace tw {
 
@@ -26,16 +27,20 @@ UserError KernelFailure::as_error(const Plan& plan, const Segment& segment,
 /// One thread's part in one request.
 class Launch::Worker {
  public:
-  Worker(Launch& launch, int number)
+  Worker(Launch& launch, Seat seat)
       : launch_(launch),
         plan_(*launch.plan_),
-        number_(number),
+        seat_(seat),
         request_(launch.request_.load(std::memory_order_acquire)) {}
 
   void run() {
-    for (const int task : plan_.queues[number_]) {
-      wait_until([&] { return is_ready(task) || is_claimed(task); });
-      try_to_run(task);
+    if (seat_.members == plan_.workers()) {
+      for (const int task : plan_.queues[seat_.member]) run_own(task);
+    } else {
+      for (int task = 0; task < std::ssize(plan_.tasks); ++task) {
+        if (plan_.tasks[task].worker * seat_.members / plan_.workers() == seat_.member)
+          run_own(task);
+      }
     }
     for (const int task : plan_.last_tasks) wait_until([&] { return is_done(task); });
   }
@@ -45,6 +50,11 @@ class Launch::Worker {
   }
 
  private:
+  void run_own(int task) {
+    wait_until([&] { return is_ready(task) || is_claimed(task); });
+    try_to_run(task);
+  }
+
   bool is_claimed(int task) const {
     return launch_.states_[task].claimed.load(std::memory_order_relaxed) >= request_;
   }
@@ -63,7 +73,7 @@ class Launch::Worker {
       return false;
     for (const TaskPrefetch& fetch : plan_.prefetches_of(plan_.tasks[task]))
       prefetch(launch_.bases_[fetch.place.base] + fetch.place.offset, fetch.bytes);
-    launch_.execute(plan_.calls_of(plan_.tasks[task]), number_);
+    launch_.execute(plan_.calls_of(plan_.tasks[task]), seat_.member);
     state.done.store(request_, std::memory_order_release);
     return true;
   }
@@ -93,16 +103,16 @@ class Launch::Worker {
 
   Launch& launch_;
   const Plan& plan_;
-  int number_;
+  Seat seat_;
   uint64_t request_;
   int first_unclaimed_ = 0;
   bool stealing_ = false;
 };
 
-Launch::~Launch() { worker_pool::wait_until_left(*this); }
+Launch::~Launch() { wait_until_left(*this); }
 
 void Launch::set_plan(std::shared_ptr<const Plan> plan) {
-  worker_pool::wait_until_left(*this);
+  wait_until_left(*this);
   if (plan != nullptr && plan->workers() > 1 && plan->tasks.size() > states_.size())
     states_ = std::vector<TaskState>(std::bit_ceil(plan->tasks.size()));
   plan_ = std::move(plan);
@@ -128,17 +138,27 @@ std::optional<KernelFailure> Launch::run(std::span<uintptr_t> bases, std::byte* 
   if (plan_->workers() == 1) {
     execute(plan_->calls, 0);
   } else {
-    request_.fetch_add(1, std::memory_order_release);
-    if (!has_pool_) has_pool_ = worker_pool::offer(*this, plan_->workers());
-    Worker(*this, 0).run();
-    if (!in_series_.load(std::memory_order_relaxed)) release_pool();
+    run_with_team();
   }
   if (failed_.load(std::memory_order_relaxed)) return failure_;
   return std::nullopt;
 }
 
-void Launch::release_pool() {
-  if (std::exchange(has_pool_, false)) worker_pool::withdraw();
+void Launch::run_with_team() {
+  static const int cores = default_workers();
+  const bool is_new = !team_.is_formed();
+  if (is_new) {
+    seat_ = team_.form(plan_->workers(), cores);
+    team_number_.store(seat_.team, std::memory_order_relaxed);
+  }
+  if (seat_.members == 1) {
+    execute(plan_->calls, 0);
+  } else {
+    request_.fetch_add(1, std::memory_order_release);
+    if (is_new) team_.start(*this);
+    Worker(*this, seat_).run();
+  }
+  if (!in_series_.load(std::memory_order_relaxed)) team_.disband();
 }
 
 Launch::Series::Series(Launch& launch) : launch_(launch) {
@@ -147,18 +167,21 @@ Launch::Series::Series(Launch& launch) : launch_(launch) {
 
 Launch::Series::~Series() {
   launch_.in_series_.store(false, std::memory_order_relaxed);
-  launch_.release_pool();
+  launch_.team_.disband();
 }
 
 /// A worker reads a run's addresses only after it has claimed one of that run's tasks, and the
 /// caller changes them only once all of those are done. So a worker may miss any number of runs.
-void Launch::help(int worker) {
-  if (worker >= plan_->workers()) return;
+/// It takes no part in a later team's run, in which another thread has its seat and its scratch.
+void Launch::help(Seat seat) {
   for (bool stays = true; stays;) {
-    Worker current(*this, worker);
+    Worker current(*this, seat);
+    if (team_number_.load(std::memory_order_relaxed) != seat.team) return;
     current.run();
     Backoff backoff;
-    while ((stays = in_series_.load(std::memory_order_relaxed)) && current.is_latest())
+    while ((stays = in_series_.load(std::memory_order_relaxed) &&
+                    team_number_.load(std::memory_order_relaxed) == seat.team) &&
+           current.is_latest())
       backoff.wait();
   }
 }

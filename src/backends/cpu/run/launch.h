@@ -24,7 +24,8 @@ struct KernelFailure {
 ///
 /// Each worker goes down its own queue, and waits only for the tasks that the next one needs. A
 /// worker that has waited long does work stealing: it claims any task that is ready, atomically.
-/// So the caller alone can finish a request.
+/// So the caller alone can finish a request. A team with fewer members than the plan has workers
+/// joins neighbouring queues.
 class Launch final : private Job {
  public:
   Launch() = default;
@@ -69,16 +70,19 @@ class Launch final : private Job {
   };
   class Worker;
 
-  void help(int worker) override;
-  void release_pool();
+  void help(Seat seat) override;
+  void run_with_team();
   void execute(std::span<const Call> calls, int worker);
   [[nodiscard]] int64_t worker_bytes() const;
 
   std::shared_ptr<const Plan> plan_;
   std::vector<TaskState> states_;
-  bool has_pool_ = false;  ///< Whether the launch is on offer. Only the caller uses it.
+  // Only the caller uses these.
+  Team team_;
+  Seat seat_;
   // What workers watch between the runs of a series.
   alignas(64) std::atomic<uint64_t> request_ = 0;
+  std::atomic<uint32_t> team_number_ = 0;
   std::atomic<bool> in_series_ = false;
   alignas(64) const uintptr_t* bases_ = nullptr;
   std::byte* memory_ = nullptr;

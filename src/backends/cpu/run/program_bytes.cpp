@@ -127,7 +127,7 @@ Program decode_program(std::string_view bytes, const Blobs& blobs, int threads) 
   auto machine_code = code ? std::make_shared<LoadedCode>(std::move(*code)) : nullptr;
   for (size_t i = 0; i < program.kernels.size(); ++i)
     program.kernels[i].function = machine_code->kernel(i);
-  sources.options.workers = threads > 0 ? threads : available_cores();
+  sources.options.workers = threads > 0 ? threads : default_workers();
   sources.options.refinement = Refinement::WhenRepeated;
   program.code = std::make_shared<CpuCode>(std::move(machine_code), std::move(sources));
   return program;

@@ -6,11 +6,14 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <chrono>
+#include <mutex>
 #include <system_error>
 #include <thread>
+#include <utility>
 
 #include "backends/cpu/run/background.h"
 
@@ -20,6 +23,10 @@ namespace {
 constexpr int kMostWorkers = 1024;
 /// How long an idle worker spins before it sleeps. A guess.
 constexpr std::chrono::microseconds kIdleSpin{400};
+
+/// How long callers that overlapped are expected back. Between its requests each leaves a core idle
+/// too briefly to lend it. A guess.
+constexpr std::chrono::milliseconds kCrowdMemory{20};
 
 /// Moves the calling thread off `core`. Linux often wakes a thread on its waker's core, and is slow
 /// to separate two threads that keep yielding to each other.
@@ -32,63 +39,82 @@ void leave_core(int core, int workers) {
     sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
-struct alignas(64) WorkerState {
-  std::atomic<const Job*> inside = nullptr;
-};
-
-struct Pool {
-  std::atomic<bool> taken = false;
-  std::atomic<int> started = 1;  ///< Workers, counting the caller.
-
-  // What idle workers watch.
-  alignas(64) std::atomic<uint32_t> offers = 0;
+/// One thread of the pool, and what it watches.
+struct Worker {
+  alignas(64) std::atomic<uint32_t> calls = 0;  ///< The team that called last. A futex.
   std::atomic<Job*> job = nullptr;
-  std::atomic<int> wanted = 0;
+  std::atomic<Seat> seat;
   std::atomic<int> callers_core = -1;
+  alignas(64) std::atomic<bool> is_asleep = false;
+  alignas(64) std::atomic<const Job*> inside = nullptr;
 
-  alignas(64) std::atomic<int> sleepers = 0;
-  std::array<WorkerState, kMostWorkers> workers;
-
-  /// Waits for an offer after the `seen`th. Workers that were not wanted last time do not spin.
-  void await_offer(uint32_t seen, bool spin) {
+  void await_call(uint32_t seen) {
     Backoff backoff;
     const auto deadline = std::chrono::steady_clock::now() + kIdleSpin;
-    while (offers.load() == seen) {
-      if (spin && (!backoff.is_long() || std::chrono::steady_clock::now() < deadline)) {
+    while (calls.load() == seen) {
+      if (!backoff.is_long() || std::chrono::steady_clock::now() < deadline) {
         backoff.wait();
         continue;
       }
-      ++sleepers;
-      syscall(SYS_futex, &offers, FUTEX_WAIT_PRIVATE, seen, nullptr, nullptr, 0);
-      --sleepers;
+      is_asleep = true;
+      syscall(SYS_futex, &calls, FUTEX_WAIT_PRIVATE, seen, nullptr, nullptr, 0);
+      is_asleep = false;
     }
   }
 
-  void serve(int worker) {
+  void serve() {
     block_signals();
     while (true) {
-      const uint32_t seen = offers.load();
-      Job* const current = job.load();
-      const bool is_wanted = worker < wanted.load();
-      if (const int core = sched_getcpu(); is_wanted && core >= 0 && core == callers_core)
-        leave_core(core, wanted);
-      if (current != nullptr && is_wanted) {
-        // A hazard pointer: publish the job, then check that it is still on offer. If it is, its
-        // owner will see this worker in `wait_until_left`. If not, it may be destroyed already.
-        workers[worker].inside = current;
-        if (job.load() == current) current->help(worker);
-        workers[worker].inside = nullptr;
+      const uint32_t seen = calls.load();
+      if (Job* const current = job.load(); current != nullptr) {
+        const Seat own = seat.load();
+        if (const int core = sched_getcpu(); core >= 0 && core == callers_core)
+          leave_core(core, own.members);
+        // A hazard pointer: publish the job, then check that it is still ours. If it is, its owner
+        // will see this worker in `wait_until_left`. If not, it may be destroyed already.
+        inside = current;
+        if (job.load() == current) current->help(own);
+        inside = nullptr;
       }
-      await_offer(seen, is_wanted);
+      await_call(seen);
     }
   }
+};
 
-  void start_workers(int count) {
-    try {
-      for (; started < count; ++started) std::thread(&Pool::serve, this, started.load()).detach();
-    } catch (const std::system_error&) {
-      return;  // Work stealing runs the tasks of workers that do not exist.
+struct Pool {
+  std::array<Worker, kMostWorkers> workers;
+  std::atomic<int> started = 0;
+
+  std::mutex mutex;  ///< Guards the rest.
+  std::array<bool, kMostWorkers> is_lent{};
+  int lent = 0;
+  int callers = 0;
+  int crowd = 1;  ///< The most callers at once, of late.
+  std::chrono::steady_clock::time_point crowd_time;
+  uint32_t teams = 0;
+
+  /// Counts a new caller, and returns how many workers it may have.
+  int admit(int members, int cores) {
+    ++callers;
+    if (callers > 1 || crowd > 1) {
+      const auto now = std::chrono::steady_clock::now();
+      if (callers >= crowd || now - crowd_time > kCrowdMemory) {
+        crowd = callers;
+        crowd_time = now;
+      }
     }
+    const int threads = std::min(std::max(cores, members), kMostWorkers);
+    return std::min({members - 1, threads / crowd - 1, threads - callers - lent});
+  }
+
+  /// Whether the worker runs, as it does unless the system has no thread left for it.
+  bool ensure_started(int worker) {
+    try {
+      for (; started <= worker; ++started) std::thread(&Worker::serve, &workers[started]).detach();
+    } catch (const std::system_error&) {
+      return false;
+    }
+    return true;
   }
 };
 
@@ -103,29 +129,53 @@ Pool& the_pool() {
 
 }  // namespace
 
-bool worker_pool::offer(Job& job, int workers) {
+Seat Team::form(int members, int cores) {
   Pool& pool = the_pool();
-  if (pool.taken.exchange(true, std::memory_order_acquire)) return false;
-  if (workers > pool.started) pool.start_workers(std::min(workers, kMostWorkers));
-  pool.wanted.store(workers, std::memory_order_relaxed);
-  pool.callers_core.store(sched_getcpu(), std::memory_order_relaxed);
-  pool.job.store(&job, std::memory_order_release);
-  ++pool.offers;
-  if (pool.sleepers > 0)
-    syscall(SYS_futex, &pool.offers, FUTEX_WAKE_PRIVATE, INT32_MAX, nullptr, nullptr, 0);
-  return true;
+  workers_.reserve(members);
+  const std::lock_guard lock(pool.mutex);
+  is_formed_ = true;
+  const int allowed = pool.admit(members, cores);
+  // The lowest go first, so a lone caller always has the same ones, and their caches.
+  for (int worker = 0; std::ssize(workers_) < allowed; ++worker) {
+    if (pool.is_lent[worker]) continue;
+    if (!pool.ensure_started(worker)) break;
+    pool.is_lent[worker] = true;
+    ++pool.lent;
+    workers_.push_back(worker);
+  }
+  return seat_ = {++pool.teams, 0, static_cast<uint16_t>(workers_.size() + 1)};
 }
 
-void worker_pool::withdraw() {
+void Team::start(Job& job) const {
   Pool& pool = the_pool();
-  pool.job = nullptr;
-  pool.taken.store(false, std::memory_order_release);
+  const int core = sched_getcpu();
+  for (Seat seat = seat_; const int number : workers_) {
+    Worker& worker = pool.workers[number];
+    ++seat.member;
+    worker.callers_core.store(core, std::memory_order_relaxed);
+    worker.seat.store(seat, std::memory_order_relaxed);
+    worker.job.store(&job, std::memory_order_release);
+    worker.calls = seat.team;
+    if (worker.is_asleep)
+      syscall(SYS_futex, &worker.calls, FUTEX_WAKE_PRIVATE, 1, nullptr, nullptr, 0);
+  }
 }
 
-void worker_pool::wait_until_left(const Job& job) {
+void Team::disband() {
+  if (!std::exchange(is_formed_, false)) return;
+  Pool& pool = the_pool();
+  for (const int worker : workers_) pool.workers[worker].job = nullptr;
+  const std::lock_guard lock(pool.mutex);
+  for (const int worker : workers_) pool.is_lent[worker] = false;
+  pool.lent -= static_cast<int>(workers_.size());
+  --pool.callers;
+  workers_.clear();
+}
+
+void wait_until_left(const Job& job) {
   const Pool& pool = the_pool();
   Backoff backoff;
-  for (int worker = 1; worker <= pool.started && worker < kMostWorkers; ++worker) {
+  for (int worker = 0; worker <= pool.started && worker < kMostWorkers; ++worker) {
     while (pool.workers[worker].inside == &job) backoff.wait();
   }
 }

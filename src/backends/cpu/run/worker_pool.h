@@ -1,34 +1,60 @@
 #pragma once
 
+#include <cstdint>
+#include <vector>
+
 namespace tw {
+
+/// A thread's place in a team.
+struct alignas(8) Seat {
+  uint32_t team = 0;    ///< Its number, which no other recent team has.
+  uint16_t member = 0;  ///< The caller is 0.
+  uint16_t members = 1;
+};
 
 /// Work that the pool's threads help with.
 class Job {
  public:
-  /// Does what there is to do, as worker `worker` (never 0: that is the caller). A worker can come
-  /// late, after the caller has finished everything, and must then find nothing to do.
-  virtual void help(int worker) = 0;
+  /// Does what there is to do. A worker can come late, after the caller has finished everything or
+  /// even has another team, and must then find nothing to do.
+  virtual void help(Seat seat) = 0;
 
  protected:
   ~Job() = default;
 };
 
-/// The process's persistent workers, shared by all models. They spin briefly between jobs, since
-/// waking a sleeper takes longer than a small request, and then sleep.
-namespace worker_pool {
+/// A caller, and the workers that it has from the process's pool, which all models share.
+///
+/// Callers that run at once divide the cores, so that no more threads work than there are cores.
+/// Workers spin briefly between jobs, since waking a sleeper takes longer than a small request, and
+/// then sleep. Only those of a team are woken.
+class Team {
+ public:
+  Team() = default;
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+  ~Team() { disband(); }
 
-/// Offers `job` to workers 1 to `workers - 1`, and returns at once. Returns false if another job
-/// has the pool; the caller then works alone.
-[[nodiscard]] bool offer(Job& job, int workers);
+  /// Reserves up to `members - 1` workers, and perhaps none. `cores` is what all teams may use
+  /// together, unless this one asks for more. Returns the caller's seat.
+  Seat form(int members, int cores);
+  [[nodiscard]] bool is_formed() const { return is_formed_; }
 
-/// Ends a successful offer. Does not wait: a descheduled worker must not hold up the caller.
-void withdraw();
+  /// Sends the workers to `job`, and returns at once.
+  void start(Job& job) const;
 
-/// Waits until no worker is inside `job`, which must not be on offer. Call before changing what
-/// its `help` reads, or destroying it.
+  /// Gives the workers back. Does not wait: a descheduled worker must not hold up the caller.
+  void disband();
+
+ private:
+  bool is_formed_ = false;
+  Seat seat_;
+  std::vector<int> workers_;
+};
+
+/// Waits until no worker is inside `job`, which must have no team. Call before changing what its
+/// `help` reads, or destroying it.
 void wait_until_left(const Job& job);
-
-}  // namespace worker_pool
 
 /// Waits a little, more patiently the longer it goes on: first spins, then yields, then sleeps.
 class Backoff {

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "library/accumulate.h"
+#include "library/definition.h"
 #include "library/examples.h"
 #include "library/fourier.h"
 #include "library/hashing.h"
@@ -15,9 +16,9 @@
 
 namespace tw {
 
-LibraryFunction find_library_function(std::string_view name) {
-  using library::Combine;
-  static const std::map<std::string_view, LibraryFunction> functions = {
+const library::Definition* library::find_definition(std::string_view name) {
+  // The costs are guesses.
+  static const std::map<std::string_view, Definition> functions = {
       {"change_case", library::change_case},
       {"cholesky", library::cholesky},
       {"complex_parts", library::complex_parts},
@@ -26,7 +27,7 @@ LibraryFunction find_library_function(std::string_view name) {
       {"cumulative_product", library::cumulative<Combine::Product>},
       {"cumulative_sum", library::cumulative<Combine::Sum>},
       {"find_keys", library::find_keys},
-      {"fingerprint", library::fingerprint},
+      {"fingerprint", {library::fingerprint, by_elements<8>}},
       {"format_numbers", library::format_numbers},
       {"fourier", library::fourier},
       {"join_strings", library::join_strings},
@@ -54,7 +55,12 @@ LibraryFunction find_library_function(std::string_view name) {
       {"unique", library::unique},
   };
   const auto found = functions.find(name);
-  return found == functions.end() ? nullptr : found->second;
+  return found == functions.end() ? nullptr : &found->second;
+}
+
+LibraryFunction find_library_function(std::string_view name) {
+  const library::Definition* const definition = library::find_definition(name);
+  return definition == nullptr ? nullptr : definition->function;
 }
 
 }  // namespace tw

@@ -22,6 +22,9 @@ using Values = std::vector<Value>;
 /// A sequence whose length is known when the model is compiled. No graph node holds it.
 struct Sequence {
   Values items;
+  /// In place of `items`, for what a loop collects: its slices along the first axis. Only
+  /// ConcatFromSequence is ever given one.
+  Value stack;
 };
 
 /// What a name stands for: a tensor, a sequence, or neither for an input that is left out.

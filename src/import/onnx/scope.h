@@ -30,6 +30,7 @@ class Scope {
   Scope(const ModelProto& model, const custom::Catalog& operators, Builder& builder);
 
   [[nodiscard]] const ModelProto& model() const { return *model_; }
+  [[nodiscard]] const GraphProto& graph() const { return *graph_; }
   [[nodiscard]] Builder& builder() const { return *builder_; }
   [[nodiscard]] int64_t opset(std::string_view domain) const;
 

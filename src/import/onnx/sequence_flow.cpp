@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/interrupt.h"
+#include "expr/traverse.h"
 #include "import/onnx/operators/common.h"
 #include "import/onnx/scope.h"
 
@@ -61,6 +62,98 @@ std::vector<Binding> unroll_sequence_loop(Call& call) {
   return state;
 }
 
+/// The nodes of `graph` that read `name`. A null stands for an output of the graph.
+std::vector<const NodeProto*> readers_of(const GraphProto& graph, std::string_view name) {
+  std::vector<const NodeProto*> readers(std::ranges::count(graph.outputs, name, &ValueInfo::name));
+  for (const NodeProto& node : graph.nodes) {
+    if (std::ranges::count(node.inputs, name) + std::ranges::count(node.captures, name) > 0)
+      readers.push_back(&node);
+  }
+  return readers;
+}
+
+bool is_operator(const NodeProto* node, std::string_view op) {
+  return node != nullptr && node->domain.empty() && node->op == op;
+}
+
+/// The tensor that a Loop's body appends to its carried sequence `carried`, if it does nothing else
+/// with that sequence. Otherwise empty.
+std::string_view appended_tensor(const GraphProto& body, size_t carried) {
+  if (carried + 2 >= body.inputs.size() || carried + 1 >= body.outputs.size()) return {};
+  std::string_view sequence = body.inputs[carried + 2].name;
+  std::string_view appended;
+  for (size_t hops = 0; hops <= body.nodes.size(); ++hops) {
+    const std::vector<const NodeProto*> readers = readers_of(body, sequence);
+    if (readers.size() != 1) break;
+    const NodeProto* const reader = readers[0];
+    if (reader == nullptr) return sequence == body.outputs[carried + 1].name ? appended : "";
+    if (is_operator(reader, "SequenceInsert") && appended.empty() && reader->inputs.size() == 2 &&
+        reader->inputs[0] == sequence && reader->outputs.size() == 1) {
+      appended = reader->inputs[1];
+    } else if (!reader->is_identity()) {
+      break;
+    }
+    sequence = reader->outputs[0];
+  }
+  return {};
+}
+
+/// Fails if the shape of a slice may differ from one iteration to the next.
+void expect_steady_shape(Value slice) {
+  for (const Node& node : slice.builder().graph().nodes()) {
+    for (const Expr size : slice.shape()) {
+      if (std::ranges::find_first_of(node.defines, symbols_in(size)) != node.defines.end())
+        ops::reject(slice.builder(), "the tensors of a sequence may differ in shape");
+    }
+  }
+}
+
+/// Makes a scan output of each sequence, if all start empty, gain one tensor an iteration, and are
+/// then only concatenated.
+std::optional<std::vector<Binding>> stack_sequence_loop(const NodeProto& node, Call& call) {
+  const GraphProto& body = call.graph("body");
+  const auto carried = static_cast<size_t>(call.input_count() - 2);
+  GraphProto stacking = body;
+  std::vector<size_t> sequences;
+  Values initial;
+  for (size_t k = 0; k < carried; ++k) {
+    const Binding first = call.binding(static_cast<int>(k) + 2);
+    if (!first.sequence) {
+      initial.push_back(first.tensor);
+      continue;
+    }
+    const std::string_view appended = appended_tensor(body, k);
+    const auto concatenates = [](const NodeProto* reader) {
+      return is_operator(reader, "ConcatFromSequence");
+    };
+    if (appended.empty() || !first.sequence->items.empty() || k >= node.outputs.size() ||
+        !std::ranges::all_of(readers_of(call.scope().graph(), node.outputs[k]), concatenates))
+      return std::nullopt;
+    const auto position = std::ssize(initial);
+    stacking.inputs.erase(stacking.inputs.begin() + 2 + position);
+    stacking.outputs.erase(stacking.outputs.begin() + 1 + position);
+    stacking.outputs.push_back({.name = appended});
+    sequences.push_back(k);
+  }
+
+  Values values;
+  try {
+    values = add_loop(call, stacking, initial, [&](const Values& slices) {
+      std::ranges::for_each(std::span(slices).last(sequences.size()), expect_steady_shape);
+    });
+  } catch (const UserError&) {
+    return std::nullopt;  // Unrolling knows each step, and gives its own error if that is no help.
+  }
+  const size_t tensors = values.size() - sequences.size();
+  std::vector<Binding> results;
+  for (size_t k = 0; k < tensors; ++k) results.push_back({values[k]});
+  for (size_t k = 0; k < sequences.size(); ++k) {
+    results.insert(results.begin() + static_cast<ptrdiff_t>(sequences[k]),
+                   {.sequence = Sequence{.stack = values[tensors + k]}});
+  }
+  return results;
+}
+
 }  // namespace
 
 bool passes_sequence(const NodeProto& node, const std::vector<Binding>& inputs) {
@@ -75,7 +168,10 @@ bool passes_sequence(const NodeProto& node, const std::vector<Binding>& inputs) 
 
 std::vector<Binding> convert_sequence_flow(const NodeProto& node, Call& call) {
   if (node.is_identity()) return {call.binding(0)};
-  return node.op == "If" ? inline_taken_arm(call) : unroll_sequence_loop(call);
+  if (node.op == "If") return inline_taken_arm(call);
+  std::optional<std::vector<Binding>> stacked =
+      call.input_count() > 2 ? stack_sequence_loop(node, call) : std::nullopt;
+  return stacked ? *std::move(stacked) : unroll_sequence_loop(call);
 }
 
 }  // namespace tw::onnx

@@ -4,6 +4,7 @@
 
 #include "import/onnx/operators/common.h"
 #include "import/onnx/scope.h"
+#include "import/onnx/sequence_flow.h"
 
 namespace tw::onnx {
 namespace {
@@ -40,10 +41,11 @@ bool keeps_condition(const GraphProto& body) {
          });
 }
 
-Values convert_loop(Call& call) {
+}  // namespace
+
+Values add_loop(Call& call, const GraphProto& body, const Values& initial,
+                FunctionRef<void(const Values& slices)> inspect) {
   Builder& builder = call.builder();
-  const GraphProto& body = call.graph("body");
-  const Values initial = call.inputs(2);
   const Value limit =
       call.has_input(0) ? as_scalar(call.input(0), DType::I64, "the trip count") : Value();
   const Value enter = call.has_input(1) ? as_scalar(call.input(1), DType::Bool, "the condition")
@@ -54,6 +56,7 @@ Values convert_loop(Call& call) {
     const Values results = call.scope().evaluate_subgraph(body, inner, carried);
     ops::Iteration iteration = as_iteration(call, results, 1, static_cast<int>(initial.size()));
     iteration.again = as_scalar(results[0], DType::Bool, "the body's condition");
+    inspect(iteration.slices);
     return iteration;
   };
 
@@ -81,6 +84,13 @@ Values convert_loop(Call& call) {
                         return iteration;
                       });
   return {results.begin() + 1, results.end()};
+}
+
+namespace {
+
+Values convert_loop(Call& call) {
+  const GraphProto& body = call.graph("body");
+  return add_loop(call, body, call.inputs(2), [](const Values&) {});
 }
 
 /// A list attribute with one entry for each of `count` tensors, all 0 by default.

@@ -65,7 +65,16 @@ Sequence split_to_sequence(Call& call) {
   return sequence;
 }
 
+Value concat_slices(Value stack, int64_t axis, bool is_new_axis) {
+  if (is_new_axis) return ops::move_axis(stack, 0, axis);
+  const int k = ops::normalize_axis(stack.builder(), axis, stack.rank() - 1);
+  const Shape item = ops::sublist(stack.shape(), 1);
+  return ops::reshape(ops::move_axis(stack, 0, k), ops::replaced(item, k, stack.dim(0) * item[k]));
+}
+
 Value concat_from_sequence(Call& call) {
+  if (const Value stack = call.sequence(0).stack; stack.defined())
+    return concat_slices(stack, call.integer("axis"), call.flag("new_axis"));
   const Values parts = call.sequence(0).items;
   if (parts.empty()) call.reject("the sequence is empty");
   return call.flag("new_axis") ? ops::stack(parts, call.integer("axis"))

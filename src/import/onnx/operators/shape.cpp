@@ -169,6 +169,38 @@ Dims optional_ints(Call& call, int position, const std::string& role) {
   return call.has_input(position) ? call.static_ints(position, role) : Dims();
 }
 
+/// A tensor of one integer, as another tensor plus a constant.
+std::pair<ValueId, int64_t> base_and_offset(Value x) {
+  Builder& builder = x.builder();
+  const Node& node = builder.graph().producer(x.id());
+  const auto* compute = node.as<Compute>();
+  if (compute == nullptr || compute->reducer != Reducer::None || compute->body.op() != Op::Add ||
+      node.inputs.size() != 2)
+    return {x.id(), 0};
+  for (const int side : {1, 0}) {
+    const Expr base = compute->body.arg(1 - side);
+    const Expr added = compute->body.arg(side);
+    if (base.op() != Op::Load || added.op() != Op::Load || base.has_check()) break;
+    const Value whole(builder, node.inputs[base.id()]);
+    const std::optional<Tensor> offset = builder.known_tensor({builder, node.inputs[added.id()]});
+    if (offset && offset->size() == 1 && product(whole.shape()) == 1 && offset->int_at(0) >= 0)
+      return {whole.id(), offset->int_at(0)};
+  }
+  return {x.id(), 0};
+}
+
+/// Whether the node's bounds are `i` and `i + 1`, for an `i` that comes from data.
+bool slices_one_at_data(Call& call) {
+  const Value start = call.integers(1);
+  const Value end = call.integers(2);
+  if (start.shape() != Shape{1} || end.shape() != Shape{1} || call.builder().known_sizes(start))
+    return false;
+  const auto [end_base, end_offset] = base_and_offset(end);
+  const auto [start_base, start_offset] = base_and_offset(start);
+  return (end_base == start.id() && end_offset == 1) ||
+         (end_base == start_base && end_offset - 1 == start_offset);
+}
+
 Value slice(Call& call) {
   const Value x = call.input(0);
   const bool as_inputs = !call.has("starts");
@@ -181,6 +213,11 @@ Value slice(Call& call) {
   if (ends.size() != starts.size() || steps.size() != starts.size()) {
     call.reject("the starts, ends and steps differ in length");
   }
+  // What reads `x[i:i + 1]` often needs its shape, which is fixed unless `i` is outside the axis.
+  if (as_inputs && steps == Dims{1} && slices_one_at_data(call) &&
+      !call.builder().decide(lt(starts[0], 0) | ge(starts[0], x.dim(axes[0])),
+                             "the slice starts outside its axis"))
+    return ops::slice_axis(x, axes[0], starts[0], 1);
   std::vector<ops::Slice> slices(x.rank());
   for (size_t k = 0; k < axes.size(); ++k) {
     Expr start = starts[k];

@@ -27,9 +27,9 @@ target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION tilewright COMPONENT wheel)
-  # Debian has no static ISA-L, so the checkpoint reader's libraries lie beside the module.
+  # Debian has no static ISA-L, nor an RE2 that a module can hold, so these lie beside the module.
   set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)
-  foreach(library ${ISAL_LIBRARY} ${SNAPPY_LIBRARY})
+  foreach(library ${ISAL_LIBRARY} ${SNAPPY_LIBRARY} ${RE2_LIBRARY})
     file(REAL_PATH ${library} path)
     string(REGEX MATCH "[^/]+\\.so\\.[0-9]+" soname ${path})
     install(FILES ${path} DESTINATION tilewright RENAME ${soname} COMPONENT wheel)

@@ -40,7 +40,8 @@ install_packages() {
 install_build_tools() {
   install_packages g++ cmake ninja-build ccache mold llvm-19-dev libzstd-dev zlib1g-dev \
     libprotozero-dev libfarmhash-dev libcli11-dev libtomlplusplus-dev nlohmann-json3-dev libgtest-dev \
-    libxxhash-dev libsqlite3-dev libeigen3-dev libicu-dev libisal-dev libsnappy-dev rapidjson-dev
+    libxxhash-dev libsqlite3-dev libeigen3-dev libicu-dev libisal-dev libsnappy-dev rapidjson-dev \
+    libre2-dev
 }
 
 # install_python NAME: makes the environment hold scripts/requirements/NAME.txt.

@@ -3,16 +3,25 @@
 #include <map>
 
 #include "library/accumulate.h"
+#include "library/boxes.h"
 #include "library/definition.h"
+#include "library/estimators.h"
 #include "library/examples.h"
+#include "library/feature_lists.h"
 #include "library/fourier.h"
 #include "library/hashing.h"
 #include "library/linear_algebra.h"
+#include "library/ngrams.h"
 #include "library/ordering.h"
+#include "library/ragged.h"
+#include "library/records.h"
+#include "library/regex.h"
 #include "library/special_functions.h"
 #include "library/suppression.h"
 #include "library/table_rows.h"
 #include "library/text.h"
+#include "library/tokens.h"
+#include "library/unicode.h"
 
 namespace tw {
 
@@ -53,6 +62,38 @@ const library::Definition* library::find_definition(std::string_view name) {
       {"take_rows", library::take_rows},
       {"top_k", library::top_k},
       {"unique", library::unique},
+
+      // Ragged tensors, and lists of tensors.
+      {"box_slices", box_slices},
+      {"join_segments", join_segments},
+      {"row_lengths", row_lengths},
+      {"rows_of_splits", rows_of_splits},
+      {"splits_of_rows", splits_of_rows},
+      {"unbox", unbox},
+
+      // Records and text.
+      {"change_full_case", {change_full_case, by_elements<80>}},
+      {"change_simple_case", {change_simple_case, by_elements<200>}},
+      {"count_ngrams", {count_ngrams, count_ngrams_tasks}},
+      {"decode_base64", {decode_base64, by_elements<100>}},
+      {"decode_csv", {decode_csv, decode_csv_tasks}},
+      {"decode_raw", decode_raw},
+      {"decode_unicode", {decode_unicode, decode_unicode_tasks}},
+      {"encode_base64", {encode_base64, by_elements<100>}},
+      {"encode_unicode", encode_unicode},
+      {"find_tokens", prepared<FindTokens>(token_tasks<3000>)},
+      {"join_ngrams", join_ngrams},
+      {"match_pattern", prepared<MatchPattern, 1>(MatchPattern::tasks)},
+      {"parse_feature_lists", {parse_feature_lists, feature_list_tasks}},
+      {"replace_pattern", prepared<ReplacePattern, 1>(ReplacePattern::tasks)},
+      {"split_tokens", {split_tokens, token_tasks<200>}},
+      {"substrings", {substrings, by_elements<20>}},
+      {"unicode_scripts", {unicode_scripts, by_elements<10>}},
+
+      // scikit-learn's estimators.
+      {"couple_probabilities", {couple_probabilities, by_leading_axes<1, 50>}},
+      {"expect_categories", {expect_categories, by_elements<1>}},
+      {"murmur3_hash", {murmur3_hash, by_elements<10>}},
   };
   const auto found = functions.find(name);
   return found == functions.end() ? nullptr : &found->second;

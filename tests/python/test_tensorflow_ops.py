@@ -16,6 +16,7 @@ pytest.importorskip("tensorflow_operators.cases")
 from tensorflow_operators import (
     arrays,
     elementwise,
+    features,
     indexing,
     layers,
     networks,
@@ -28,6 +29,7 @@ from tensorflow_operators.cases import Cases
 
 SEED = int(os.environ.get("TILEWRIGHT_SEED", "0"))
 MODULES = (elementwise, arrays, reductions, indexing, networks, signals, strings, layers, state)
+MODULES += (features,)
 FAMILIES = [family for module in MODULES for family in module.FAMILIES]
 TOLERANCES = {"float16": 4e-3, "float64": 1e-6, "complex128": 1e-6}
 

@@ -3,6 +3,7 @@
 #include "expr/index.h"
 #include "expr/traverse.h"
 #include "import/tensorflow/control_flow.h"
+#include "import/tensorflow/variants.h"
 #include "ops/control_flow.h"
 #include "ops/elementwise.h"
 
@@ -103,7 +104,9 @@ Items convert_branch(Scope& scope, Value flag, FunctionRef<Items(Scope&)> if_tru
   for (size_t k = 0; k < outputs.size(); ++k) {
     Item& result = results[positions[k]];
     const bool is_list = std::holds_alternative<const List*>(result);
-    result = is_list ? Item(scope.importer.keep(list_of(outputs[k]))) : Item(outputs[k]);
+    Items joined = {is_list ? Item(scope.importer.keep(list_of(outputs[k]))) : Item(outputs[k])};
+    mark_variants(scope.importer, {result, second.results[positions[k]]}, joined);
+    result = joined[0];
   }
   take_variables(scope, results);
   return results;

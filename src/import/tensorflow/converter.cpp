@@ -144,7 +144,8 @@ bool OpContext::asks_for_nothing(const Attribute& attribute) const {
   }
   const AttrValue value = attribute.decode();
   const auto is_in_use = [&](int64_t data_type) {
-    const auto has_it = [&](Value v) { return v.defined() && v.dtype() == dtype_of(data_type); };
+    const auto dtype = data_type == kVariantType ? DType::String : dtype_of(data_type);
+    const auto has_it = [&](Value v) { return v.defined() && v.dtype() == dtype; };
     return std::ranges::any_of(inputs_, has_it) || std::ranges::any_of(outputs_, has_it);
   };
   switch (value.kind) {

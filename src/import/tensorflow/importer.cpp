@@ -3,6 +3,7 @@
 #include "import/tensorflow/control_flow.h"
 #include "import/tensorflow/custom_node.h"
 #include "import/tensorflow/output_names.h"
+#include "import/tensorflow/variants.h"
 #include "ops/elementwise.h"
 
 namespace tw::tf {
@@ -71,8 +72,11 @@ class Importer::Activation {
     } else if (const auto found = handlers().all().find(def.op); found != handlers().all().end()) {
       Invocation invocation(scope, def, std::move(inputs));
       outputs_[n] = found->second(invocation);
+      if (def.op.starts_with("TensorList") || def.op.starts_with("TensorArray"))
+        mark_variants(*importer_, invocation.items(), outputs_[n]);
     } else {
       outputs_[n] = convert_ordinary(scope, def, inputs);
+      mark_variants(*importer_, inputs, outputs_[n]);
     }
   }
 
@@ -192,6 +196,7 @@ bool Scope::is_nested() const { return &builder != &importer.root().builder; }
 
 Value Scope::tensor(const Item& item) const {
   if (const Value* value = std::get_if<Value>(&item)) return builder.capture(*value);
+  if (const auto* variants = std::get_if<Variants>(&item)) return builder.capture(variants->boxes);
   const Handle* handle = std::get_if<Handle>(&item);
   if (handle != nullptr && handle->is_reference) return read(*handle);
   if (std::holds_alternative<std::monostate>(item)) {
@@ -259,6 +264,7 @@ const Handlers& handlers() {
     add_list_handlers(all);
     add_table_handlers(all);
     add_variable_handlers(all);
+    add_variant_handlers(all);
     return all;
   }();
   return table;

@@ -30,8 +30,16 @@ struct Handle {
 
 [[nodiscard]] Handle handle_to(const NodeDef& declaration);
 
+/// A tensor of TensorFlow's variant type that holds ragged tensors: see variants.h.
+struct Variants {
+  Value boxes;
+  VariantType type;
+
+  bool operator==(const Variants&) const = default;
+};
+
 /// What an edge carries. A Value may belong to the builder of an enclosing loop or branch.
-using Item = std::variant<std::monostate, Value, const List*, Handle>;
+using Item = std::variant<std::monostate, Value, const List*, Handle, Variants>;
 using Items = std::vector<Item>;
 
 class Importer;
@@ -133,11 +141,12 @@ class Handlers {
   std::map<std::string_view, OutputNames> output_names_;
 };
 
-/// The handlers of the four families below.
+/// The handlers of the families below.
 [[nodiscard]] const Handlers& handlers();
 void add_flow_handlers(Handlers& handlers);
 void add_list_handlers(Handlers& handlers);
 void add_table_handlers(Handlers& handlers);
 void add_variable_handlers(Handlers& handlers);
+void add_variant_handlers(Handlers& handlers);
 
 }  // namespace tw::tf

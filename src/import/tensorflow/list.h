@@ -3,11 +3,23 @@
 #include <optional>
 
 #include "graph/builder.h"
+#include "ops/ragged.h"
 
 namespace tw::tf {
 
 /// Sizes may be undefined, and the rank unknown.
 using PartialShape = std::optional<Shape>;
+
+/// What is known of the ragged tensors in some elements of TensorFlow's variant type.
+struct VariantType {
+  std::optional<ops::BoxPart> values;  ///< Nothing until one is written.
+
+  bool operator==(const VariantType&) const = default;
+};
+
+/// What holds for both. Nothing stands for elements that are no variants.
+[[nodiscard]] std::optional<VariantType> common_variant_type(const std::optional<VariantType>& a,
+                                                             const std::optional<VariantType>& b);
 
 /// A TensorList or TensorArray during the import. It becomes a tensor only when it is read, so that
 /// a loop can see how it is written. Elements that were never written are zeros.
@@ -19,7 +31,8 @@ struct List {
   };
 
   DType dtype = DType::F32;
-  PartialShape declared_shape;  ///< Of an element.
+  PartialShape declared_shape;          ///< Of an element.
+  std::optional<VariantType> variants;  ///< Set if its strings are boxes: see variants.h.
 
   /// If set, this list is that one after `write`, and the fields further down do not count.
   const List* previous = nullptr;
@@ -41,6 +54,11 @@ struct List {
 
 /// The slices of a tensor along its first axis.
 [[nodiscard]] List list_of(Value elements);
+
+[[nodiscard]] inline List holding(List list, const std::optional<VariantType>& variants) {
+  list.variants = variants;
+  return list;
+}
 
 /// Whether nothing was ever written.
 [[nodiscard]] bool is_blank(const List& list);

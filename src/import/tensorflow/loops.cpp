@@ -137,6 +137,7 @@ class LoopTrial {
     if (slot.list() == nullptr) return use.before = use.input.defined() ? use.input : slot.initial;
     // A copy, on which to see what the body reads.
     List list = slot.is_carried_list() ? list_of(use.input) : *slot.list();
+    list.variants = slot.list()->variants;
     list.length_was_read = list.elements_were_read = false;
     return use.before = outer_->importer.keep(std::move(list));
   }
@@ -237,11 +238,13 @@ class LoopTrial {
   Item final_item(const Slot& slot, const SlotUse& use, Value last, Value slices) const {
     if (!last.defined() && !slices.defined()) return slot.initial;
     if (slot.list() == nullptr) return last;
-    Importer& importer = outer_->importer;
-    if (!slices.defined()) return importer.keep(list_of(last));
+    const auto keep = [&](const List& list) {
+      return outer_->importer.keep(holding(list, list_after(use).variants));
+    };
+    if (!slices.defined()) return keep(list_of(last));
     const bool may_grow = list_after(use).write.may_grow;
-    if (slot.is_ragged) return importer.keep(with_ragged(*slot.list(), last, slices, may_grow));
-    return importer.keep(with_prefix(*slot.list(), slices, may_grow));
+    if (slot.is_ragged) return keep(with_ragged(*slot.list(), last, slices, may_grow));
+    return keep(with_prefix(*slot.list(), slices, may_grow));
   }
 
   Scope* outer_;
@@ -268,7 +271,9 @@ Items convert_loop(Scope& scope, const Items& initial,
   for (const Item& item : state) {
     Slot& slot = slots.emplace_back(Slot{.initial = item});
     if (slot.list() != nullptr && slot.list()->previous != nullptr) {
-      slot.initial = scope.importer.keep(list_of(stacked(scope.builder, *slot.list())));
+      const List& list = *slot.list();
+      slot.initial =
+          scope.importer.keep(holding(list_of(stacked(scope.builder, list)), list.variants));
     }
   }
   while (true) {

@@ -11,7 +11,6 @@ namespace tw::tf {
 namespace {
 
 constexpr int64_t kResourceType = 20;
-constexpr int64_t kVariantType = 21;
 
 struct TensorProto {
   int64_t data_type = 0;

@@ -9,6 +9,9 @@
 
 namespace tw::tf {
 
+/// TensorFlow's DataType of lists, and of the ragged tensors that variants.h puts in strings.
+inline constexpr int64_t kVariantType = 21;
+
 /// The type behind a value of TensorFlow's DataType, if tensors here can have it.
 /// References and quantised types map to the type that they store.
 [[nodiscard]] std::optional<DType> dtype_of(int64_t data_type);

@@ -3,6 +3,7 @@
 
 #include "expr/index.h"
 #include "import/tensorflow/importer.h"
+#include "import/tensorflow/tensor_proto.h"
 #include "ops/elementwise.h"
 #include "ops/gather.h"
 #include "ops/shape.h"
@@ -38,8 +39,11 @@ Items give_list(const Invocation& op, List list) { return {op.importer().keep(st
 
 List blank_list(Invocation& op, std::string_view type_attribute, PartialShape shape, Expr length) {
   ops::expect_sizes(op.builder(), {length});
-  return {
-      .dtype = op.type_attr(type_attribute), .declared_shape = std::move(shape), .length = length};
+  List list = {.dtype = DType::String, .declared_shape = std::move(shape), .length = length};
+  if (op.node().value_of(type_attribute, AttrValue::Kind::Type).ints == std::vector{kVariantType})
+    return holding(list, VariantType());
+  list.dtype = op.type_attr(type_attribute);
+  return list;
 }
 
 /// Whether a vector is known to count 0, 1, 2 and so on.

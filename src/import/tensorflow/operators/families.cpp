@@ -2,6 +2,8 @@
 
 #include "ops/arguments.h"
 #include "ops/complex.h"
+#include "ops/shape.h"
+#include "ops/slicing.h"
 
 namespace tw::tf {
 
@@ -12,6 +14,17 @@ void add_rows(Registry& registry, std::span<const Simple> rows) {
       op.set_output(is_complex ? complex_form->convert(op) : row.convert(op));
     });
   }
+}
+
+Value string_input(const OpContext& op, int position) {
+  ops::expect_dtype(op.input(position), DType::String, "the input");
+  return op.input(position);
+}
+
+Value with_row_count(Value dense_shape, Expr rows) {
+  Builder& builder = dense_shape.builder();
+  return ops::concat(
+      {ops::from_sizes(builder, DType::I64, {rows}), ops::slice_axis(dense_shape, 0, 1, 1)}, 0);
 }
 
 Dims static_ints(OpContext& op, int input, const std::string& role) {

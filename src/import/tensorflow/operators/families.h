@@ -17,6 +17,8 @@ void add_indexing_operators(Registry& registry);
 void add_network_operators(Registry& registry);
 void add_image_operators(Registry& registry);
 void add_string_operators(Registry& registry);
+void add_text_operators(Registry& registry);
+void add_example_operators(Registry& registry);
 void add_sparse_operators(Registry& registry);
 void add_complex_operators(Registry& registry);
 void add_quantization_operators(Registry& registry);
@@ -39,6 +41,11 @@ void add_rows(Registry& registry, std::span<const Simple> rows);
 /// The Bincount operators, whose last two inputs are the number of bins and the weights. `rows`
 /// broadcasts to `values`, and says in which of `row_count` rows of bins each one counts.
 [[nodiscard]] Value count_in_bins(OpContext& op, Value values, Value rows, Expr row_count);
+
+[[nodiscard]] Value string_input(const OpContext& op, int position);
+
+/// A sparse matrix's dense shape from a library call, with the rows that are known beforehand.
+[[nodiscard]] Value with_row_count(Value dense_shape, Expr rows);
 
 /// `x`, mirrored by the margins in the input at `position`, as `mode` says.
 [[nodiscard]] Value mirror_padded(OpContext& op, Value x, int position);

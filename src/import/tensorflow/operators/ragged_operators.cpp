@@ -5,6 +5,7 @@
 #include "import/tensorflow/operators/families.h"
 #include "ops/elementwise.h"
 #include "ops/gather.h"
+#include "ops/ragged.h"
 #include "ops/reduction.h"
 #include "ops/shape.h"
 #include "ops/slicing.h"
@@ -20,54 +21,6 @@ Value counting(Builder& builder, Expr count) {
   return builder.compute({count}, [](const Indices& i) { return cast(DType::I64, i[0]); });
 }
 
-Value splits_of_lengths(Value lengths) {
-  return ops::cumulative(Reducer::Sum, ops::pad(lengths, {1}, {0}), 0, false, false);
-}
-
-/// How often each number below `bound` occurs in a vector.
-Value occurrences(Value numbers, Expr bound) {
-  Builder& builder = numbers.builder();
-  return ops::scatter_elements(ops::zeros(builder, DType::I64, {bound}), numbers,
-                               ops::fill(builder, numbers.shape(), int_constant(DType::I64, 1)), 0,
-                               Reducer::Sum, ops::NegativeIndices::Refuse);
-}
-
-Value checked_splits(Value splits) {
-  ops::expect_rank(splits, 1, "the row splits");
-  ops::expect_integer(splits, "the row splits");
-  splits.builder().require(gt(splits.dim(0), 0), "the row splits are empty");
-  return ops::cast(DType::I64, splits);
-}
-
-/// The row of each of `count` items: the number of rows that end at or before it.
-Value rows_of_items(Value splits, Expr count) {
-  const Value ends = ops::slice_axis(splits, 0, 1, splits.dim(0) - 1);
-  const Value passed = ops::cumulative(Reducer::Sum, occurrences(ends, count + 1), 0, false, false);
-  return ops::slice_axis(passed, 0, 0, count);
-}
-
-/// For each axis, the subscript of each of `count` values, and the size that holds every row.
-struct DenseLayout {
-  std::vector<Value> subscripts;
-  Shape shape;
-};
-
-DenseLayout lay_out(const std::vector<Value>& nested_splits, Expr count) {
-  Builder& builder = nested_splits[0].builder();
-  DenseLayout layout = {{counting(builder, nested_splits[0].dim(0) - 1)},
-                        {nested_splits[0].dim(0) - 1}};
-  for (size_t level = 0; level < nested_splits.size(); ++level) {
-    const Value splits = nested_splits[level];
-    const Expr items =
-        level + 1 < nested_splits.size() ? nested_splits[level + 1].dim(0) - 1 : count;
-    const Value rows = rows_of_items(splits, items);
-    for (Value& subscript : layout.subscripts) subscript = picked(subscript, rows);
-    layout.subscripts.push_back(ops::subtract(counting(builder, items), picked(splits, rows)));
-    layout.shape.push_back(ops::index_bound(layout.subscripts.back()));
-  }
-  return layout;
-}
-
 /// The row partitions of RaggedTensorToTensor, which come in several forms, as splits.
 std::vector<Value> read_partitions(OpContext& op) {
   std::vector<Value> nested_splits;
@@ -78,10 +31,10 @@ std::vector<Value> read_partitions(OpContext& op) {
     if (form == "FIRST_DIM_SIZE" && input == 4) {
       rows = size_input(op, 3);
     } else if (form == "ROW_SPLITS") {
-      nested_splits.push_back(checked_splits(partition));
+      nested_splits.push_back(ops::as_splits(partition));
       rows = ops::index_bound(partition) - 1;
     } else if (form == "VALUE_ROWIDS" && rows.defined()) {
-      nested_splits.push_back(splits_of_lengths(occurrences(partition, rows)));
+      nested_splits.push_back(ops::splits_of_rows(partition, rows, "the ragged tensor"));
       rows = partition.dim(0);
     } else {
       op.unsupported(cat("the row partition ", quote(form), " in this place"));
@@ -96,7 +49,7 @@ Value ragged_to_tensor(OpContext& op) {
   op.ignore_attrs({"num_row_partition_tensors"});
   const Value values = op.input(1);
   ops::expect_min_rank(values, 1, "the values");
-  const DenseLayout layout = lay_out(read_partitions(op), values.dim(0));
+  const ops::DenseLayout layout = ops::lay_out(read_partitions(op), values.dim(0));
   Shape outer = layout.shape;
   const Shape inner = ops::sublist(values.shape(), 1);
   if (op.input(0).rank() > 0) {
@@ -127,12 +80,20 @@ Value ragged_to_tensor(OpContext& op) {
 void ragged_to_sparse(OpContext& op) {
   op.ignore_attrs({"RAGGED_RANK"});
   std::vector<Value> nested_splits = input_list(op, 0, 1);
-  for (Value& splits : nested_splits) splits = checked_splits(splits);
+  for (Value& splits : nested_splits) splits = ops::as_splits(splits);
   const Value values = op.input(op.input_count() - 1);
-  if (values.rank() != 1) op.unsupported("values that are not a vector");
-  const DenseLayout layout = lay_out(nested_splits, values.dim(0));
-  op.set_outputs({ops::stack(layout.subscripts, 1), values,
-                  ops::from_sizes(op.builder(), DType::I64, layout.shape)});
+  ops::expect_min_rank(values, 1, "the values");
+  // The values' further axes are ragged ones whose rows are all alike.
+  Expr count = values.dim(0);
+  for (int axis = 1; axis < values.rank(); ++axis) {
+    nested_splits.push_back(ops::uniform_splits(op.builder(), count, values.dim(axis)));
+    count = count * values.dim(axis);
+  }
+  const ops::DenseLayout layout = ops::lay_out(nested_splits, count);
+  const Shape shape =
+      ops::joined(ops::sublist(layout.shape, 0, op.input_count()), ops::sublist(values.shape(), 1));
+  op.set_outputs({ops::stack(layout.subscripts, 1), ops::reshape(values, {count}),
+                  ops::from_sizes(op.builder(), DType::I64, shape)});
 }
 
 /// The splits of rows with these lengths, and each item's row and position within it.
@@ -144,9 +105,9 @@ struct Rows {
 
 Rows rows_with_lengths(Value lengths) {
   Builder& builder = lengths.builder();
-  const Value splits = splits_of_lengths(lengths);
+  const Value splits = ops::splits_of_lengths(lengths);
   const Expr count = builder.sizes(ops::take(splits, 0, -1))[0];
-  const Value rows = rows_of_items(splits, count);
+  const Value rows = ops::rows_of_splits(splits, count);
   return {splits, rows, ops::subtract(counting(builder, count), picked(splits, rows))};
 }
 
@@ -168,26 +129,51 @@ void ragged_range(OpContext& op) {
 void ragged_gather(OpContext& op) {
   op.ignore_attrs({"PARAMS_RAGGED_RANK", "OUTPUT_RAGGED_RANK"});
   const std::vector<Value> nested_splits = input_list(op, 0, 2);
-  Value chosen = op.input(op.input_count() - 1);
-  if (chosen.rank() != 1) op.unsupported("indices that are not a vector");
+  const Value values = op.input(op.input_count() - 2);
+  const Value indices = op.input(op.input_count() - 1);
+  ops::expect_min_rank(values, 1, "the values");
+  ops::expect_min_rank(indices, 1, "the indices");
+  for (const Value splits : nested_splits) ops::expect_rank(splits, 1, "the row splits");
+  const DType dtype = nested_splits[0].dtype();
   std::vector<Value> outputs;
-  for (const Value given : nested_splits) {
-    const Value splits = checked_splits(given);
-    const Value starts = picked(splits, chosen);
-    const Value ends = picked(ops::slice_axis(splits, 0, 1, splits.dim(0) - 1), chosen);
-    const Rows rows = rows_with_lengths(ops::subtract(ends, starts));
-    outputs.push_back(ops::cast(given.dtype(), rows.splits));
-    chosen = ops::add(picked(starts, rows.of_item), rows.position);
+  for (int axis = 1; axis < indices.rank(); ++axis) {
+    const Expr rows = product(ops::sublist(indices.shape(), 0, axis));
+    outputs.push_back(ops::cast(dtype, ops::uniform_splits(op.builder(), rows, indices.dim(axis))));
   }
-  outputs.push_back(picked(op.input(op.input_count() - 2), chosen));
+  Value chosen = ops::reshape(indices, {product(indices.shape())});
+  for (size_t level = 0; level < nested_splits.size(); ++level) {
+    const Value splits = ops::as_splits(nested_splits[level]);
+    const Expr count =
+        level + 1 < nested_splits.size() ? nested_splits[level + 1].dim(0) - 1 : values.dim(0);
+    const Rows rows = rows_with_lengths(picked(ops::row_lengths(splits, count, true), chosen));
+    outputs.push_back(ops::cast(dtype, rows.splits));
+    chosen = ops::add(picked(picked(splits, chosen), rows.of_item), rows.position);
+  }
+  outputs.push_back(picked(values, chosen));
   op.set_outputs(outputs);
 }
 
 Value ragged_bincount(OpContext& op) {
-  const Value splits = checked_splits(op.input(0));
   ops::expect_rank(op.input(1), 1, "the values");
-  return count_in_bins(op, op.input(1), rows_of_items(splits, op.input(1).dim(0)),
-                       splits.dim(0) - 1);
+  const Value rows = ops::rows_of_splits(op.input(0), op.input(1).dim(0));
+  return count_in_bins(op, op.input(1), rows, op.input(0).dim(0) - 1);
+}
+
+void ragged_fill_empty_rows(OpContext& op) {
+  Builder& builder = op.builder();
+  const Value given_rows = op.input(0);
+  const Value values = op.input(1);
+  ops::expect_dtype(given_rows, DType::I64, "the row numbers");
+  const Value splits = ops::splits_of_rows(given_rows, size_input(op, 2), "the ragged tensor");
+  (void)ops::same_shape(builder, values.shape(), given_rows.shape());
+  const Value lengths = ops::row_lengths(splits, values.dim(0));
+  const Rows rows = rows_with_lengths(ops::map(lengths, [](Expr n) { return max(n, 1); }));
+  const Value places = ops::add(counting(builder, values.dim(0)),
+                                picked(ops::subtract(rows.splits, splits), given_rows));
+  const Value defaults =
+      ops::fill(builder, rows.of_item.shape(), ops::only_element(op.input(3), "the default"));
+  op.set_outputs({rows.of_item, ops::scatter_rows(defaults, places, values, Reducer::None),
+                  ops::map(lengths, [](Expr n) { return eq(n, 0); }), places});
 }
 
 }  // namespace
@@ -198,6 +184,9 @@ void add_ragged_operators(Registry& registry) {
       {"RaggedTensorToTensor", ragged_to_tensor},
   });
   add_rows(registry, kRows);
+  registry.add(
+      "RaggedFillEmptyRows", ragged_fill_empty_rows,
+      {"output_value_rowids", "output_values", "empty_row_indicator", "reverse_index_map"});
   registry.add("RaggedGather", ragged_gather,
                {"output_nested_splits*OUTPUT_RAGGED_RANK", "output_dense_values"});
   registry.add("RaggedRange", ragged_range, {"rt_nested_splits", "rt_dense_values"});

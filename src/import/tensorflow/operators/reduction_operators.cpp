@@ -87,6 +87,16 @@ void convert_top_k(OpContext& op) {
   op.set_outputs({best.values, ops::cast(op.type_attr("index_type", DType::I32), best.positions)});
 }
 
+/// The exact answer meets any target of recall, and is what TensorFlow gives on a CPU.
+void approximate_top_k(OpContext& op) {
+  op.ignore_attrs({"recall_target", "reduction_input_size_override"});
+  if (!op.bool_attr("aggregate_to_topk", true)) op.unsupported("aggregate_to_topk=False");
+  const ops::Ranked best =
+      ops::top_k(op.input(0), op.int_attr("k"), op.int_attr("reduction_dimension", -1),
+                 op.bool_attr("is_max_k", true));
+  op.set_outputs({best.values, ops::cast(DType::I32, best.positions)});
+}
+
 Value nth_element(OpContext& op) {
   const Expr n = size_input(op, 1);
   const bool greatest = op.bool_attr("reverse", false);
@@ -200,6 +210,7 @@ void add_reduction_operators(Registry& registry) {
       {"Where", [](OpContext& op) { return ops::nonzero(op.input(0)); }},
   });
   add_rows(registry, kRows);
+  registry.add("ApproxTopK", approximate_top_k, {"values", "indices"});
   registry.add("ListDiff", list_diff, {"out", "idx"});
   registry.add("SoftmaxCrossEntropyWithLogits", cross_entropy, {"loss", "backprop"});
   registry.add("SparseSoftmaxCrossEntropyWithLogits", sparse_cross_entropy, {"loss", "backprop"});

@@ -19,6 +19,8 @@ const Registry& registry() {
     add_speech_operators(all);
     add_ragged_operators(all);
     add_string_operators(all);
+    add_text_operators(all);
+    add_example_operators(all);
     return all;
   }();
   return converters;

@@ -1,4 +1,4 @@
-// Operators on strings: hashing, crossing, converting, splitting and parsing examples.
+// Operators on whole strings: hashing, crossing, converting, joining and splitting.
 
 #include <algorithm>
 #include <cctype>
@@ -6,35 +6,23 @@
 #include "base/strings.h"
 #include "expr/index.h"
 #include "import/tensorflow/operators/families.h"
-#include "import/tensorflow/tensor_proto.h"
 #include "ops/elementwise.h"
 #include "ops/gather.h"
+#include "ops/ragged.h"
 #include "ops/shape.h"
 #include "ops/slicing.h"
+#include "ops/text.h"
 
 namespace tw::tf {
 namespace {
 
-Value string_input(const OpContext& op, int position) {
-  ops::expect_dtype(op.input(position), DType::String, "the input");
-  return op.input(position);
-}
-
-Value call_on_each(const LibraryCall& call, Value x, DType result) {
-  return x.builder().add(call, {x}, {{result, x.shape()}})[0];
-}
+using ops::call_on_each;
+using ops::join_last_axis;
 
 /// The types of a sparse matrix's indices, values and dense shape.
 std::vector<TensorType> sparse_matrix_types(Builder& builder, DType dtype) {
   const Expr count = builder.fresh_symbol();
   return {{DType::I64, {count, 2}}, {dtype, {count}}, {DType::I64, {2}}};
-}
-
-/// A dense shape from a library call, with the number of rows that is known beforehand.
-Value with_row_count(Value dense_shape, Expr rows) {
-  Builder& builder = dense_shape.builder();
-  return ops::concat(
-      {ops::from_sizes(builder, DType::I64, {rows}), ops::slice_axis(dense_shape, 0, 1, 1)}, 0);
 }
 
 Value to_buckets(Value hashes, int64_t buckets) {
@@ -92,9 +80,10 @@ Value string_length(OpContext& op) {
 }
 
 Value change_case(OpContext& op) {
-  (void)op.choice_attr("encoding", {""});
-  return call_on_each({.function = "change_case", .ints = {op.op() == "StringUpper" ? 1 : 0}},
-                      string_input(op, 0), DType::String);
+  const bool is_ascii = op.choice_attr("encoding", {"", "utf-8"}).empty();
+  const LibraryCall call{.function = is_ascii ? "change_case" : "change_full_case",
+                         .ints = {op.op() == "StringUpper" ? 1 : 0}};
+  return call_on_each(call, string_input(op, 0), DType::String);
 }
 
 /// The ASCII letters of a regular expression such as `[a-z\.]`, if it is one plain class.
@@ -127,24 +116,18 @@ std::optional<std::string> letters_of_class(std::string_view pattern) {
   return letters;
 }
 
-/// Only what Keras's TextVectorization needs, which strips punctuation.
+/// Stripping punctuation, as Keras's TextVectorization does, needs no RE2.
 Value regex_replace(OpContext& op) {
   const std::string pattern = op.string_attr("pattern");
   const std::string rewrite = op.string_attr("rewrite");
+  const bool every_match = op.bool_attr("replace_global", true);
   const std::optional<std::string> letters = letters_of_class(pattern);
-  if (!letters)
-    op.unsupported(cat("the pattern ", quote(pattern), ", which is not one ASCII class,"));
-  if (rewrite.find('\\') != std::string::npos) op.unsupported(cat("the rewrite ", quote(rewrite)));
-  if (!op.bool_attr("replace_global", true)) op.unsupported("replacing only the first match");
-  return call_on_each({.function = "replace_bytes", .strings = {*letters, rewrite}},
-                      string_input(op, 0), DType::String);
-}
-
-Value join_last_axis(Value parts, const std::string& separator) {
-  ops::expect_dtype(parts, DType::String, "the input");
-  const TensorType type{DType::String, ops::erased(parts.shape(), parts.rank() - 1)};
-  return parts.builder().add(LibraryCall{.function = "join_strings", .strings = {separator}},
-                             {parts}, {type})[0];
+  if (letters && every_match && rewrite.find('\\') == std::string::npos) {
+    return call_on_each({.function = "replace_bytes", .strings = {*letters, rewrite}},
+                        string_input(op, 0), DType::String);
+  }
+  return ops::replace_pattern(op.input(0), ops::string_scalar(op.builder(), pattern),
+                              ops::string_scalar(op.builder(), rewrite), every_match);
 }
 
 Value string_join(OpContext& op) {
@@ -193,40 +176,37 @@ void string_split(OpContext& op) {
   op.set_outputs({parts[0], parts[1], with_row_count(parts[2], x.dim(0))});
 }
 
-/// The items of one sparse or dense input of a cross, and the row of each.
+/// The items of one input of a cross, and the row of each.
 struct CrossColumn {
   Value items;
   Value rows;
   Expr row_count;
 };
 
-/// The inputs are all indices, all values and all shapes of the sparse columns, then the dense
-/// ones.
-std::vector<CrossColumn> cross_columns(OpContext& op) {
-  Builder& builder = op.builder();
-  const int sparse_count = static_cast<int>(op.types_attr("sparse_types").size());
-  const int dense_count = static_cast<int>(op.types_attr("dense_types").size());
-  std::vector<CrossColumn> columns;
-  for (int k = 0; k < sparse_count; ++k) {
-    const Value indices = op.input(k);
-    const Value items = op.input(sparse_count + k);
-    ops::expect_rank(indices, 2, "the indices");
-    ops::expect_dtype(indices, DType::I64, "the indices");
-    (void)ops::same_shape(builder, items.shape(), {indices.dim(0)});
-    const Value row_count = ops::take(op.input(2 * sparse_count + k), 0, 0);
-    ops::expect_rank(row_count, 0, "a size");
-    columns.push_back({items, ops::take(indices, 1, 0), builder.sizes(row_count).at(0)});
-  }
-  for (int k = 0; k < dense_count; ++k) {
-    const Value dense = op.input(3 * sparse_count + k);
-    ops::expect_rank(dense, 2, "a dense column");
-    const Shape flat = {product(dense.shape())};
-    const Value rows =
-        builder.compute(dense.shape(), [](const Indices& i) { return cast(DType::I64, i[0]); });
-    columns.push_back({ops::reshape(dense, flat), ops::reshape(rows, flat), dense.dim(0)});
-  }
-  if (columns.empty()) ops::reject(builder, "it has no columns");
-  return columns;
+/// Column `k` of `count`, whose inputs from `first` on are all indices, all values and all shapes.
+CrossColumn sparse_column(OpContext& op, int first, int count, int k) {
+  const Value indices = op.input(first + k);
+  const Value items = op.input(first + count + k);
+  ops::expect_rank(indices, 2, "the indices");
+  ops::expect_dtype(indices, DType::I64, "the indices");
+  (void)ops::same_shape(op.builder(), items.shape(), {indices.dim(0)});
+  const Value row_count = ops::take(op.input(first + 2 * count + k), 0, 0);
+  ops::expect_rank(row_count, 0, "a size");
+  return {items, ops::take(indices, 1, 0), op.builder().sizes(row_count).at(0)};
+}
+
+CrossColumn dense_column(Value dense) {
+  ops::expect_rank(dense, 2, "a dense column");
+  const Shape flat = {product(dense.shape())};
+  const Value rows = dense.builder().compute(
+      dense.shape(), [](const Indices& i) { return cast(DType::I64, i[0]); });
+  return {ops::reshape(dense, flat), ops::reshape(rows, flat), dense.dim(0)};
+}
+
+CrossColumn ragged_column(Value items, Value splits) {
+  ops::expect_rank(items, 1, "a ragged column's values");
+  const Value rows = ops::rows_of_splits(splits, items.dim(0));
+  return {items, rows, splits.dim(0) - 1};
 }
 
 /// TensorFlow's FingerprintCat64, on U64.
@@ -237,9 +217,15 @@ Expr combine_fingerprints(Expr first, Expr second) {
   return scramble(scramble(mixed * multiplier) * multiplier);
 }
 
-void sparse_cross(OpContext& op) {
+/// A sparse matrix of the crosses: indices, values and dense shape.
+struct Crosses {
+  std::vector<Value> parts;
+  Expr row_count;
+};
+
+Crosses crosses_of(OpContext& op, const std::vector<CrossColumn>& columns) {
   Builder& builder = op.builder();
-  const std::vector<CrossColumn> columns = cross_columns(op);
+  if (columns.empty()) ops::reject(builder, "it has no columns");
   Expr row_count = columns.front().row_count;
   std::vector<Value> inputs(1);
   for (const CrossColumn& column : columns) {
@@ -275,7 +261,7 @@ void sparse_cross(OpContext& op) {
       values = ops::map(values, ops::cast(DType::U64, column), &combine_fingerprints);
     }
     values = to_buckets(values, buckets > 0 ? buckets : INT64_MAX);
-  } else if (op.op() == "SparseCross") {
+  } else if (op.op() != "SparseCrossV2") {
     values = join_last_axis(ops::stack(picked, -1), "_X_");
   } else {
     const Value separator = string_input(op, op.input_count() - 1);
@@ -283,75 +269,43 @@ void sparse_cross(OpContext& op) {
     const Tensor text = builder.static_tensor(separator, "the separator");
     values = join_last_axis(ops::stack(picked, -1), std::string(string_at(text, 0)));
   }
-  op.set_outputs({found[0], values, with_row_count(found[2], row_count)});
+  return {{found[0], values, with_row_count(found[2], row_count)}, row_count};
 }
 
-/// The sparse features' keys, then the dense ones'. ParseExample has an input for each key, and
-/// ParseExampleV2 one for each kind.
-std::vector<std::string> feature_keys(OpContext& op, int key_inputs) {
-  std::vector<std::string> keys;
-  for (int k = 0; k < key_inputs; ++k) {
-    // TensorFlow gives an empty list of keys the type float32.
-    if (product(op.input(2 + k).shape()) == 0) continue;
-    const Tensor some = op.builder().static_tensor(string_input(op, 2 + k), "the keys");
-    for (int64_t position = 0; position < some.size(); ++position) {
-      keys.emplace_back(string_at(some, position));
-    }
-  }
-  return keys;
+void sparse_cross(OpContext& op) {
+  const int sparse_count = static_cast<int>(op.types_attr("sparse_types").size());
+  const int dense_count = static_cast<int>(op.types_attr("dense_types").size());
+  std::vector<CrossColumn> columns;
+  for (int k = 0; k < sparse_count; ++k) columns.push_back(sparse_column(op, 0, sparse_count, k));
+  for (int k = 0; k < dense_count; ++k)
+    columns.push_back(dense_column(op.input(3 * sparse_count + k)));
+  op.set_outputs(crosses_of(op, columns).parts);
 }
 
-void parse_example(OpContext& op) {
-  Builder& builder = op.builder();
-  if (!op.types_attr("ragged_value_types").empty()) op.unsupported("a ragged feature");
-  op.ignore_attrs({"Nsparse", "Ndense", "num_sparse", "dense_shapes"});
-  const std::vector<DType> sparse_types = op.types_attr("sparse_types");
-  const AttrValue dense_shapes = op.node().value_of("dense_shapes", AttrValue::Kind::Shape);
-  const int feature_count = static_cast<int>(sparse_types.size() + dense_shapes.bytes.size());
-  const int key_inputs = op.op() == "ParseExample" ? feature_count : 3;
-  LibraryCall call{.function = "parse_examples", .strings = feature_keys(op, key_inputs)};
-  if (std::ssize(call.strings) != feature_count)
-    ops::reject(builder, "its keys and types differ in number");
-
-  const Value records = string_input(op, 0);
-  if (records.rank() != 0) ops::expect_rank(records, 1, "the examples");
-  const Expr rows = product(records.shape());
-  std::vector<Value> inputs = {ops::reshape(records, {rows})};
-  std::vector<TensorType> types;
-  const auto add_feature = [&](DType dtype, int64_t length) {
-    if (dtype != DType::F32 && dtype != DType::I64 && dtype != DType::String) {
-      op.unsupported(cat("a feature of type ", dtype));
-    }
-    call.ints.insert(call.ints.end(), {static_cast<int64_t>(dtype), length});
+/// The inputs are all values and all splits of the ragged columns, then as for SparseCross.
+void ragged_cross(OpContext& op) {
+  op.ignore_attrs({"Nsparse"});
+  const std::string order = op.string_attr("input_order");
+  const auto count_of = [&](char kind, size_t end) {
+    return static_cast<int>(std::ranges::count(order.substr(0, end), kind));
   };
-  for (const DType dtype : sparse_types) {
-    add_feature(dtype, -1);
-    for (TensorType& type : sparse_matrix_types(builder, dtype)) types.push_back(std::move(type));
+  const int ragged = count_of('R', order.size());
+  const int sparse = count_of('S', order.size());
+  const int first_dense = 2 * ragged + 3 * sparse;
+  if (first_dense + count_of('D', order.size()) != op.input_count() ||
+      order.find_first_not_of("RSD") != std::string::npos)
+    ops::reject(op.builder(), cat("the order ", quote(order), " does not fit its inputs"));
+  std::vector<CrossColumn> columns;
+  for (const char kind : order) {
+    const int k = count_of(kind, columns.size());
+    if (kind == 'R') columns.push_back(ragged_column(op.input(k), op.input(ragged + k)));
+    if (kind == 'S') columns.push_back(sparse_column(op, 2 * ragged, sparse, k));
+    if (kind == 'D') columns.push_back(dense_column(op.input(first_dense + k)));
   }
-  std::vector<Shape> shapes;
-  for (const std::string_view encoded : dense_shapes.bytes) {
-    const Dims dims = read_shape(encoded).value_or(Dims{-1});
-    if (std::ranges::count(dims, -1) > 0) op.unsupported("a dense feature of varying length");
-    inputs.push_back(op.input(2 + key_inputs + static_cast<int>(shapes.size())));
-    add_feature(inputs.back().dtype(), element_count(dims));
-    types.push_back({inputs.back().dtype(), {rows, element_count(dims)}});
-    shapes.push_back(ops::joined(records.shape(), to_shape(dims)));
-  }
-  const std::vector<Value> parsed = builder.add(call, inputs, types);
-
-  // All indices come first, then all values, all shapes, and the dense features.
-  const int sparse_count = static_cast<int>(sparse_types.size());
-  const int first_axis = 1 - records.rank();  // One record by itself has no axis of rows.
-  for (int k = 0; k < sparse_count; ++k) {
-    const std::span<const Value> parts = std::span(parsed).subspan(size_t{3} * k, 3);
-    op.set_output(k, ops::slice_axis(parts[0], 1, first_axis, 2 - first_axis));
-    op.set_output(sparse_count + k, parts[1]);
-    op.set_output(2 * sparse_count + k,
-                  ops::slice_axis(with_row_count(parts[2], rows), 0, first_axis, 2 - first_axis));
-  }
-  for (int k = 0; k < std::ssize(shapes); ++k) {
-    op.set_output(3 * sparse_count + k, ops::reshape(parsed[3 * sparse_count + k], shapes[k]));
-  }
+  const Crosses crosses = crosses_of(op, columns);
+  const Value splits =
+      ops::splits_of_rows(ops::take(crosses.parts[0], 1, 0), crosses.row_count, "the crosses");
+  op.set_outputs({crosses.parts[1], ops::cast(op.type_attr("out_row_splits_type"), splits)});
 }
 
 }  // namespace
@@ -379,12 +333,7 @@ void add_string_operators(Registry& registry) {
       {"StringUpper", change_case},
   };
   add_rows(registry, kRows);
-  registry.add(
-      "ParseExample", parse_example,
-      {"sparse_indices*Nsparse", "sparse_values*Nsparse", "sparse_shapes*Nsparse", "dense_values"});
-  registry.add("ParseExampleV2", parse_example,
-               {"sparse_indices*num_sparse", "sparse_values*num_sparse", "sparse_shapes*num_sparse",
-                "dense_values*Tdense", "ragged_values*ragged_value_types", "ragged_row_splits"});
+  registry.add("RaggedCross", ragged_cross, {"output_values", "output_row_splits"});
   registry.add({"SparseCross", "SparseCrossV2"}, sparse_cross,
                {"output_indices", "output_values", "output_shape"});
   registry.add({"StringSplit", "StringSplitV2"}, string_split, {"indices", "values", "shape"});

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -60,6 +61,11 @@ def test_only_our_symbols_are_exported_and_the_runtime_is_small(libraries):
         symbols = output_of("nm", "-D", "--defined-only", "-j", libraries / name).split()
         assert symbols and all(symbol.startswith("tilewright_") for symbol in symbols)
     assert (libraries / "libtilewright_runtime.so").stat().st_size < 3_000_000
+
+
+def test_the_runtime_links_neither_re2_nor_icu(libraries):
+    needed = output_of("readelf", "--dynamic", libraries / "libtilewright_runtime.so")
+    assert "libstdc++" in needed and "re2" not in needed and "icu" not in needed
 
 
 class Tensor(ctypes.Structure):
@@ -145,6 +151,27 @@ def test_runtime_library_survives_its_file(tilewright, runtime, tmp_path):
     os.truncate(tmp_path / "model.twm", 0)
     assert runtime.run(b"x", INT64, [1], LAST["x"].ctypes.data) == ""
     assert ctypes.string_at(runtime.outputs()[0].data, 4) == np.float32(7).tobytes()
+
+
+def test_runtime_library_opens_what_text_needs(tilewright, libraries, tmp_path):
+    graph = """g (string[1] x) => (bool[1] y) {
+        lower = StringNormalizer<case_change_action = "LOWER">(x)
+        y = RegexFullMatch<pattern = "é+t.">(lower)
+    }"""
+    tilewright.compile(onnx_file(tmp_path, graph), tmp_path / "model.twm")
+    text = "ÉÉTÉ".encode()
+    x = String(ctypes.cast(text, ctypes.POINTER(ctypes.c_char)), len(text))
+
+    def run_with(library):
+        runtime = Caller(library)
+        assert runtime.load(tmp_path / "model.twm") == ""
+        return runtime, runtime.run(b"x", STRING, [1], ctypes.addressof(x))
+
+    # First, since a process that has opened the module finds it again by its name.
+    alone = shutil.copy(libraries / "libtilewright_runtime.so", tmp_path)
+    assert "keep libtilewright_regex" in run_with(alone)[1]
+    runtime, error = run_with(libraries / "libtilewright_runtime.so")
+    assert (error, ctypes.string_at(runtime.outputs()[0].data, 1)) == ("", b"\x01")
 
 
 def test_runtime_library_broadcasts_either_input(tilewright, runtime, tmp_path):

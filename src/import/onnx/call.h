@@ -12,6 +12,7 @@
 #include "graph/builder.h"
 #include "import/onnx/model.h"
 #include "import/onnx/narrow_types.h"
+#include "ops/ragged.h"
 
 namespace tw::onnx {
 
@@ -19,12 +20,22 @@ class Scope;
 
 using Values = std::vector<Value>;
 
-/// A sequence whose length is known when the model is compiled. No graph node holds it.
+/// Of the items of a boxed sequence. Nothing if it cannot have any.
+using ItemType = std::optional<ops::BoxPart>;
+
+/// See boxed_sequence.h.
+struct BoxedItems {
+  Value boxes;
+  ItemType type;
+};
+
+/// No graph node holds a sequence. Its items are listed here if they are known when compiling.
 struct Sequence {
   Values items;
   /// In place of `items`, for what a loop collects: its slices along the first axis. Only
   /// ConcatFromSequence is ever given one.
   Value stack;
+  std::optional<BoxedItems> boxed;  ///< In place of `items`, for any other.
 };
 
 /// What a name stands for: a tensor, a sequence, or neither for an input that is left out.

@@ -13,7 +13,8 @@ namespace tw::onnx {
 inline constexpr int64_t kNewestOpset = 29;
 
 /// Builds a node's outputs. An optional output that it cannot give is left undefined.
-using Converter = std::variant<Value (*)(Call&), Values (*)(Call&), Sequence (*)(Call&)>;
+using Converter = std::variant<Value (*)(Call&), Values (*)(Call&), Sequence (*)(Call&),
+                               std::vector<Binding> (*)(Call&)>;
 
 struct Operator {
   /// As `qualified_name` writes it.
@@ -39,6 +40,9 @@ using OperatorTable = std::vector<Operator>;
 [[nodiscard]] OperatorTable control_flow_operators();
 [[nodiscard]] OperatorTable sequence_operators();
 [[nodiscard]] OperatorTable classical_operators();
+[[nodiscard]] OperatorTable encoder_operators();
+[[nodiscard]] OperatorTable support_vector_operators();
+[[nodiscard]] OperatorTable string_operators();
 
 /// `Relu` for ONNX's own operators, and `com.microsoft.FastGelu` for others.
 [[nodiscard]] std::string qualified_name(std::string_view domain, std::string_view op);

@@ -54,6 +54,8 @@ std::vector<const NodeProto*> in_running_order(const GraphProto& graph,
 
 std::vector<Binding> run_converter(const Converter& converter, Call& call) {
   if (const auto* list = std::get_if<Sequence (*)(Call&)>(&converter)) return {{{}, (*list)(call)}};
+  if (const auto* any = std::get_if<std::vector<Binding> (*)(Call&)>(&converter))
+    return (*any)(call);
   const auto* one = std::get_if<Value (*)(Call&)>(&converter);
   const Values values =
       one != nullptr ? Values{(*one)(call)} : std::get<Values (*)(Call&)>(converter)(call);
@@ -103,13 +105,15 @@ Dependencies find_dependencies(const GraphProto& graph, const Names& wanted,
   return result;
 }
 
-Scope::Scope(const ModelProto& model, const custom::Catalog& operators, Builder& builder)
+Scope::Scope(const ModelProto& model, const custom::Catalog& operators, Builder& builder,
+             bool may_box)
     : model_(&model),
       operators_(&operators),
       graph_(&model.graph),
       builder_(&builder),
       root_(this),
-      opsets_(&model.opsets) {}
+      opsets_(&model.opsets),
+      may_box_(may_box) {}
 
 Scope::Scope(Scope& outer, const GraphProto& graph, Builder& builder)
     : model_(outer.model_),
@@ -207,6 +211,7 @@ Binding Scope::lookup(std::string_view name, const NodeProto* reader) {
   if (binding.tensor.defined()) binding.tensor = builder_->capture(binding.tensor);
   if (binding.sequence) {
     for (Value& item : binding.sequence->items) item = builder_->capture(item);
+    if (auto& boxed = binding.sequence->boxed) boxed->boxes = builder_->capture(boxed->boxes);
   }
   return bindings_[name] = binding;
 }

@@ -26,13 +26,14 @@ struct Dependencies {
 /// Converts one graph, subgraph or function body, and knows what its names stand for.
 class Scope {
  public:
-  /// For the model's main graph.
-  Scope(const ModelProto& model, const custom::Catalog& operators, Builder& builder);
+  /// For the model's main graph. Unless it `may_box`, every sequence lists its items.
+  Scope(const ModelProto& model, const custom::Catalog& operators, Builder& builder, bool may_box);
 
   [[nodiscard]] const ModelProto& model() const { return *model_; }
   [[nodiscard]] const GraphProto& graph() const { return *graph_; }
   [[nodiscard]] Builder& builder() const { return *builder_; }
   [[nodiscard]] int64_t opset(std::string_view domain) const;
+  [[nodiscard]] bool may_box() const { return root_->may_box_; }
 
   void bind(std::string_view name, Value tensor) { bindings_[name] = {tensor}; }
 
@@ -65,6 +66,7 @@ class Scope {
   const Opsets* opsets_;
   Attributes function_attributes_;
   std::string prefix_;  ///< The calling nodes' names, which tell inlined copies apart.
+  bool may_box_ = false;
   int depth_ = 0;
   int64_t converted_nodes_ = 0;  ///< Counted in the root.
   std::unordered_map<std::string_view, Binding> bindings_;

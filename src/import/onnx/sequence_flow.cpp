@@ -4,6 +4,7 @@
 
 #include "base/interrupt.h"
 #include "expr/traverse.h"
+#include "import/onnx/boxed_flow.h"
 #include "import/onnx/operators/common.h"
 #include "import/onnx/scope.h"
 
@@ -19,7 +20,13 @@ bool holds_when_importing(Call& call, Value condition) {
   return call.builder().static_tensor(condition, "the condition").to_ints()[0] != 0;
 }
 
+/// Whether control flow must pass boxes, since a request decides this condition or count.
+bool is_left_to_requests(Call& call, Value x) {
+  return call.scope().may_box() && x.defined() && !call.builder().known_tensor(x);
+}
+
 std::vector<Binding> inline_taken_arm(Call& call) {
+  if (is_left_to_requests(call, call.input(0))) return branch_with_boxes(call);
   const GraphProto& if_true = call.graph("then_branch");
   const GraphProto& if_false = call.graph("else_branch");
   const GraphProto& taken = holds_when_importing(call, call.input(0)) ? if_true : if_false;
@@ -29,7 +36,11 @@ std::vector<Binding> inline_taken_arm(Call& call) {
 std::vector<Binding> unroll_sequence_loop(Call& call) {
   Builder& builder = call.builder();
   const GraphProto& body = call.graph("body");
+  if (is_left_to_requests(call, call.optional_input(0))) return loop_with_boxes(call);
   const int64_t limit = call.has_input(0) ? call.static_int(0, "the trip count") : INT64_MAX;
+  // Exporters write the largest integer for no limit.
+  if (call.scope().may_box() && limit > kMaxUnrolledSteps && limit < INT32_MAX)
+    return loop_with_boxes(call);
   // The condition and then the carried values, as the body takes and gives them.
   std::vector<Binding> state = {
       {call.has_input(1) ? call.input(1) : ops::scalar(builder, DType::Bool, 1)}};
@@ -38,7 +49,9 @@ std::vector<Binding> unroll_sequence_loop(Call& call) {
   if (body.outputs.size() < state.size()) call.reject("its body has too few outputs");
 
   std::vector<Values> stacks(body.outputs.size() - state.size());
-  for (int64_t step = 0; step < limit && holds_when_importing(call, state[0].tensor); ++step) {
+  for (int64_t step = 0; step < limit; ++step) {
+    if (is_left_to_requests(call, state[0].tensor)) return loop_with_boxes(call);
+    if (!holds_when_importing(call, state[0].tensor)) break;
     check_interrupt();
     if (step == kMaxUnrolledSteps)
       call.unsupported(cat("carrying a sequence through more than ", step, " iterations"));
@@ -76,8 +89,8 @@ bool is_operator(const NodeProto* node, std::string_view op) {
   return node != nullptr && node->domain.empty() && node->op == op;
 }
 
-/// The tensor that a Loop's body appends to its carried sequence `carried`, if it does nothing else
-/// with that sequence. Otherwise empty.
+}  // namespace
+
 std::string_view appended_tensor(const GraphProto& body, size_t carried) {
   if (carried + 2 >= body.inputs.size() || carried + 1 >= body.outputs.size()) return {};
   std::string_view sequence = body.inputs[carried + 2].name;
@@ -97,6 +110,8 @@ std::string_view appended_tensor(const GraphProto& body, size_t carried) {
   }
   return {};
 }
+
+namespace {
 
 /// Fails if the shape of a slice may differ from one iteration to the next.
 void expect_steady_shape(Value slice) {
@@ -126,7 +141,8 @@ std::optional<std::vector<Binding>> stack_sequence_loop(const NodeProto& node, C
     const auto concatenates = [](const NodeProto* reader) {
       return is_operator(reader, "ConcatFromSequence");
     };
-    if (appended.empty() || !first.sequence->items.empty() || k >= node.outputs.size() ||
+    const bool starts_empty = first.sequence->items.empty() && !first.sequence->boxed;
+    if (appended.empty() || !starts_empty || k >= node.outputs.size() ||
         !std::ranges::all_of(readers_of(call.scope().graph(), node.outputs[k]), concatenates))
       return std::nullopt;
     const auto position = std::ssize(initial);
@@ -138,11 +154,13 @@ std::optional<std::vector<Binding>> stack_sequence_loop(const NodeProto& node, C
 
   Values values;
   try {
-    values = add_loop(call, stacking, initial, [&](const Values& slices) {
-      std::ranges::for_each(std::span(slices).last(sequences.size()), expect_steady_shape);
+    values = add_loop(call, stacking, initial, [&](Builder& inner, const Values& arguments) {
+      const Values outputs = call.scope().evaluate_subgraph(stacking, inner, arguments);
+      std::ranges::for_each(std::span(outputs).last(sequences.size()), expect_steady_shape);
+      return outputs;
     });
   } catch (const UserError&) {
-    return std::nullopt;  // Unrolling knows each step, and gives its own error if that is no help.
+    return std::nullopt;  // The other ways give their own error if they are no help.
   }
   const size_t tensors = values.size() - sequences.size();
   std::vector<Binding> results;

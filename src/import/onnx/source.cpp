@@ -5,6 +5,7 @@
 #include <set>
 
 #include "import/half_precision.h"
+#include "import/onnx/boxed_sequence.h"
 #include "import/onnx/interface.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/scope.h"
@@ -116,6 +117,7 @@ void add_output(Builder& builder, std::string_view name, const Binding& result, 
     builder.output(std::string(name), result.tensor);
     return;
   }
+  if (result.sequence->boxed) throw NeedsListedSequences();
   const Values& items = result.sequence->items;
   for (size_t i = 0; i < items.size(); ++i) {
     std::string item = cat(name, '[', i, ']');
@@ -173,8 +175,28 @@ class OnnxSource : public ModelSource {
   [[nodiscard]] ImportedModel import(const ImportRequest& request) const override {
     const Selection selection = select_part(request);
     refuse_unsupported(selection, request.operators);
+    const AssumptionLog log_before = request.log != nullptr ? *request.log : AssumptionLog();
+    try {
+      return import_part(request, selection, true);
+    } catch (const NeedsListedSequences&) {
+      if (request.log != nullptr) *request.log = log_before;
+      return import_part(request, selection, false);
+    }
+  }
+
+ private:
+  /// The part of the model that a request asks for.
+  struct Selection {
+    std::map<std::string_view, const Feed*> feeds;
+    std::vector<const ValueInfo*> inputs;
+    Names outputs;
+    std::vector<const NodeProto*> nodes;
+  };
+
+  [[nodiscard]] ImportedModel import_part(const ImportRequest& request, const Selection& selection,
+                                          bool may_box) const {
     Builder builder(request.log);
-    Scope scope(model_, request.operators, builder);
+    Scope scope(model_, request.operators, builder, may_box);
     InputSymbols symbols(selection.inputs);
     for (const ValueInfo* info : selection.inputs) {
       const auto found = selection.feeds.find(info->name);
@@ -188,15 +210,6 @@ class OnnxSource : public ModelSource {
       add_output(builder, selection.outputs[i], results[i], selection.outputs);
     return {compute_halves_in_float32(builder.finish())};
   }
-
- private:
-  /// The part of the model that a request asks for.
-  struct Selection {
-    std::map<std::string_view, const Feed*> feeds;
-    std::vector<const ValueInfo*> inputs;
-    Names outputs;
-    std::vector<const NodeProto*> nodes;
-  };
 
   [[nodiscard]] Names select_outputs(const ImportRequest& request) const {
     Names declared;

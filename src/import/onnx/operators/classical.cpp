@@ -1,7 +1,10 @@
 // The domain ai.onnx.ml, which scikit-learn, XGBoost and LightGBM are exported to.
 
+#include "import/onnx/operators/classical.h"
+
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "base/strings.h"
 #include "import/onnx/operators/common.h"
@@ -10,6 +13,7 @@
 #include "ops/matmul.h"
 #include "ops/reduction.h"
 #include "ops/search.h"
+#include "ops/text.h"
 
 namespace tw::onnx {
 namespace {
@@ -26,7 +30,14 @@ Value per_column(Call& call, std::string_view name, double fallback) {
   return list_of(call, DType::F32, numbers.empty() ? std::vector{fallback} : numbers);
 }
 
-/// One row a sample.
+PostTransform post_transform(Call& call) {
+  return call.choice<PostTransform>("post_transform", {{"NONE", PostTransform::None},
+                                                       {"SOFTMAX", PostTransform::Softmax},
+                                                       {"LOGISTIC", PostTransform::Logistic}});
+}
+
+}  // namespace
+
 Value samples(Call& call) {
   const Value x = call.numbers(0);
   const Value rows = x.rank() == 1 ? ops::unsqueeze(x, {0}) : x;
@@ -34,7 +45,6 @@ Value samples(Call& call) {
   return rows;
 }
 
-/// Labels or categories, which are either integers or strings.
 Value listed_names(Call& call, std::string_view ints_name, std::string_view strings_name) {
   const Dims ints = call.ints(ints_name);
   const std::vector<std::string_view> strings = call.texts(strings_name);
@@ -45,18 +55,14 @@ Value listed_names(Call& call, std::string_view ints_name, std::string_view stri
                                      : Tensor::of_ints(DType::I64, {std::ssize(ints)}, ints));
 }
 
-PostTransform post_transform(Call& call) {
-  return call.choice<PostTransform>("post_transform", {{"NONE", PostTransform::None},
-                                                       {"SOFTMAX", PostTransform::Softmax},
-                                                       {"LOGISTIC", PostTransform::Logistic}});
-}
-
 Value transformed(Call& call, Value scores) {
   const PostTransform transform = post_transform(call);
   if (transform == PostTransform::None) return scores;
   return transform == PostTransform::Softmax ? ops::softmax(scores, {1})
                                              : ops::map(scores, &ops::sigmoid);
 }
+
+namespace {
 
 Values label_and_scores(Call& call, Value labels, Value scores) {
   call.builder().same_size(labels.dim(0), scores.dim(1), "there must be a score for each label");
@@ -87,7 +93,19 @@ Value binarizer(Call& call) {
   return ops::map(call.floats(0), [&](Expr x) { return cast(x.dtype(), gt(x, threshold)); });
 }
 
+Value integer_imputer(Call& call) {
+  const Dims imputed = call.ints("imputed_value_int64s");
+  const Expr missing = int_constant(DType::I64, call.integer("replaced_value_int64", 0));
+  call.ignore({"replaced_value_float"});
+  const Value x = call.integers(0);
+  const Tensor others = Tensor::of_ints(x.dtype(), {std::ssize(imputed)}, imputed);
+  return ops::map(x, call.builder().constant(others), [&](Expr a, Expr other) {
+    return select(eq(cast(DType::I64, a), missing), other, a);
+  });
+}
+
 Value imputer(Call& call) {
+  if (is_integer(call.input(0).dtype())) return integer_imputer(call);
   const Value x = call.floats(0);
   const double missing = call.real("replaced_value_float", 0);
   call.ignore({"replaced_value_int64"});
@@ -104,10 +122,21 @@ Value feature_extractor(Call& call) {
 }
 
 Value one_hot_encoder(Call& call) {
-  const Value categories = listed_names(call, "cats_int64s", "cats_strings");
-  if (!call.flag("zeros", true)) call.unsupported("zeros=0");
-  const Value x =
-      categories.dtype() == DType::String ? call.input(0) : ops::cast(DType::I64, call.numbers(0));
+  Builder& builder = call.builder();
+  Value categories = listed_names(call, "cats_int64s", "cats_strings");
+  const bool are_texts = categories.dtype() == DType::String;
+  Value x = are_texts ? call.input(0) : ops::cast(DType::I64, call.numbers(0));
+  const bool allows_unknown = call.flag("zeros", true);
+  if (are_texts || !allows_unknown) {
+    const Tensor keys = builder.static_tensor(categories, "the categories");
+    const Value positions = ops::find_keys(keys, x);
+    x = allows_unknown ? positions
+                       : builder.add(LibraryCall{.function = "expect_categories"}, {x, positions},
+                                     {positions.type()})[0];
+    Dims numbers(keys.size());
+    std::iota(numbers.begin(), numbers.end(), 0);
+    categories = builder.constant(Tensor::of_ints(DType::I64, keys.dims(), numbers));
+  }
   return ops::cast(DType::F32, ops::equal(ops::unsqueeze(x, {-1}), categories));
 }
 

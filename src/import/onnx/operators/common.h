@@ -41,6 +41,9 @@ auto keeping_type(Call& call) {
 /// Input `position`, which may have a narrow type.
 [[nodiscard]] Value input_of_any_type(Call& call, int position);
 
+/// A Cast to or from strings, which are written as ONNX Runtime writes them.
+[[nodiscard]] Value cast_text(DType to, Value x);
+
 /// Axes that old opsets give as an attribute, and newer ones as input 1.
 [[nodiscard]] ops::Axes axes_argument(Call& call);
 

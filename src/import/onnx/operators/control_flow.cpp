@@ -43,8 +43,7 @@ bool keeps_condition(const GraphProto& body) {
 
 }  // namespace
 
-Values add_loop(Call& call, const GraphProto& body, const Values& initial,
-                FunctionRef<void(const Values& slices)> inspect) {
+Values add_loop(Call& call, const GraphProto& body, const Values& initial, BodyEvaluator evaluate) {
   Builder& builder = call.builder();
   const Value limit =
       call.has_input(0) ? as_scalar(call.input(0), DType::I64, "the trip count") : Value();
@@ -53,10 +52,9 @@ Values add_loop(Call& call, const GraphProto& body, const Values& initial,
   const auto run_body = [&](Builder& inner, Value step, Values carried) {
     const Shape flag_shape = call.has_input(1) ? call.input(1).shape() : Shape();
     carried.insert(carried.begin(), {step, ops::fill(inner, flag_shape, boolean(true))});
-    const Values results = call.scope().evaluate_subgraph(body, inner, carried);
+    const Values results = evaluate(inner, carried);
     ops::Iteration iteration = as_iteration(call, results, 1, static_cast<int>(initial.size()));
     iteration.again = as_scalar(results[0], DType::Bool, "the body's condition");
-    inspect(iteration.slices);
     return iteration;
   };
 
@@ -90,7 +88,9 @@ namespace {
 
 Values convert_loop(Call& call) {
   const GraphProto& body = call.graph("body");
-  return add_loop(call, body, call.inputs(2), [](const Values&) {});
+  return add_loop(call, body, call.inputs(2), [&](Builder& inner, const Values& arguments) {
+    return call.scope().evaluate_subgraph(body, inner, arguments);
+  });
 }
 
 /// A list attribute with one entry for each of `count` tensors, all 0 by default.

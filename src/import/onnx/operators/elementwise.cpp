@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "import/onnx/operators/common.h"
+#include "ops/search.h"
 
 namespace tw::onnx {
 namespace {
@@ -192,7 +193,8 @@ Value cast_to(Call& call, const NarrowType* narrow, DType dtype) {
                                                 {"down", PowerRounding::Down},
                                                 {"nearest", PowerRounding::Nearest}});
   const Value x = input_of_any_type(call, 0);
-  if (narrow == nullptr) return ops::cast(dtype, x);
+  const bool has_text = dtype == DType::String || x.dtype() == DType::String;
+  if (narrow == nullptr) return has_text ? cast_text(dtype, x) : ops::cast(dtype, x);
   call.set_result_type(narrow);
   // A node of its own, so that a half is rounded as for any other Cast.
   const Value number =
@@ -264,7 +266,7 @@ OperatorTable elementwise_operators() {
       {"Div", binary_op<Op::Div>},
       {"Dropout", dropout},
       {"Elu", [](Call& c) { return named_activation(c, "Elu"); }},
-      {"Equal", binary_op<Op::Eq>},
+      {"Equal", [](Call& c) { return ops::equal(c.input(0), second_operand(c)); }},
       {"Erf", unary_op<Op::Erf>},
       {"Exp", unary_op<Op::Exp>},
       {"Expm1", unary_op<Op::Expm1>},

@@ -11,8 +11,6 @@ namespace {
 
 using StringLength = uint64_t;
 
-thread_local StringScope* innermost_string_scope = nullptr;
-
 }  // namespace
 
 Tensor string_tensor(Dims dims, std::span<const std::string_view> texts) {
@@ -33,7 +31,7 @@ Tensor string_tensor(Dims dims, std::span<const std::string_view> texts) {
     std::memcpy(record + sizeof length, text.data(), length);
     record += sizeof length + length;
   }
-  if (innermost_string_scope != nullptr) innermost_string_scope->blocks_.push_back(block);
+  if (TextArena* const arena = TextArena::current()) arena->keep(block);
   return Tensor::borrow(DType::String, std::move(dims), block.get(), block);
 }
 
@@ -54,14 +52,6 @@ Tensor own_strings(const Tensor& tensor) {
   std::vector<std::string_view> texts(tensor.size());
   for (int64_t i = 0; i < tensor.size(); ++i) texts[i] = string_at(tensor, i);
   return string_tensor(tensor.dims(), texts);
-}
-
-StringScope::StringScope() : enclosing_(std::exchange(innermost_string_scope, this)) {}
-
-StringScope::~StringScope() { innermost_string_scope = enclosing_; }
-
-std::shared_ptr<const void> StringScope::release() {
-  return std::make_shared<decltype(blocks_)>(std::exchange(blocks_, {}));
 }
 
 }  // namespace tw

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "base/tensor.h"
+#include "base/text_arena.h"
 
 namespace tw {
 
@@ -13,6 +14,9 @@ namespace tw {
 //
 //   - as long as the tensor that `string_tensor` made for it, or any copy of that tensor, and
 //   - as long as the StringScope in which it was made, if there is one.
+//
+// The text that a library function makes inside a scope lies in the scope's arena, and lives only
+// as long as that.
 //
 // Whoever runs a request holds a scope around it, and calls `own_strings` on String results before
 // leaving. Memory so stays bounded however many requests come.
@@ -31,19 +35,14 @@ namespace tw {
 /// Importing and compiling fold constants, so their scope's `release()` must outlive the result.
 class StringScope {
  public:
-  StringScope();
-  StringScope(const StringScope&) = delete;
-  StringScope& operator=(const StringScope&) = delete;
-  ~StringScope();
+  StringScope() : use_(&arena_) {}
 
   /// Hands over the text made so far.
-  [[nodiscard]] std::shared_ptr<const void> release();
+  [[nodiscard]] std::shared_ptr<const void> release() { return arena_.release(); }
 
  private:
-  friend Tensor string_tensor(Dims dims, std::span<const std::string_view> texts);
-
-  StringScope* enclosing_;
-  std::vector<std::shared_ptr<const void>> blocks_;
+  mutable TextArena arena_;
+  TextArena::Use use_;
 };
 
 }  // namespace tw

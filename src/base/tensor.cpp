@@ -78,7 +78,7 @@ Tensor Tensor::borrow(DType dtype, Dims dims, const void* data, std::shared_ptr<
 void Tensor::reset(DType dtype, std::span<const int64_t> dims) {
   const int64_t size = element_count(dims);
   const int64_t needed = size * byte_size(dtype);
-  if (needed > capacity_ || owner_.use_count() != 1) {
+  if (capacity_ == kLent ? needed != bytes() : needed > capacity_ || owner_.use_count() != 1) {
     // What has grown once is likely to again, as a KV cache does with every token. Room for that
     // costs nothing until it is touched, and saves the page faults of a new allocation.
     constexpr int64_t kMostSpareBytes = int64_t{64} << 20;
@@ -109,6 +109,11 @@ void Tensor::rebind(DType dtype, std::span<const int64_t> dims, const void* data
   data_ = static_cast<std::byte*>(const_cast<void*>(data));
   capacity_ = -1;
   owner_.reset();
+}
+
+void Tensor::lend(DType dtype, std::span<const int64_t> dims, void* data) {
+  rebind(dtype, dims, data);
+  capacity_ = kLent;
 }
 
 Tensor Tensor::clone() const {

@@ -47,6 +47,9 @@ class Tensor {
   /// Points this tensor at memory that the caller keeps alive, without allocating.
   void rebind(DType dtype, std::span<const int64_t> dims, const void* data);
 
+  /// The same, for a result: a `reset` to as many bytes keeps this memory.
+  void lend(DType dtype, std::span<const int64_t> dims, void* data);
+
   [[nodiscard]] Tensor clone() const;
   /// The same elements under another shape of equal size.
   [[nodiscard]] Tensor reshaped(Dims dims) const;
@@ -78,6 +81,8 @@ class Tensor {
   void set(int64_t position, Scalar value);
 
  private:
+  static constexpr int64_t kLent = -2;  ///< As a capacity.
+
   DType dtype_ = DType::F32;
   Dims dims_;
   int64_t size_ = 0;

@@ -96,6 +96,10 @@ void cumulative(const LibraryCall& call, Inputs inputs, Outputs outputs) {
   });
 }
 
+Tasks cumulative_tasks(const LibraryCall& call, InputShapes /*shapes*/) {
+  return {.row_axes = static_cast<int>(call.ints[0]), .element_ns = 2};  // A guess.
+}
+
 template void scatter<Combine::Replace>(const LibraryCall&, Inputs, Outputs);
 template void scatter<Combine::Sum>(const LibraryCall&, Inputs, Outputs);
 template void scatter<Combine::Product>(const LibraryCall&, Inputs, Outputs);

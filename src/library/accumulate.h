@@ -1,6 +1,6 @@
 #pragma once
 
-#include "library/library.h"
+#include "library/definition.h"
 
 namespace tw::library {
 
@@ -16,5 +16,6 @@ void scatter(const LibraryCall& call, Inputs inputs, Outputs outputs);
 /// (x) -> its running totals. ints: axis, exclusive, reverse.
 template <Combine kHow>
 void cumulative(const LibraryCall& call, Inputs inputs, Outputs outputs);
+[[nodiscard]] Tasks cumulative_tasks(const LibraryCall& call, InputShapes shapes);
 
 }  // namespace tw::library

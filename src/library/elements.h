@@ -24,6 +24,22 @@ class Elements {
   const std::byte* data_;
 };
 
+/// Reads the elements of a tensor of any integer type.
+class Integers {
+ public:
+  explicit Integers(const Tensor& tensor) : tensor_(tensor), wide_(tensor), narrow_(tensor) {}
+
+  int64_t operator[](int64_t position) const {
+    if (tensor_.dtype() == DType::I64) return wide_[position];
+    return tensor_.dtype() == DType::I32 ? narrow_[position] : tensor_.int_at(position);
+  }
+
+ private:
+  const Tensor& tensor_;
+  Elements<int64_t> wide_;
+  Elements<int32_t> narrow_;
+};
+
 /// Calls `function` with a zero of the C++ type that holds `dtype`.
 template <typename Function>
 void with_number_type(DType dtype, Function function) {

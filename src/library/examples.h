@@ -1,6 +1,6 @@
 #pragma once
 
-#include "library/library.h"
+#include "library/definition.h"
 
 namespace tw::library {
 
@@ -12,6 +12,6 @@ namespace tw::library {
 /// (a vector of records, then a default for each feature of fixed length) -> for each feature in
 /// order, either [records, length], or a sparse tensor as indices, values and dense shape.
 /// A feature whose default is empty must not be missing.
-void parse_examples(const LibraryCall& call, Inputs inputs, Outputs outputs);
+[[nodiscard]] Definition example_parser();
 
 }  // namespace tw::library

@@ -4,6 +4,7 @@
 #include <bit>
 #include <complex>
 #include <numbers>
+#include <optional>
 #include <unsupported/Eigen/FFT>
 
 #include "base/error.h"
@@ -42,6 +43,8 @@ class Transform {
     run_fft(kernel_);
   }
 
+  [[nodiscard]] int64_t length() const { return std::ssize(chirp_.empty() ? spectrum_ : chirp_); }
+
   void apply(std::vector<Complex>& row) {
     if (chirp_.empty()) return run_fft(row);
     for (size_t k = 0; k < chirp_.size(); ++k) row[k] *= chirp_[k];
@@ -77,11 +80,16 @@ void transform_rows(const Tensor& x, bool inverse, std::span<T> out) {
   const double sign = inverse ? -1 : 1;
   const double scale = inverse ? 1 / static_cast<double>(length) : 1;
   const Elements<T> in(x);
-  Transform transform(length);
+  // A call that is cut into tasks would otherwise prepare the transform for each of them.
+  constexpr int64_t kLongestKept = 1 << 14;  // A guess.
+  thread_local std::optional<Transform> kept;
+  std::optional<Transform> own;
+  std::optional<Transform>& transform = length <= kLongestKept ? kept : own;
+  if (!transform || transform->length() != length) transform.emplace(length);
   std::vector<Complex> row(length);
   for (int64_t start = 0; start < x.size(); start += 2 * length) {
     for (int64_t k = 0; k < length; ++k) row[k] = {in[start + 2 * k], sign * in[start + 2 * k + 1]};
-    transform.apply(row);
+    transform->apply(row);
     for (int64_t k = 0; k < length; ++k) {
       out[start + 2 * k] = static_cast<T>(scale * row[k].real());
       out[start + 2 * k + 1] = static_cast<T>(scale * sign * row[k].imag());

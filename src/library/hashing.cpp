@@ -8,9 +8,7 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "base/function_ref.h"
-#include "base/strings.h"
-#include "library/elements.h"
+#include "library/key_table.h"
 
 namespace tw::library {
 namespace {
@@ -67,26 +65,54 @@ uint64_t sip_of(std::string_view text, uint64_t low_key, uint64_t high_key) {
   return v[0] ^ v[1] ^ v[2] ^ v[3];
 }
 
-void hash_each(const Tensor& strings, Tensor& hashes,
-               FunctionRef<uint64_t(std::string_view)> hash) {
+template <typename Hash>
+void hash_each(const Tensor& strings, Tensor& hashes, Hash hash) {
   hashes.reset(DType::U64, strings.dims());
+  const Texts texts(strings);
   const std::span<uint64_t> out = hashes.as<uint64_t>();
-  for (int64_t k = 0; k < strings.size(); ++k) out[k] = hash(string_at(strings, k));
+  for (size_t k = 0; k < out.size(); ++k) out[k] = hash(texts[static_cast<int64_t>(k)]);
 }
 
-/// The slot that holds element `k` of `queries`, or else the free one where it belongs.
-int64_t probe(const Tensor& keys, const Tensor& slots, const Tensor& queries, int64_t k) {
-  const bool is_text = keys.dtype() == DType::String;
-  const std::string_view text = is_text ? string_at(queries, k) : "";
-  const int64_t number = is_text ? 0 : queries.int_at(k);
-  const uint64_t hash =
-      is_text ? fingerprint_of(text) : util::Fingerprint(static_cast<uint64_t>(number));
-  const Elements<int64_t> positions(slots);
-  const int64_t mask = slots.size() - 1;
-  for (auto slot = static_cast<int64_t>(hash & mask);; slot = (slot + 1) & mask) {
-    const int64_t position = positions[slot];
-    if (position < 0) return slot;
-    if (is_text ? string_at(keys, position) == text : keys.int_at(position) == number) return slot;
+template <typename Keys>
+void fill_slots(const Tensor& keys, Tensor& slots) {
+  const KeyTable<Keys> table(keys, slots);
+  const Keys all(keys);
+  const std::span<int64_t> positions = slots.as<int64_t>();
+  for (int64_t k = 0; k < keys.size(); ++k) {
+    int64_t& position = positions[table.probe(all[k], table.first_slot(all[k]))];
+    if (position < 0) position = k;
+  }
+}
+
+/// A lookup reads a slot, then a key, and for a string then its text. In a large table each of
+/// those misses the cache, so a batch of lookups takes each step together, and their misses
+/// overlap.
+template <typename Keys>
+void find_in_batches(const Tensor& keys, const Tensor& slots, const Tensor& queries,
+                     std::span<int64_t> found) {
+  // Guesses.
+  constexpr int64_t kBatch = 32;
+  constexpr int64_t kMostCachedKeys = 8192;
+  const KeyTable<Keys> table(keys, slots);
+  const Keys wanted(queries);
+  const int64_t key_bytes = byte_size(keys.dtype());
+  for (int64_t begin = 0; begin < queries.size(); begin += kBatch) {
+    const int64_t end = std::min(begin + kBatch, queries.size());
+    for (int64_t k = begin; k < end; ++k) {
+      found[k] = table.first_slot(wanted[k]);
+      __builtin_prefetch(slots.data() + found[k] * sizeof(int64_t));
+    }
+    if (keys.size() > kMostCachedKeys) {
+      const auto first_key = [&](int64_t k) {
+        return std::max<int64_t>(table.position_in(found[k]), 0);
+      };
+      for (int64_t k = begin; k < end; ++k)
+        __builtin_prefetch(keys.data() + first_key(k) * key_bytes);
+      for (int64_t k = begin; std::is_same_v<Keys, Texts> && k < end; ++k)
+        __builtin_prefetch(Elements<const char*>(keys)[first_key(k)]);
+    }
+    for (int64_t k = begin; k < end; ++k)
+      found[k] = table.position_in(table.probe(wanted[k], found[k]));
   }
 }
 
@@ -123,30 +149,29 @@ void sip_hash(const LibraryCall& call, Inputs inputs, Outputs outputs) {
 }
 
 Tensor index_keys(const Tensor& keys) {
-  // At most half full, so that probes are short, and end.
-  const auto capacity = std::bit_ceil(static_cast<uint64_t>(2 * keys.size() + 1));
-  Tensor slots(DType::I64, {static_cast<int64_t>(capacity)});
-  std::ranges::fill(slots.as<int64_t>(), -1);
-  for (int64_t k = 0; k < keys.size(); ++k) {
-    int64_t& position = slots.as<int64_t>()[probe(keys, slots, keys, k)];
-    if (position < 0) position = k;
-  }
+  Tensor slots = empty_slots(keys.size());
+  (keys.dtype() == DType::String ? fill_slots<Texts> : fill_slots<Integers>)(keys, slots);
   return slots;
 }
 
 void find_keys(const LibraryCall& /*call*/, Inputs inputs, Outputs outputs) {
-  const Tensor& queries = inputs[2];
-  const Elements<int64_t> positions(inputs[1]);
-  outputs[0].reset(DType::I64, queries.dims());
-  const std::span<int64_t> found = outputs[0].as<int64_t>();
-  for (int64_t k = 0; k < queries.size(); ++k) {
-    found[k] = positions[probe(inputs[0], inputs[1], queries, k)];
-  }
+  outputs[0].reset(DType::I64, inputs[2].dims());
+  const auto find =
+      inputs[0].dtype() == DType::String ? find_in_batches<Texts> : find_in_batches<Integers>;
+  find(inputs[0], inputs[1], inputs[2], outputs[0].as<int64_t>());
+}
+
+Tasks find_keys_tasks(const LibraryCall& /*call*/, InputShapes shapes) {
+  return {.row_axes = static_cast<int>(shapes[2].size()),
+          .whole_inputs = {0, 1},
+          .element_ns = 20,  // A guess.
+          .costly_input = 2};
 }
 
 void cross(const LibraryCall& /*call*/, Inputs inputs, Outputs outputs) {
   const int64_t row_count = inputs[0].int_at(0);
-  Tensor combinations(DType::I64, {row_count});
+  Tensor counted(DType::I64, {row_count});
+  const std::span<int64_t> combinations = counted.as<int64_t>();
   std::vector<std::vector<int64_t>> columns;
   for (const Tensor& rows : inputs.subspan(1)) columns.push_back(row_starts(rows, row_count));
   const int64_t width = std::ssize(columns);
@@ -156,7 +181,7 @@ void cross(const LibraryCall& /*call*/, Inputs inputs, Outputs outputs) {
   Dims counts(width);
   for (int64_t row = 0; row < row_count; ++row) {
     for (int64_t c = 0; c < width; ++c) counts[c] = columns[c][row + 1] - columns[c][row];
-    const int64_t count = combinations.as<int64_t>()[row] = element_count(counts);
+    const int64_t count = combinations[row] = element_count(counts);
     total = std::min(total + count, kMaxTensorBytes);
     most = std::max(most, count);
   }
@@ -166,13 +191,15 @@ void cross(const LibraryCall& /*call*/, Inputs inputs, Outputs outputs) {
   int64_t* place = outputs[0].as<int64_t>().data();
   int64_t* picks = outputs[1].as<int64_t>().data();
   for (int64_t row = 0; row < row_count; ++row) {
-    for (int64_t number = 0; number < combinations.as<int64_t>()[row]; ++number, picks += width) {
+    for (int64_t number = 0; number < combinations[row]; ++number, picks += width) {
       *place++ = row;
       *place++ = number;
-      for (int64_t c = width - 1, rest = number; c >= 0; --c) {
-        const int64_t count = columns[c][row + 1] - columns[c][row];
-        picks[c] = columns[c][row] + rest % count;
-        rest /= count;
+      // The picks count up from those of the combination before, as an odometer does.
+      bool carries = true;
+      for (int64_t c = width - 1; c >= 0; --c) {
+        picks[c] = number == 0 ? columns[c][row] : picks[c - width] + (carries ? 1 : 0);
+        carries = picks[c] == columns[c][row + 1];
+        if (carries) picks[c] = columns[c][row];
       }
     }
   }

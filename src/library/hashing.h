@@ -1,6 +1,6 @@
 #pragma once
 
-#include "library/library.h"
+#include "library/definition.h"
 
 namespace tw::library {
 
@@ -21,6 +21,7 @@ void sip_hash(const LibraryCall& call, Inputs inputs, Outputs outputs);
 
 /// (keys, index_keys(keys), queries) -> the I64 position of each query among the keys, or -1.
 void find_keys(const LibraryCall& call, Inputs inputs, Outputs outputs);
+[[nodiscard]] Tasks find_keys_tasks(const LibraryCall& call, InputShapes shapes);
 
 /// Every way to pick one item from each of several columns within a row, the last column varying
 /// fastest. Each column is given as the row of each of its items, in ascending order.

@@ -1,12 +1,14 @@
 #include "library/ordering.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <numeric>
 
 #include "base/strings.h"
 #include "library/elements.h"
+#include "library/key_table.h"
 
 namespace tw::library {
 namespace {
@@ -70,6 +72,33 @@ class KeyRows {
   bool has_nan_;
 };
 
+/// `unique` of single elements, in order of first occurrence.
+template <typename Keys>
+void unique_by_hashing(const Tensor& x, Outputs outputs) {
+  const int64_t count = x.size();
+  Tensor slots = empty_slots(count);
+  const KeyTable<Keys> table(x, slots);
+  const Keys keys(x);
+  const std::span<int64_t> positions = slots.as<int64_t>();
+  outputs[1].reset(DType::I64, std::array{count});
+  const std::span<int64_t> inverse = outputs[1].as<int64_t>();
+  int64_t distinct = 0;
+  for (int64_t k = 0; k < count; ++k) {
+    int64_t& first = positions[table.probe(keys[k], table.first_slot(keys[k]))];
+    inverse[k] = first < 0 ? distinct++ : inverse[first];
+    if (first < 0) first = k;
+  }
+  outputs[0].reset(DType::I64, std::array{distinct});
+  outputs[2].reset(DType::I64, std::array{distinct});
+  const std::span<int64_t> firsts = outputs[0].as<int64_t>();
+  const std::span<int64_t> counts = outputs[2].as<int64_t>();
+  std::ranges::fill(counts, 0);
+  for (int64_t k = count; k-- > 0;) {
+    firsts[inverse[k]] = k;
+    ++counts[inverse[k]];
+  }
+}
+
 }  // namespace
 
 void top_k(const LibraryCall& call, Inputs inputs, Outputs outputs) {
@@ -98,6 +127,11 @@ void top_k(const LibraryCall& call, Inputs inputs, Outputs outputs) {
 
 void unique(const LibraryCall& call, Inputs inputs, Outputs outputs) {
   const int64_t count = inputs[0].dims()[0];
+  const DType dtype = inputs[0].dtype();
+  if (call.ints[0] == 0 && inputs[0].size() == count) {
+    if (dtype == DType::String) return unique_by_hashing<Texts>(inputs[0], outputs);
+    if (is_integer(dtype)) return unique_by_hashing<Integers>(inputs[0], outputs);
+  }
   const KeyRows rows(inputs[0]);
   std::vector<int64_t> order(count);
   std::iota(order.begin(), order.end(), 0);
@@ -128,16 +162,21 @@ void unique(const LibraryCall& call, Inputs inputs, Outputs outputs) {
 void nonzero(const LibraryCall& /*call*/, Inputs inputs, Outputs outputs) {
   const Tensor& mask = inputs[0];
   const std::span<const uint8_t> flags = mask.as<uint8_t>();
-  outputs[0].reset(DType::I64, Dims{mask.size() - std::ranges::count(flags, 0), mask.rank()});
+  const int rank = mask.rank();
+  outputs[0].reset(DType::I64,
+                   std::array<int64_t, 2>{mask.size() - std::ranges::count(flags, 0), rank});
+  if (outputs[0].size() == 0) return;
   int64_t* subscripts = outputs[0].as<int64_t>().data();
-  for (int64_t position = 0; position < mask.size(); ++position) {
-    if (flags[position] == 0) continue;
-    int64_t rest = position;
-    for (int axis = mask.rank() - 1; axis >= 0; --axis) {
-      subscripts[axis] = rest % mask.dims()[axis];
-      rest /= mask.dims()[axis];
+  const int64_t width = mask.dims().back();
+  Dims line(rank - 1, 0);  // The subscripts on the other axes.
+  for (int64_t start = 0; start < mask.size(); start += width) {
+    for (int64_t k = 0; k < width; ++k) {
+      if (flags[start + k] == 0) continue;
+      for (const int64_t subscript : line) *subscripts++ = subscript;
+      *subscripts++ = k;
     }
-    subscripts += mask.rank();
+    for (int axis = rank - 2; axis >= 0 && ++line[axis] == mask.dims()[axis]; --axis)
+      line[axis] = 0;
   }
 }
 

@@ -19,4 +19,11 @@ void take_rows(const LibraryCall& call, Inputs inputs, Outputs outputs) {
   }
 }
 
+Tasks take_rows_tasks(const LibraryCall& /*call*/, InputShapes shapes) {
+  return {.row_axes = static_cast<int>(shapes[1].size()),
+          .whole_inputs = {0},
+          .element_ns = 500,  // A guess: a system call.
+          .costly_input = 1};
+}
+
 }  // namespace tw::library

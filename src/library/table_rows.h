@@ -1,6 +1,6 @@
 #pragma once
 
-#include "library/library.h"
+#include "library/definition.h"
 
 namespace tw::library {
 
@@ -8,5 +8,6 @@ namespace tw::library {
 /// type and the shape of a row. Gives those rows. A table in a mapped file is not brought into
 /// memory.
 void take_rows(const LibraryCall& call, Inputs inputs, Outputs outputs);
+[[nodiscard]] Tasks take_rows_tasks(const LibraryCall& call, InputShapes shapes);
 
 }  // namespace tw::library

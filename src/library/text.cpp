@@ -7,8 +7,7 @@
 #include <limits>
 
 #include "base/error.h"
-#include "base/function_ref.h"
-#include "base/strings.h"
+#include "library/texts.h"
 
 namespace tw::library {
 namespace {
@@ -20,10 +19,19 @@ std::string_view without_outer_space(std::string_view text) {
   return text.substr(0, text.find_last_not_of(kAsciiSpace) + 1);
 }
 
-Tensor make_strings(const Dims& dims, FunctionRef<std::string(int64_t)> text_at) {
-  std::vector<std::string> texts(element_count(dims));
-  for (int64_t k = 0; k < std::ssize(texts); ++k) texts[k] = text_at(k);
-  return string_tensor(dims, texts);
+/// `append(k, text)` appends element `k` to an empty string.
+template <typename Append>
+void write_strings(Tensor& output, std::span<const int64_t> dims, Append append) {
+  const int64_t count = element_count(dims);
+  TextWriter writer;
+  writer.reserve(count);
+  std::string text;
+  for (int64_t k = 0; k < count; ++k) {
+    text.clear();
+    append(k, text);
+    writer.add(text);
+  }
+  writer.finish(output, dims);
 }
 
 struct Splitter {
@@ -66,10 +74,17 @@ struct Splitter {
 };
 
 template <typename Number>
-std::string printed(const std::string& format, Number number) {
-  std::string text(std::snprintf(nullptr, 0, format.c_str(), number), '\0');
-  text.resize(std::snprintf(text.data(), text.size() + 1, format.c_str(), number));
-  return text;
+void print_number(const std::string& format, Number number, std::string& text) {
+  for (text.resize(text.capacity());;) {
+    const size_t room = text.size();
+    text.resize(std::snprintf(text.data(), room + 1, format.c_str(), number));
+    if (text.size() <= room) return;
+  }
+}
+
+void print_plainly(int64_t number, std::string& text) {
+  std::array<char, std::numeric_limits<int64_t>::digits10 + 2> digits;
+  text.append(digits.data(), std::to_chars(digits.begin(), digits.end(), number).ptr);
 }
 
 template <typename Number>
@@ -89,78 +104,91 @@ std::optional<Number> read_whole(std::string_view text) {
 void strings_equal(const LibraryCall& /*call*/, Inputs inputs, Outputs outputs) {
   outputs[0].reset(DType::Bool, inputs[0].dims());
   const std::span<bool> equal = outputs[0].as<bool>();
-  for (int64_t k = 0; k < inputs[0].size(); ++k) {
-    equal[k] = string_at(inputs[0], k) == string_at(inputs[1], k);
-  }
+  const Texts a(inputs[0]);
+  const Texts b(inputs[1]);
+  for (int64_t k = 0; k < inputs[0].size(); ++k) equal[k] = a[k] == b[k];
 }
 
 void string_lengths(const LibraryCall& call, Inputs inputs, Outputs outputs) {
   const auto counts = [&](char byte) { return call.ints[0] == 0 || (byte & 0xC0) != 0x80; };
   outputs[0].reset(DType::I32, inputs[0].dims());
-  for (int64_t k = 0; k < inputs[0].size(); ++k) {
-    outputs[0].set(k, Scalar::of_int(std::ranges::count_if(string_at(inputs[0], k), counts)));
-  }
+  const std::span<int32_t> lengths = outputs[0].as<int32_t>();
+  const Texts texts(inputs[0]);
+  for (int64_t k = 0; k < inputs[0].size(); ++k)
+    lengths[k] = static_cast<int32_t>(std::ranges::count_if(texts[k], counts));
 }
 
 void change_case(const LibraryCall& call, Inputs inputs, Outputs outputs) {
   const char first = call.ints[0] != 0 ? 'a' : 'A';
-  outputs[0] = make_strings(inputs[0].dims(), [&](int64_t k) {
-    std::string text(string_at(inputs[0], k));
+  const Texts texts(inputs[0]);
+  write_strings(outputs[0], inputs[0].dims(), [&](int64_t k, std::string& text) {
+    text += texts[k];
     for (char& letter : text) {
       if (letter >= first && letter < first + 26) letter ^= 'a' ^ 'A';
     }
-    return text;
   });
 }
 
 void strip_strings(const LibraryCall& /*call*/, Inputs inputs, Outputs outputs) {
-  outputs[0] = make_strings(inputs[0].dims(), [&](int64_t k) {
-    return std::string(without_outer_space(string_at(inputs[0], k)));
-  });
+  const Texts texts(inputs[0]);
+  write_strings(outputs[0], inputs[0].dims(),
+                [&](int64_t k, std::string& text) { text += without_outer_space(texts[k]); });
 }
 
 void replace_bytes(const LibraryCall& call, Inputs inputs, Outputs outputs) {
-  outputs[0] = make_strings(inputs[0].dims(), [&](int64_t k) {
-    std::string text;
-    for (const char byte : string_at(inputs[0], k)) {
-      if (call.strings[0].find(byte) == std::string::npos) {
-        text += byte;
-      } else {
+  std::array<bool, 256> is_replaced = {};
+  for (const char byte : call.strings[0]) is_replaced[static_cast<uint8_t>(byte)] = true;
+  const Texts texts(inputs[0]);
+  write_strings(outputs[0], inputs[0].dims(), [&](int64_t k, std::string& text) {
+    for (const char byte : texts[k]) {
+      if (is_replaced[static_cast<uint8_t>(byte)]) {
         text += call.strings[1];
+      } else {
+        text += byte;
       }
     }
-    return text;
   });
 }
 
 void join_strings(const LibraryCall& call, Inputs inputs, Outputs outputs) {
-  const Dims& dims = inputs[0].dims();
-  outputs[0] = make_strings({dims.begin(), dims.end() - 1}, [&](int64_t k) {
-    std::string text;
+  const std::span<const int64_t> dims = inputs[0].dims();
+  const Texts texts(inputs[0]);
+  write_strings(outputs[0], dims.first(dims.size() - 1), [&](int64_t k, std::string& text) {
     for (int64_t part = 0; part < dims.back(); ++part) {
       if (part > 0) text += call.strings[0];
-      text += string_at(inputs[0], k * dims.back() + part);
+      text += texts[k * dims.back() + part];
     }
-    return text;
   });
 }
 
 void split_strings(const LibraryCall& call, Inputs inputs, Outputs outputs) {
-  const Splitter splitter{string_at(inputs[1], 0), call.ints[0], call.ints[1] != 0,
-                          call.ints[2] != 0};
+  const Splitter splitter{Texts(inputs[1])[0], call.ints[0], call.ints[1] != 0, call.ints[2] != 0};
+  const Texts texts(inputs[0]);
+  TextWriter writer;
   std::vector<std::string_view> parts;
   std::vector<int64_t> indices;
   int64_t most = 0;
   for (int64_t row = 0; row < inputs[0].size(); ++row) {
-    const int64_t first = std::ssize(parts);
-    splitter.split(string_at(inputs[0], row), parts);
-    const int64_t count = std::ssize(parts) - first;
-    for (int64_t k = 0; k < count; ++k) indices.insert(indices.end(), {row, k});
-    most = std::max(most, count);
+    parts.clear();
+    splitter.split(texts[row], parts);
+    for (int64_t k = 0; k < std::ssize(parts); ++k) {
+      indices.push_back(row);
+      indices.push_back(k);
+      writer.add(parts[k]);
+    }
+    most = std::max<int64_t>(most, std::ssize(parts));
   }
-  outputs[0] = Tensor::of_ints(DType::I64, {std::ssize(parts), 2}, indices);
-  outputs[1] = string_tensor({std::ssize(parts)}, parts);
+  outputs[0].reset(DType::I64, std::array<int64_t, 2>{writer.size(), 2});
+  std::ranges::copy(indices, outputs[0].as<int64_t>().begin());
+  writer.finish(outputs[1], std::array{writer.size()});
   outputs[2] = Tensor::of_ints(DType::I64, {2}, std::array{inputs[0].size(), most});
+}
+
+Tasks split_strings_tasks(const LibraryCall& /*call*/, InputShapes /*shapes*/) {
+  return {.row_axes = 1,
+          .whole_inputs = {1},
+          .joins = {Join::SparseIndices, Join::Concatenate, Join::DenseShape},
+          .row_ns = 300};  // A guess, for a sentence.
 }
 
 void format_numbers(const LibraryCall& call, Inputs inputs, Outputs outputs) {
@@ -174,21 +202,29 @@ void format_numbers(const LibraryCall& call, Inputs inputs, Outputs outputs) {
   } else {
     format += is_unsigned(x.dtype()) ? "llu" : "lld";
   }
-  outputs[0] = make_strings(x.dims(), [&](int64_t k) {
-    if (x.dtype() == DType::Bool) return std::string(x.int_at(k) != 0 ? "true" : "false");
-    if (is_float(x.dtype())) return printed(format, x.float_at(k));
-    return printed(format, static_cast<long long>(x.int_at(k)));
+  const bool is_plain = format == "%lld";
+  const Integers integers(x);
+  write_strings(outputs[0], x.dims(), [&](int64_t k, std::string& text) {
+    if (x.dtype() == DType::Bool) {
+      text += integers[k] != 0 ? "true" : "false";
+    } else if (is_plain) {
+      print_plainly(integers[k], text);
+    } else if (is_float(x.dtype())) {
+      print_number(format, x.float_at(k), text);
+    } else {
+      print_number(format, static_cast<long long>(integers[k]), text);
+    }
   });
 }
 
 void parse_numbers(const LibraryCall& call, Inputs inputs, Outputs outputs) {
   const auto dtype = static_cast<DType>(call.ints[0]);
   outputs[0].reset(dtype, inputs[0].dims());
+  const Texts texts(inputs[0]);
   for (int64_t k = 0; k < inputs[0].size(); ++k) {
-    const std::optional<Scalar> number = parse_number(string_at(inputs[0], k), dtype);
+    const std::optional<Scalar> number = parse_number(texts[k], dtype);
     if (!number) {
-      throw UserError(cat(quote(string_at(inputs[0], k)), " at position ", k,
-                          " is not a number of type ", dtype),
+      throw UserError(cat(quote(texts[k]), " at position ", k, " is not a number of type ", dtype),
                       "check the values of the inputs");
     }
     outputs[0].set(k, *number);

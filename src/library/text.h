@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "library/library.h"
+#include "library/definition.h"
 
 namespace tw::library {
 
@@ -31,6 +31,7 @@ void join_strings(const LibraryCall& call, Inputs inputs, Outputs outputs);
 /// ints: the most splits or -1, whether to drop empty parts, and whether each byte of the separator
 /// separates by itself. An empty one then gives single bytes, and otherwise stands for any space.
 void split_strings(const LibraryCall& call, Inputs inputs, Outputs outputs);
+[[nodiscard]] Tasks split_strings_tasks(const LibraryCall& call, InputShapes shapes);
 
 /// (numbers) -> String, as printf writes them. ints: the flag or 0, width or -1, precision or -1,
 /// and for floats the conversion: 'f', 'e' or 'g'.

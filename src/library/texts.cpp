@@ -1,22 +1,30 @@
 #include "library/texts.h"
 
-#include <utility>
+#include <algorithm>
 
 #include "base/strings.h"
 
 namespace tw::library {
 
-void TextWriter::add(std::string_view text) {
-  bytes_ += text;
-  ends_.push_back(bytes_.size());
+void TextWriter::make_room(size_t bytes) {
+  // Guesses. What is left of the last piece is wasted, and each piece takes the arena's lock.
+  constexpr size_t kFirstPieceBytes = 256;
+  constexpr size_t kLargestPieceBytes = 16 << 10;
+  TextArena* arena = TextArena::current();
+  if (arena == nullptr) {
+    if (own_arena_ == nullptr) own_arena_ = std::make_shared<TextArena>();
+    arena = own_arena_.get();
+  }
+  piece_bytes_ = std::clamp(2 * piece_bytes_, kFirstPieceBytes, kLargestPieceBytes);
+  room_ = std::max(bytes, piece_bytes_);
+  next_ = arena->allocate(room_);
 }
 
 void TextWriter::finish(Tensor& output, std::span<const int64_t> dims) {
-  std::vector<std::string_view> texts;
-  texts.reserve(ends_.size());
-  for (size_t begin = 0; const size_t end : ends_)
-    texts.push_back(std::string_view(bytes_).substr(0, end).substr(std::exchange(begin, end)));
-  output = string_tensor({dims.begin(), dims.end()}, texts);
+  output.reset(DType::String, dims);
+  TW_ASSERT(output.size() == size());
+  std::ranges::copy(handles_, output.as<const char*>().begin());
+  if (own_arena_ != nullptr) output = own_strings(output);
 }
 
 }  // namespace tw::library

@@ -22,6 +22,7 @@ Program build_program(const Graph& graph, const CompileOptions& options,
   Program program;
   program.main =
       build_routine(optimize(graph, pass_options(options, preferences), dump_graph), parts);
+  program.kernels = std::move(parts.library_kernels);
   program.segment_count = parts.segment_count;
   return program;
 }
@@ -32,10 +33,16 @@ std::vector<std::string> host_nodes(const Graph& graph, const CompileOptions& op
   KernelTable kernels([](const Kernel& kernel) { return TiledKernel{kernel}; });
   const Program program = build_program(graph, options, preferences, kernels, nowhere);
   std::vector<std::string> names;
+  const auto add = [&](const std::string& name) {
+    if (std::ranges::count(names, name) == 0) names.push_back(name);
+  };
   for_each_step(program.main, [&](const Step& step) {
-    const bool on_host = !std::holds_alternative<SegmentStep>(step.action) &&
-                         !std::holds_alternative<RequireStep>(step.action);
-    if (on_host && std::ranges::count(names, step.name) == 0) names.push_back(step.name);
+    if (const auto* calls = std::get_if<LibraryStep>(&step.action)) {
+      for (const LibraryStep::Member& member : calls->members) add(describe(member.nodes));
+    } else if (!std::holds_alternative<SegmentStep>(step.action) &&
+               !std::holds_alternative<RequireStep>(step.action)) {
+      add(step.name);
+    }
   });
   return names;
 }

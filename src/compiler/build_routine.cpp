@@ -8,6 +8,8 @@
 
 #include "base/error.h"
 #include "compiler/counted_body.h"
+#include "compiler/library_calls.h"
+#include "compiler/step_order.h"
 #include "expr/index.h"
 #include "expr/traverse.h"
 #include "graph/dependencies.h"
@@ -53,27 +55,32 @@ std::unordered_set<ValueId> cold_weights(const Graph& graph, const Uses& uses) {
   return weights;
 }
 
+using Bodies = std::vector<std::shared_ptr<Routine>>;
+
+/// The uses of library calls are numbered from -1 downwards, until the table of kernels is whole.
 class RoutineBuilder {
  public:
-  RoutineBuilder(const Graph& graph, ProgramParts& parts)
-      : graph_(graph), uses_(graph), cold_(cold_weights(graph, uses_)), parts_(parts) {}
+  /// Adds the routines of its loops and branches to `bodies`.
+  RoutineBuilder(const Graph& graph, ProgramParts& parts, Bodies& bodies, bool is_main)
+      : graph_(graph),
+        uses_(graph),
+        cold_(cold_weights(graph, uses_)),
+        parts_(parts),
+        bodies_(bodies),
+        is_main_(is_main) {}
 
   Routine build() {
     for (const ValueId input : graph_.inputs()) routine_.inputs.push_back(slot_of(input));
-    for (int index = 0; index < std::ssize(graph_.nodes()); ++index) {
-      const Node& node = graph_.nodes()[index];
-      if (node.as<Compute>() != nullptr) {
-        pending_.push_back(index);
-      } else if (const auto* require = node.as<Require>()) {
-        // It goes ahead of the pending kernels, none of which can define a symbol.
+    for (const Round& round : order_steps(graph_, parts_.preferences.plans_library_calls)) {
+      for (const int index : round.requirements) {
+        const Node& node = graph_.nodes()[index];
+        const Require& require = *node.as<Require>();
         routine_.steps.push_back(
-            {RequireStep{require->condition, require->cause}, {}, {}, describe(node.origins)});
-      } else if (node.as<Input>() == nullptr && node.as<Constant>() == nullptr) {
-        close_segment();
-        add_step(node);
+            {RequireStep{require.condition, require.cause}, {}, {}, describe(node.origins)});
       }
+      add_segment(round.segment);
+      add_steps(round.after);
     }
-    close_segment();
     for (const Output& output : graph_.outputs()) routine_.outputs.push_back(slot_of(output.value));
     return std::move(routine_);
   }
@@ -109,21 +116,53 @@ class RoutineBuilder {
     return entry->second;
   }
 
+  BoundCall bound_call(const Node& node) {
+    BoundCall call = bind_call(graph_, node, is_main_);
+    for (std::optional<Tensor>& constant : call.constants) {
+      if (constant) constant = aligned(*constant);
+    }
+    return call;
+  }
+
+  /// Nodes of which none needs another. The library calls among them are one step.
+  void add_steps(const std::vector<int>& nodes) {
+    Step step;
+    LibraryStep calls;
+    for (const int index : nodes) {
+      const Node& node = graph_.nodes()[index];
+      if (node.as<LibraryCall>() == nullptr) {
+        add_step(node);
+        continue;
+      }
+      LibraryStep::Member member{bound_call(node), {}, {}, node.origins};
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        member.inputs.push_back(member.call.constants[i] ? -1 : slot_of(node.inputs[i]));
+        if (member.inputs[i] >= 0) step.inputs.push_back(member.inputs[i]);
+      }
+      for (const ValueId output : node.outputs) member.outputs.push_back(slot_of(output));
+      step.outputs.insert(step.outputs.end(), member.outputs.begin(), member.outputs.end());
+      calls.members.push_back(std::move(member));
+    }
+    if (calls.members.empty()) return;
+    step.name = describe(calls.members[0].nodes);
+    step.action = std::move(calls);
+    routine_.steps.push_back(std::move(step));
+  }
+
   void add_step(const Node& node) {
-    const auto routine_for = [&](const Graph& body) {
-      return std::make_shared<const Routine>(build_routine(body, parts_));
+    const auto routine_for = [&](const Graph& body) -> std::shared_ptr<const Routine> {
+      Routine routine = RoutineBuilder(body, parts_, bodies_, false).build();
+      return bodies_.emplace_back(std::make_shared<Routine>(std::move(routine)));
     };
     Step step{.name = describe(node.origins)};
     for (const ValueId input : node.inputs) step.inputs.push_back(slot_of(input));
     for (const ValueId output : node.outputs) step.outputs.push_back(slot_of(output));
-    if (const auto* call = node.as<LibraryCall>()) {
-      const LibraryFunction function = find_library_function(call->function);
-      TW_ASSERT(function != nullptr, "no library function ", call->function);
-      step.action = LibraryStep{*call, function, node.origins};
-    } else if (const auto* loop = node.as<Loop>()) {
+    if (const auto* loop = node.as<Loop>()) {
       // A device that goes back to the host in every iteration gains nothing from a count.
+      const Preferences& wanted = parts_.preferences;
       const std::optional<CountedBody> counted =
-          parts_.preferences.unrolls_loops ? std::nullopt : counted_body(graph_, node);
+          wanted.unrolls_loops ? std::nullopt
+                               : counted_body(graph_, node, wanted.plans_library_calls);
       if (counted) {
         step.action = CountedLoopStep{routine_for(counted->graph), counted->count, counted->strides,
                                       counted->results};
@@ -138,8 +177,14 @@ class RoutineBuilder {
     routine_.steps.push_back(std::move(step));
   }
 
-  void close_segment() {
+  void add_segment(const std::vector<Wave>& waves) {
+    pending_.clear();
+    for (const Wave& wave : waves) {
+      pending_.insert(pending_.end(), wave.nodes.begin(), wave.nodes.end());
+      pending_.insert(pending_.end(), wave.dividers.begin(), wave.dividers.end());
+    }
     if (pending_.empty()) return;
+    std::ranges::sort(pending_);
     step_ = {};
     segment_ = {.number = parts_.segment_count++};
     noted_kernels_.clear();
@@ -147,11 +192,27 @@ class RoutineBuilder {
     packed_tensors_.clear();
     const Fusion fusion = fusion_at(parts_.level, parts_.preferences.stitches_branches,
                                     parts_.preferences.streams_softmax);
-    for (const Group& group : form_groups(graph_, pending_, fusion)) add_use(group);
+    for (const Wave& wave : waves) {
+      for (const Group& group : form_groups(graph_, wave.nodes, fusion)) add_use(group);
+      for (const int index : wave.dividers) add_library_use(graph_.nodes()[index]);
+    }
     segment_.segment.batch = guess_batch();
     step_.action = std::move(segment_);
     routine_.steps.push_back(std::move(step_));
-    pending_.clear();
+  }
+
+  void add_library_use(const Node& node) {
+    BoundCall call = bound_call(node);
+    KernelUse use{-1 - static_cast<int>(parts_.library_kernels.size()),
+                  {},
+                  describe(node.origins),
+                  node.origins};
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (!call.constants[i]) use.operands.push_back({tensor_of(node.inputs[i])});
+    }
+    for (const ValueId output : node.outputs) use.operands.push_back({tensor_of(output)});
+    parts_.library_kernels.push_back(as_kernel(graph_, node, std::move(call)));
+    segment_.segment.uses.push_back(std::move(use));
   }
 
   /// The leading size of the first tensor that comes into the segment and has a symbolic one, or
@@ -278,6 +339,8 @@ class RoutineBuilder {
   Uses uses_;
   std::unordered_set<ValueId> cold_;
   ProgramParts& parts_;
+  Bodies& bodies_;
+  bool is_main_;
   Routine routine_;
   std::unordered_map<ValueId, int> slots_;
 
@@ -290,10 +353,24 @@ class RoutineBuilder {
   std::unordered_map<const std::byte*, int> packed_tensors_;
 };
 
+void number_library_uses(Routine& routine, int first) {
+  for (Step& step : routine.steps) {
+    auto* const action = std::get_if<SegmentStep>(&step.action);
+    if (action == nullptr) continue;
+    for (KernelUse& use : action->segment.uses) {
+      if (use.kernel < 0) use.kernel = first - 1 - use.kernel;
+    }
+  }
+}
+
 }  // namespace
 
 Routine build_routine(const Graph& graph, ProgramParts& parts) {
-  return RoutineBuilder(graph, parts).build();
+  Bodies bodies;
+  Routine main = RoutineBuilder(graph, parts, bodies, true).build();
+  number_library_uses(main, parts.kernels.count());
+  for (const auto& body : bodies) number_library_uses(*body, parts.kernels.count());
+  return main;
 }
 
 }  // namespace tw

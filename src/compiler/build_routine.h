@@ -18,9 +18,11 @@ struct ProgramParts {
   std::map<std::pair<const std::byte*, int64_t>, Tensor> aligned;
   /// `Buffer::is_moderate` of the weights that have been looked at, by the same key.
   std::map<std::pair<const std::byte*, int64_t>, bool> moderate;
+  /// The library calls in segments. As kernels, they are numbered after those of the table.
+  std::vector<KernelInfo> library_kernels;
 };
 
-/// Turns an optimised graph into steps. Each run of Compute nodes becomes a segment of kernels.
+/// Turns an optimised graph into a program's main routine, in the order of `order_steps`.
 ///
 /// Requires: `own_outputs` has run.
 [[nodiscard]] Routine build_routine(const Graph& graph, ProgramParts& parts);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/step_order.h"
 #include "graph/rewriter.h"
 #include "passes/dead_code.h"
 #include "passes/loops/counters.h"
@@ -16,15 +17,16 @@ bool is_copy_of(const Graph& graph, ValueId copy, ValueId source) {
          body_over_values(node) == graph.element(source, vars_over(graph.type(source).shape));
 }
 
-bool is_one_segment(const Graph& body) {
-  return !body.outputs().empty() && std::ranges::all_of(body.nodes(), [](const Node& node) {
-    return is_movable(node) || node.as<Input>() != nullptr || node.as<Require>() != nullptr;
+bool is_one_segment(const Graph& body, bool plans_library_calls) {
+  return !body.outputs().empty() && std::ranges::all_of(body.nodes(), [&](const Node& node) {
+    return !ends_segment(node, plans_library_calls);
   });
 }
 
 }  // namespace
 
-std::optional<CountedBody> counted_body(const Graph& graph, const Node& loop) {
+std::optional<CountedBody> counted_body(const Graph& graph, const Node& loop,
+                                        bool plans_library_calls) {
   const Counters counters(graph, loop);
   const std::optional<Expr> count = counters.trip_count();
   if (!count) return std::nullopt;
@@ -54,7 +56,8 @@ std::optional<CountedBody> counted_body(const Graph& graph, const Node& loop) {
     }
   }
   counted.graph = dead_code(target);
-  return is_one_segment(counted.graph) ? std::optional(std::move(counted)) : std::nullopt;
+  if (!is_one_segment(counted.graph, plans_library_calls)) return std::nullopt;
+  return counted;
 }
 
 }  // namespace tw

@@ -17,6 +17,7 @@ struct CountedBody {
 
 /// The body of a Loop without its flag, its counters, and the copies that stack a carried value.
 /// Nothing unless the trip count is a size and what is left of the body is one segment.
-[[nodiscard]] std::optional<CountedBody> counted_body(const Graph& graph, const Node& loop);
+[[nodiscard]] std::optional<CountedBody> counted_body(const Graph& graph, const Node& loop,
+                                                      bool plans_library_calls);
 
 }  // namespace tw

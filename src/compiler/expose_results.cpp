@@ -26,7 +26,7 @@ void expose_results(Routine& routine, const KernelTable& kernels) {
     auto* const action = std::get_if<SegmentStep>(&step.action);
     if (action == nullptr) continue;
     for (const KernelUse& use : action->segment.uses) {
-      if (!met.insert(use.kernel).second) continue;
+      if (use.kernel >= kernels.count() || !met.insert(use.kernel).second) continue;
       std::vector<Buffer> parameters = kernels.tiled(use.kernel).kernel.buffers;
       std::erase_if(parameters, [](const Buffer& buffer) { return !buffer.is_parameter(); });
       for (int i = 0; i < std::ssize(use.operands); ++i) {

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "compiler/step_order.h"
 #include "graph/dependencies.h"
 #include "kernel/groups.h"
 #include "passes/pipeline.h"
@@ -26,29 +27,31 @@ void visit_working_origins(const Graph& graph,
 /// Cuts a graph into parts exactly as `build_routine` does.
 class PartFinder {
  public:
-  PartFinder(const Graph& graph, Fusion fusion, FusionMap& map)
-      : graph_(graph), fusion_(fusion), map_(map), part_of_(graph.nodes().size(), -1) {}
+  PartFinder(const Graph& graph, Fusion fusion, bool plans_library_calls, FusionMap& map)
+      : graph_(graph),
+        fusion_(fusion),
+        plans_library_calls_(plans_library_calls),
+        map_(map),
+        part_of_(graph.nodes().size(), -1) {}
 
   void run() {
-    for (int index = 0; index < std::ssize(part_of_); ++index) {
-      const Node& node = graph_.nodes()[index];
-      if (node.as<Compute>() != nullptr) {
-        pending_.push_back(index);
-      } else if (node.as<Constant>() == nullptr && node.as<Require>() == nullptr) {
-        if (node.as<Input>() == nullptr) add_kernels();
-        add_part({{index}}, false);
-        for (const Graph* body : subgraphs_of(node)) PartFinder(*body, fusion_, map_).run();
+    for (const ValueId input : graph_.inputs()) add_alone(graph_.producer_index(input));
+    for (const Round& round : order_steps(graph_, plans_library_calls_)) {
+      for (const Wave& wave : round.segment) {
+        for (const Group& group : form_groups(graph_, wave.nodes, fusion_, &refusals_))
+          add_part(group.stages, true);
+        for (const int index : wave.dividers) add_alone(index);
       }
+      for (const int index : round.after) add_alone(index);
     }
-    add_kernels();
     for (int index = 0; index < std::ssize(part_of_); ++index) add_edges_into(index);
   }
 
  private:
-  void add_kernels() {
-    for (const Group& group : form_groups(graph_, pending_, fusion_, &refusals_))
-      add_part(group.stages, true);
-    pending_.clear();
+  void add_alone(int index) {
+    add_part({{index}}, false);
+    for (const Graph* body : subgraphs_of(graph_.nodes()[index]))
+      PartFinder(*body, fusion_, plans_library_calls_, map_).run();
   }
 
   void add_part(const std::vector<NodeChain>& stages, bool is_kernel) {
@@ -89,9 +92,9 @@ class PartFinder {
 
   const Graph& graph_;
   Fusion fusion_;
+  bool plans_library_calls_;
   FusionMap& map_;
   std::vector<int> part_of_;
-  std::vector<int> pending_;
   Refusals refusals_;
 };
 
@@ -119,7 +122,7 @@ FusionMap map_fusion(const Graph& graph, const CompileOptions& options,
   const Graph optimized = optimize(graph, pass_options(options, preferences), observe);
   PartFinder(optimized,
              fusion_at(options.level, preferences.stitches_branches, preferences.streams_softmax),
-             map)
+             preferences.plans_library_calls, map)
       .run();
   std::erase_if(map.nodes, [](const auto& entry) { return entry.second.origin == nullptr; });
   return map;

@@ -1,20 +1,30 @@
 #include "expr/sizes.h"
 
-#include <algorithm>
+#include <bit>
 
 namespace tw {
 
+size_t Sizes::entry_of(Expr symbol) const {
+  const size_t mask = values_.size() - 1;
+  size_t entry = (std::bit_cast<uintptr_t>(symbol) * 0x9E3779B97F4A7C15 >> 40) & mask;
+  while (values_[entry].first != symbol && values_[entry].first.defined())
+    entry = (entry + 1) & mask;
+  return entry;
+}
+
 void Sizes::set(Expr symbol, int64_t value) {
-  for (auto& entry : values_) {
-    if (entry.first != symbol) continue;
-    entry.second = value;
-    return;
+  if (!has(symbol) && 2 * ++count_ > values_.size()) {
+    decltype(values_) earlier(std::bit_ceil(4 * count_));
+    earlier.swap(values_);
+    for (const auto& entry : earlier) {
+      if (entry.first.defined()) values_[entry_of(entry.first)] = entry;
+    }
   }
-  values_.emplace_back(symbol, value);
+  values_[entry_of(symbol)] = {symbol, value};
 }
 
 bool Sizes::has(Expr symbol) const {
-  return std::ranges::any_of(values_, [&](const auto& entry) { return entry.first == symbol; });
+  return !values_.empty() && values_[entry_of(symbol)].first.defined();
 }
 
 int64_t Sizes::operator()(Expr size) const { return evaluate(size).as_int(); }
@@ -30,7 +40,8 @@ Scalar Sizes::evaluate(Expr expr) const {
   const Op op = expr.op();
   if (op == Op::Const) return expr.value();
   if (op == Op::Symbol) {
-    for (const auto& [symbol, value] : values_) {
+    if (!values_.empty()) {
+      const auto& [symbol, value] = values_[entry_of(expr)];
       if (symbol == expr) return Scalar::of_int(value);
     }
     TW_UNREACHABLE("size ", expr, " has no value yet");

@@ -29,6 +29,8 @@ struct Preferences {
   bool keeps_narrow = false;
   DotSet dots;
   bool rounds_to_bf16 = false;  ///< The factors of GEMMs with constant weights.
+  /// Its segments can hold library calls whose sizes are known. Otherwise all run between them.
+  bool plans_library_calls = false;
 };
 
 struct PassOptions {

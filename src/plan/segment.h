@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -11,7 +12,10 @@
 namespace tw {
 
 // A segment is a run of kernels with no step in between: the template from which a plan is made
-// once sizes are known. It holds no graph and no compiler.
+// once sizes are known. It holds no graph and no compiler. To a planner a library call is one more
+// kernel, whose grid is its rows.
+
+struct LibraryKernel;
 
 /// What the planner knows of a compiled kernel.
 struct KernelInfo {
@@ -37,6 +41,7 @@ struct KernelInfo {
   Expr work = 1;     ///< Vector instructions for the whole grid, times the lanes of a vector.
   Expr flops = 0;    ///< For the whole grid. Only profiles use it.
   double speed = 1;  ///< The peak rate of its arithmetic, over that of float32.
+  std::shared_ptr<const LibraryKernel> library;  ///< If set, it is called in place of `function`.
 };
 
 struct SegmentTensor {

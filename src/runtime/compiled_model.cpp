@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "runtime/frame.h"
 
 namespace tw {
@@ -14,6 +15,7 @@ class CompiledModel final : public Executable {
 
   RequestStats run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs) override {
     TW_ASSERT(inputs.size() == program_.main.inputs.size());
+    if (TextArena::current() == nullptr) return run_in_own_scope(inputs, outputs);
     // A request that throws drops its context, so no half-finished state is ever reused.
     std::unique_ptr<Context> context = take_context();
     Frame& frame = context->frame;
@@ -33,9 +35,7 @@ class CompiledModel final : public Executable {
     return stats;
   }
 
-  [[nodiscard]] int kernel_count() const override {
-    return static_cast<int>(program_.kernels.size());
-  }
+  [[nodiscard]] int kernel_count() const override { return compiled_kernel_count(program_); }
 
   [[nodiscard]] const Program* program() const override { return &program_; }
 
@@ -46,6 +46,16 @@ class CompiledModel final : public Executable {
     RequestState request;
     Frame frame;
   };
+
+  /// Tasks leave their text in an arena, so there must be one.
+  RequestStats run_in_own_scope(std::span<const Tensor> inputs, std::vector<Tensor>& outputs) {
+    const StringScope scope;
+    const RequestStats stats = run(inputs, outputs);
+    for (Tensor& output : outputs) {
+      if (output.dtype() == DType::String) output = own_strings(output);
+    }
+    return stats;
+  }
 
   std::unique_ptr<Context> take_context() {
     const std::lock_guard lock(mutex_);

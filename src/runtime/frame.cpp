@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "runtime/counted_loop.h"
-#include "runtime/trace_steps.h"
+#include "runtime/library_runner.h"
 
 namespace tw {
 
@@ -15,9 +15,7 @@ struct Frame::StepState {
   std::vector<std::vector<std::byte>> stacks;
   std::vector<Dims> slice_dims;
   std::vector<Tensor> spares;  ///< For a counted loop: each carried value's second buffer.
-  // For a library call.
-  std::vector<Tensor> arguments;
-  std::vector<Tensor> results;
+  LibraryRunner library;
 };
 
 namespace {
@@ -120,26 +118,7 @@ void Frame::perform(const ReadSizeStep& action, const Step& step, StepState& /*s
 }
 
 void Frame::perform(const LibraryStep& action, const Step& step, StepState& state) {
-  Trace* const trace = Trace::current();
-  const int64_t start_ns = trace != nullptr ? Trace::now_ns() : 0;
-  state.arguments.resize(step.inputs.size());
-  state.results.resize(step.outputs.size());
-  for (size_t i = 0; i < step.inputs.size(); ++i) {
-    const Tensor& input = slots_[step.inputs[i]];
-    if (reinterpret_cast<uintptr_t>(input.data()) % std::min(byte_size(input.dtype()), 8) == 0) {
-      state.arguments[i].rebind(input.dtype(), input.dims(), input.data());
-    } else {
-      state.arguments[i] = input.clone();
-    }
-  }
-  try {
-    action.function(action.call, state.arguments, state.results);
-  } catch (const UserError& error) {
-    throw UserError(cat(step.name, ": ", error.cause()), error.fix());
-  }
-  for (size_t i = 0; i < step.outputs.size(); ++i)
-    std::swap(slots_[step.outputs[i]], state.results[i]);
-  if (trace != nullptr) trace_library_call(*trace, step, slots_, start_ns);
+  state.library.run(action, slots_, *request_.runner, request_.stats);
   learn_sizes(step.outputs);
 }
 

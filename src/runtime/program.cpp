@@ -6,6 +6,12 @@
 
 namespace tw {
 
+int compiled_kernel_count(const Program& program) {
+  const auto is_compiled = [](const KernelInfo& kernel) { return kernel.library == nullptr; };
+  return static_cast<int>(std::ranges::partition_point(program.kernels, is_compiled) -
+                          program.kernels.begin());
+}
+
 Sizes sizes_of_inputs(const Routine& routine, std::span<const Tensor> inputs) {
   Sizes sizes;
   for (size_t i = 0; i < routine.inputs.size(); ++i) {

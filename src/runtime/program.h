@@ -9,13 +9,13 @@
 #include "base/executable.h"
 #include "base/function_ref.h"
 #include "expr/sizes.h"
-#include "library/library.h"
 #include "plan/segment.h"
+#include "runtime/bound_call.h"
 
 namespace tw {
 
 // A program is segments of kernels, joined by the steps that no static plan can hold: loops,
-// branches, library calls, and learning a size from data. It is immutable.
+// branches, and learning sizes from data, as some library calls do. It is immutable.
 
 class ProgramCode;
 struct Routine;
@@ -45,10 +45,15 @@ struct ReadSizeStep {
   Expr symbol;
 };
 
+/// Library calls of which none needs another. The step's inputs and outputs are all of theirs.
 struct LibraryStep {
-  LibraryCall call;
-  LibraryFunction function = nullptr;
-  std::vector<std::shared_ptr<const Origin>> nodes;  ///< For profiles.
+  struct Member {
+    BoundCall call;
+    std::vector<int> inputs;  ///< Slots, or -1 for the constants that the call holds.
+    std::vector<int> outputs;
+    std::vector<std::shared_ptr<const Origin>> nodes;  ///< For profiles.
+  };
+  std::vector<Member> members;
 };
 
 /// Inputs and outputs are ordered as for the graph's Loop and Branch.
@@ -92,10 +97,12 @@ struct Routine {
 
 struct Program {
   Routine main;
-  std::vector<KernelInfo> kernels;
+  std::vector<KernelInfo> kernels;  ///< The compiled ones, and then those that are library calls.
   int segment_count = 0;
   std::shared_ptr<ProgramCode> code;  ///< Last, so that it is destroyed before what it refers to.
 };
+
+[[nodiscard]] int compiled_kernel_count(const Program& program);
 
 /// The symbols that a routine's inputs define. With no inputs, each is 1.
 [[nodiscard]] Sizes sizes_of_inputs(const Routine& routine, std::span<const Tensor> inputs);

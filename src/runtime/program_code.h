@@ -29,6 +29,15 @@ class SegmentRunner {
       run(routine, step, sizes, slots, stats);
     }
   }
+
+  /// The threads of the host that `share_out` has.
+  [[nodiscard]] virtual int host_workers() const { return 1; }
+
+  /// Calls `body` once for each task below `count`, starting them in order, in one launch of the
+  /// host's workers. `body` must not throw.
+  virtual void share_out(int count, FunctionRef<void(int task, int worker)> body) {
+    for (int task = 0; task < count; ++task) body(task, 0);
+  }
 };
 
 /// A program as a .twm file holds it.

@@ -19,19 +19,14 @@ std::vector<Trace::Call> whole_calls(const Segment& segment, std::span<const Ker
   return wholes;
 }
 
-void trace_library_call(Trace& trace, const Step& step, std::span<const Tensor> slots,
-                        int64_t start_ns) {
-  Trace::Call call{.start_ns = start_ns, .end_ns = Trace::now_ns()};
+void trace_library_call(Trace& trace, const LibraryStep::Member& member, Trace::Call call) {
   if (trace.device.estimated) {
+    call.end_ns += trace.last_end_ns() - call.start_ns;
     call.start_ns = trace.last_end_ns();
-    call.end_ns += call.start_ns - start_ns;
   }
-  const auto [entry, added] = trace.first_groups.try_emplace(&step, trace.groups.size());
-  if (added) trace.groups.push_back({-1, std::get<LibraryStep>(step.action).nodes});
+  const auto [entry, added] = trace.first_groups.try_emplace(&member, trace.groups.size());
+  if (added) trace.groups.push_back({-1, member.nodes});
   call.group = entry->second;
-  for (const auto* indices : {&step.inputs, &step.outputs}) {
-    for (const int index : *indices) call.bytes += static_cast<double>(slots[index].bytes());
-  }
   trace.calls.push_back(call);
 }
 

@@ -12,8 +12,7 @@ namespace tw {
                                                    std::span<const KernelInfo> kernels,
                                                    const Sizes& sizes);
 
-/// Records a library step that has just ended, with its results in `slots`.
-void trace_library_call(Trace& trace, const Step& step, std::span<const Tensor> slots,
-                        int64_t start_ns);
+/// Records one task of a library step. `call` has its worker, times and bytes.
+void trace_library_call(Trace& trace, const LibraryStep::Member& member, Trace::Call call);
 
 }  // namespace tw

@@ -8,6 +8,7 @@
 #include <variant>
 
 #include "graph/graph.h"
+#include "runtime/bound_call.h"
 #include "saved/blobs.h"
 #include "saved/fields.h"
 
@@ -24,6 +25,8 @@ void visit_stored_fields(T& value, Code& code) {
   using Plain = std::remove_const_t<T>;
   if constexpr (std::is_same_v<Plain, Origin>) {
     code(value.name, value.op);  // The rest is for the compiler.
+  } else if constexpr (std::is_same_v<Plain, BoundCall::Link>) {
+    // It is made again on first use.
   } else if constexpr (kIsInstance<Plain, std::pair>) {
     code(value.first, value.second);
   } else if constexpr (!std::is_function_v<std::remove_pointer_t<Plain>>) {

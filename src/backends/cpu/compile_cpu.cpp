@@ -46,7 +46,8 @@ Preferences cpu_preferences(const Target& target, const CompileOptions& options)
           .streams_softmax = true,
           .keeps_narrow = true,
           .dots = target.dots,
-          .rounds_to_bf16 = rounds};
+          .rounds_to_bf16 = rounds,
+          .plans_library_calls = true};
 }
 
 std::unique_ptr<Executable> compile_for_cpu(const Graph& graph, const CompileOptions& options) {

@@ -66,7 +66,7 @@ class CpuTunable final : public Tunable {
     int64_t last_build = 0;
   };
 
-  /// A program that lacks only its kernels, which are those of `recent_.back()`.
+  /// A program that lacks only its compiled kernels, which are those of `recent_.back()`.
   Program lay_out(const PicksByKernel& picks) {
     constexpr size_t kTablesKept = 4;  // To borrow packed weights from. A guess.
     std::vector<const KernelTable*> earlier;
@@ -76,6 +76,7 @@ class CpuTunable final : public Tunable {
     ProgramParts parts{table, options_.level, preferences_, 0, std::move(aligned_)};
     Program program;
     program.main = build_routine(graph_, parts);
+    program.kernels = std::move(parts.library_kernels);
     program.segment_count = parts.segment_count;
     aligned_ = std::move(parts.aligned);
     table.borrow_weights_from({});
@@ -90,10 +91,11 @@ class CpuTunable final : public Tunable {
     const KernelTable& table = recent_.back();
     compile_missing(table, picks);
     const auto owners = std::make_shared<std::vector<Code>>();
+    program.kernels.insert(program.kernels.begin(), table.count(), {});
     for (int number = 0; number < table.count(); ++number) {
       Compiled& compiled = compiled_.at({number, table.picks(number)});
       compiled.last_build = builds_;
-      program.kernels.push_back(compiled.info);
+      program.kernels[number] = compiled.info;
       owners->push_back(compiled.code);
     }
     const PlanOptions planning{target_, options_.threads > 0 ? options_.threads : default_workers(),

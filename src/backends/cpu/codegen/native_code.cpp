@@ -40,8 +40,9 @@ std::shared_ptr<LoadedCode> compile_kernels(const KernelTable& kernels, const Ta
   NativeCode code = compile_native(count, nest_of, needed, available_cores(), dump.enabled());
   dump_kernels("loop_ir", [&](int number) { return loop_listings[number]; });
   dump_kernels("native", [&](int number) { return code.kernels[number].listing; });
+  infos.insert(infos.begin(), count, {});
   for (int number = 0; number < count; ++number) {
-    KernelInfo& info = infos.emplace_back(kernels.describe(number));
+    KernelInfo& info = infos[number] = kernels.describe(number);
     info.function = code.kernels[number].function;
     info.checks = std::move(code.kernels[number].checks);
   }

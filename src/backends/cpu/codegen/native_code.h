@@ -7,8 +7,8 @@
 
 namespace tw {
 
-/// Schedules, lowers and compiles every kernel, and appends what the planner knows of each to
-/// `infos`. The result keeps their functions loaded.
+/// Schedules, lowers and compiles every kernel, and puts what the planner knows of each at the
+/// front of `infos`. The result keeps their functions loaded.
 [[nodiscard]] std::shared_ptr<LoadedCode> compile_kernels(const KernelTable& kernels,
                                                           const Target& target,
                                                           std::vector<KernelInfo>& infos,

@@ -155,6 +155,7 @@ class Binder::Writer {
     const KernelInfo& kernel = kernels[kind.kernel];
     Call call{kernel.function, outline.entries[entry].use, first_place,
               static_cast<int>(range.addresses_of(entry).size())};
+    call.library = kernel.library.get();
     plan.most_places = std::max(plan.most_places, call.place_count);
     const auto add_call = [&](std::span<const Interval> box) {
       call.first_scalar = static_cast<int>(plan.scalars.size());

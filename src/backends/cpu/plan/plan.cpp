@@ -164,6 +164,7 @@ class PlanWriter {
     const auto& operands = sized_.segment.uses[tile.use].operands;
     Call call{kernel.function, tile.use, static_cast<int>(plan_.places.size()),
               static_cast<int>(operands.size())};
+    call.library = kernel.library.get();
     plan_.most_places = std::max(plan_.most_places, call.place_count);
     for (size_t i = 0; i < operands.size(); ++i) {
       Place place;
@@ -229,7 +230,7 @@ std::string print_plan(const Plan& plan, const Segment& segment,
                std::vector(waits.begin(), waits.end()), '\n');
     for (const Call& call : plan.calls_of(task)) {
       const KernelUse& use = segment.uses[call.use];
-      out += cat("  kernel ", use.kernel);
+      out += call.library != nullptr ? "  library call" : cat("  kernel ", use.kernel);
       for (const Interval& range : plan.box_of(call, kernels[use.kernel]))
         out += cat(' ', range.begin, ':', range.end);
       out += cat("  ", use.name, '\n');

@@ -24,6 +24,7 @@ struct Call {
   int first_place = 0;
   int place_count = 0;
   int first_scalar = 0;
+  const LibraryKernel* library = nullptr;  ///< As in KernelInfo.
 };
 
 /// Bytes that a task prefetches as it starts. They are in another worker's cache, and a

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "backends/cpu/run/first_error.h"
 #include "backends/cpu/run/plan_chooser.h"
 #include "backends/cpu/run/plan_tracer.h"
+#include "backends/cpu/run/task_counter.h"
 
 namespace tw {
 namespace {
@@ -12,7 +14,10 @@ namespace {
 class CpuRunner final : public SegmentRunner {
  public:
   CpuRunner(const Program& program, PlanCache& plans)
-      : kernels_(program.kernels), plans_(plans), segments_(program.segment_count) {}
+      : kernels_(program.kernels),
+        plans_(plans),
+        segments_(program.segment_count),
+        loose_tasks_(plans.sources.options.workers) {}
 
   void run(const Routine& routine, const Step& step, const Sizes& sizes, std::span<Tensor> slots,
            RequestStats& stats) override {
@@ -28,6 +33,12 @@ class CpuRunner final : public SegmentRunner {
       prepare();
       run_once(state, step, sizes, slots);
     }
+  }
+
+  [[nodiscard]] int host_workers() const override { return plans_.sources.options.workers; }
+
+  void share_out(int count, FunctionRef<void(int, int)> body) override {
+    loose_tasks_.run(count, body);
   }
 
  private:
@@ -66,7 +77,7 @@ class CpuRunner final : public SegmentRunner {
     Trace::Call* const timings =
         trace != nullptr ? state.tracer.add_calls(*trace, plan, segment, kernels_, sizes) : nullptr;
     if (const auto failure = state.launch.run(bases_, memory_.data(), timings))
-      throw failure->as_error(plan, segment, kernels_);
+      throw_first_error(*failure, plan, segment, kernels_, sizes, bases_);
   }
 
   std::span<const KernelInfo> kernels_;
@@ -74,6 +85,7 @@ class CpuRunner final : public SegmentRunner {
   Tensor memory_;  ///< The arena and scratch of whichever segment is running.
   std::vector<uintptr_t> bases_;
   std::vector<SegmentState> segments_;
+  TaskCounter loose_tasks_;
 };
 
 }  // namespace

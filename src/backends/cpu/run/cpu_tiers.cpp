@@ -8,6 +8,7 @@
 #include <future>
 
 #include "backends/cpu/run/cpu_code.h"
+#include "backends/cpu/run/first_error.h"
 #include "backends/cpu/run/launch.h"
 #include "base/file_mappings.h"
 #include "base/parallel.h"
@@ -134,7 +135,10 @@ class CpuTiers final : public TierDevice {
 class CpuPart final : public TierPart {
  public:
   CpuPart(CpuTiers& device, const SegmentPart& part, const Sizes& sizes)
-      : device_(device), segment_(part.segment), bases_(Place::kFirstSlot + part.ports.size()) {
+      : device_(device),
+        segment_(part.segment),
+        sizes_(sizes),
+        bases_(Place::kFirstSlot + part.ports.size()) {
     const Program& program = device.program;
     const auto plan =
         std::make_shared<const Plan>(make_plan(segment_, program.kernels, sizes, device.options));
@@ -160,13 +164,20 @@ class CpuPart final : public TierPart {
       ns = Trace::now_ns() - start_ns;
     });
     stats.launches += launch_.plan()->launches;
-    if (failure) throw failure->as_error(*launch_.plan(), segment_, device_.program.kernels);
+    if (failure) {
+      // Looking for the first error takes memory beside the budget. A check can do without: unlike
+      // a library call, it knows its position in the whole tensor.
+      const std::span<const KernelInfo> kernels = device_.program.kernels;
+      if (failure->thrown == nullptr) throw failure->as_error(*launch_.plan(), segment_, kernels);
+      throw_first_error(*failure, *launch_.plan(), segment_, kernels, sizes_, bases_);
+    }
     return static_cast<double>(ns);
   }
 
  private:
   CpuTiers& device_;
   const Segment& segment_;
+  Sizes sizes_;
   std::vector<uintptr_t> bases_;
   Launch launch_;
 };

@@ -5,6 +5,8 @@
 
 #include "base/parallel.h"
 
+#include "runtime/library_kernel.h"
+
 namespace tw {
 
 namespace {
@@ -134,6 +136,7 @@ std::optional<KernelFailure> Launch::run(std::span<uintptr_t> bases, std::byte* 
   bases_ = bases.data();
   memory_ = memory;
   timings_ = timings;
+  texts_ = TextArena::current();
   failed_.store(false, std::memory_order_relaxed);
   if (plan_->workers() == 1) {
     execute(plan_->calls, 0);
@@ -201,14 +204,30 @@ void Launch::execute(std::span<const Call> calls, int worker) {
     const auto number = static_cast<int>(&call - plan_->calls.data());
     const int64_t start_ns = timings_ != nullptr ? Trace::now_ns() : 0;
     Fault fault;
-    const int check = call.function(reinterpret_cast<void* const*>(arguments),
-                                    plan_->scalars.data() + call.first_scalar, &fault);
+    int check = 0;
+    const auto* const buffers = reinterpret_cast<void* const*>(arguments);
+    if (call.library == nullptr) {
+      check = call.function(buffers, plan_->scalars.data() + call.first_scalar, &fault);
+    } else {
+      call_library(call, buffers);
+    }
     if (timings_ != nullptr) {
       timings_[number].end_ns = Trace::now_ns();
       timings_[number].start_ns = start_ns;
       timings_[number].track = worker;
     }
     if (check != 0 && !failed_.exchange(true)) failure_ = {number, check - 1, fault};
+  }
+}
+
+void Launch::call_library(const Call& call, void* const* buffers) {
+  const TextArena::Use use(texts_);
+  try {
+    call.library->run(buffers, plan_->scalars.data() + call.first_scalar);
+  } catch (...) {
+    if (!failed_.exchange(true))
+      failure_ = {.call = static_cast<int>(&call - plan_->calls.data()),
+                  .thrown = std::current_exception()};
   }
 }
 

@@ -1,21 +1,25 @@
 #pragma once
 
 #include <atomic>
+#include <exception>
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include "backends/cpu/plan/plan.h"
 #include "backends/cpu/run/worker_pool.h"
+#include "base/text_arena.h"
 
 namespace tw {
 
-/// A check that failed in a kernel.
+/// A check that failed in a kernel, or what a library call threw.
 struct KernelFailure {
   int call = 0;
   int check = 0;  ///< Its position in KernelInfo::checks.
   Fault fault;
+  std::exception_ptr thrown;
 
+  /// Of a check.
   [[nodiscard]] UserError as_error(const Plan& plan, const Segment& segment,
                                    std::span<const KernelInfo> kernels) const;
 };
@@ -42,7 +46,7 @@ class Launch final : private Job {
 
   /// Runs every task, allocating nothing. `bases` has an address for each Place::base; those of the
   /// arena and of absolute addresses are filled in here. After a failed check the remaining tasks
-  /// are skipped.
+  /// are skipped. Library calls leave their text in the caller's TextArena.
   /// `timings`, if not null, has an entry for each call, which gets its worker and its times.
   std::optional<KernelFailure> run(std::span<uintptr_t> bases, std::byte* memory,
                                    Trace::Call* timings = nullptr);
@@ -73,6 +77,7 @@ class Launch final : private Job {
   void help(Seat seat) override;
   void run_with_team();
   void execute(std::span<const Call> calls, int worker);
+  void call_library(const Call& call, void* const* buffers);
   [[nodiscard]] int64_t worker_bytes() const;
 
   std::shared_ptr<const Plan> plan_;
@@ -87,6 +92,7 @@ class Launch final : private Job {
   alignas(64) const uintptr_t* bases_ = nullptr;
   std::byte* memory_ = nullptr;
   Trace::Call* timings_ = nullptr;
+  TextArena* texts_ = nullptr;
   std::atomic<bool> failed_ = false;
   KernelFailure failure_;
 };

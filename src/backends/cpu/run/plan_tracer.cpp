@@ -88,8 +88,9 @@ Trace::Call* PlanTracer::add_calls(Trace& trace, const Plan& plan, const Segment
   }
   const auto [entry, added] = trace.first_groups.try_emplace(&segment, trace.groups.size());
   for (size_t use = 0; added && use < segment.uses.size(); ++use) {
-    trace.groups.push_back({segment.uses[use].kernel, segment.uses[use].nodes, "",
-                            kernels[segment.uses[use].kernel].speed});
+    const int number = segment.uses[use].kernel;
+    trace.groups.push_back({kernels[number].library != nullptr ? -1 : number,
+                            segment.uses[use].nodes, "", kernels[number].speed});
   }
   const size_t first = trace.calls.size();
   trace.runs.push_back({first, plan.workers(), blocks_, outside_bytes_});

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "expr/intern.h"
+#include "runtime/library_kernel.h"
 #include "saved/encoder.h"
 
 namespace tw {
@@ -48,12 +49,6 @@ class Decoder {
   }
 
   void read(std::string& text) { text = take(next<size_t>()); }
-
-  void read(LibraryStep& step) {
-    visit_fields(step, *this);
-    step.function = find_library_function(step.call.function);
-    TW_ASSERT(step.function != nullptr, "no library function ", step.call.function);
-  }
 
   void read(Tensor& tensor) {
     const auto dtype = next<DType>();
@@ -125,7 +120,7 @@ Program decode_program(std::string_view bytes, const Blobs& blobs, int threads) 
   PlanSources sources;
   Decoder(bytes, blobs)(program.main, program.kernels, program.segment_count, code, sources);
   auto machine_code = code ? std::make_shared<LoadedCode>(std::move(*code)) : nullptr;
-  for (size_t i = 0; i < program.kernels.size(); ++i)
+  for (int i = 0, count = compiled_kernel_count(program); i < count; ++i)
     program.kernels[i].function = machine_code->kernel(i);
   sources.options.workers = threads > 0 ? threads : default_workers();
   sources.options.refinement = Refinement::WhenRepeated;

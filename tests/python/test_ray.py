@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import ranking_page
 from small_models import GOOD, assert_good_score, good_inputs, identity_file
 
 RANKER = Path(__file__).resolve().parents[2] / "examples/ranker"
@@ -213,3 +214,18 @@ def test_deployment_answers_each_request_and_outlives_a_replica(tilewright, ray,
     assert handle.run.remote({"x": [b"a\0", b"\0"]}).result()["y"].tolist() == [b"a\0", b"\0"]
     assert post(json.dumps({"x": ["a\0"]})) == (200, {"y": ["a\0"]})
     serve.shutdown()
+
+
+def test_the_page_on_ranking_models_ends_in_a_deployment(ray, cli, tmp_path, monkeypatch):
+    from ray import serve
+
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    ranking_page.run_blocks(ranking_page.BEFORE_RAY, names, cli)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    serve.start(http_options={"host": "127.0.0.1", "port": port})
+    del names["scores"]
+    ranking_page.run_blocks(ranking_page.WITH_RAY, names, cli)
+    serve.shutdown()
+    ranking_page.assert_tensorflows_scores(names)

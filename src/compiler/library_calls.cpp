@@ -12,7 +12,7 @@ namespace {
 
 /// The input from which a String value is made by reshaping alone, or null.
 const Input* text_source(const Graph& graph, ValueId value) {
-  while (graph.type(value).dtype == DType::String) {
+  while (graph.type(value).dtype == DType::String || is_integer(graph.type(value).dtype)) {
     const Node& node = graph.producer(value);
     if (node.as<Compute>() == nullptr || node.inputs.size() != 1) return node.as<Input>();
     if (product(graph.type(node.inputs[0]).shape) != product(graph.type(value).shape)) break;

@@ -370,14 +370,14 @@ bool starts_with_softmax(const Graph& graph, std::span<const int> nodes,
 }
 
 std::vector<Group> groups_around_softmaxes(const Graph& graph, std::span<const int> nodes,
-                                           Refusals* refusals) {
+                                           Fusion rest, Refusals* refusals) {
   std::vector<Group> groups;
   std::optional<Uses> uses;
   while (!nodes.empty()) {
     size_t before = 0;
     while (before < nodes.size() && !starts_with_softmax(graph, nodes.subspan(before), uses))
       ++before;
-    std::ranges::move(form_groups(graph, nodes.first(before), Fusion::Rows, refusals),
+    std::ranges::move(form_groups(graph, nodes.first(before), rest, refusals),
                       std::back_inserter(groups));
     if (before == nodes.size()) break;
     const std::span<const int> softmax = nodes.subspan(before, kOnlineSoftmaxNodes);
@@ -392,12 +392,16 @@ std::vector<Group> groups_around_softmaxes(const Graph& graph, std::span<const i
 Fusion fusion_at(int level, bool stitches_branches, bool streams) {
   if (level == 0) return Fusion::None;
   if (level == 1) return Fusion::Epilogues;
-  return streams ? Fusion::Streams : stitches_branches ? Fusion::Rows : Fusion::RowsOfOneBranch;
+  if (streams) return stitches_branches ? Fusion::Streams : Fusion::StreamsOfOneBranch;
+  return stitches_branches ? Fusion::Rows : Fusion::RowsOfOneBranch;
 }
 
 std::vector<Group> form_groups(const Graph& graph, std::span<const int> nodes, Fusion fusion,
                                Refusals* refusals) {
-  if (fusion == Fusion::Streams) return groups_around_softmaxes(graph, nodes, refusals);
+  if (fusion >= Fusion::Streams) {
+    const Fusion rest = fusion == Fusion::Streams ? Fusion::Rows : Fusion::RowsOfOneBranch;
+    return groups_around_softmaxes(graph, nodes, rest, refusals);
+  }
   EpilogueFuser fuser(graph, refusals);
   for (const int index : nodes) fuser.add(index, fusion != Fusion::None);
   std::vector<NodeChain> stages = fuser.finish();

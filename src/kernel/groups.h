@@ -31,7 +31,8 @@ enum class Fusion : uint8_t {
   /// The same, but independent branches of few rows stay apart. Stitched, they would run one after
   /// another on a row's one block, while most of a GPU idles.
   RowsOfOneBranch,
-  Streams,  ///< As `Rows`, and an online softmax is one group.
+  Streams,             ///< As `Rows`, and an online softmax is one group.
+  StreamsOfOneBranch,  ///< As `RowsOfOneBranch`, and likewise.
 };
 
 [[nodiscard]] Fusion fusion_at(int level, bool stitches_branches, bool streams);

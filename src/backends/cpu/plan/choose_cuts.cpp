@@ -67,7 +67,7 @@ class CutChooser::Costs {
         ((*this)[traffic.by_both] + (*this)[traffic.written]) * rows * columns;
     const double weights = (*this)[traffic.weights] * columns;
     return {.work = (*this)[kind.work] * rows * columns,
-            .tiled_rows = kernels[kind.kernel].rows_per_tile > 1 ? (*this)[kind.rows] * rows : 0,
+            .tiled_rows = tiled_rows_of((*this)[kind.rows] * rows, kernels[kind.kernel]),
             .activations = activations,
             .near_activations = activations,
             .weights = weights + (*this)[traffic.tables] * rows * columns,

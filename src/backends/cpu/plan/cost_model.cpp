@@ -48,8 +48,7 @@ bool CostModel::stays_cached(const Touch& weights) const {
 double CostModel::time(const Tile& tile, FunctionRef<double(const Touch&)> nearby) const {
   if (tile.rows.empty() || tile.columns.empty()) return 0;
   TileLoad load{.work = sized_.work(tile)};
-  if (sized_.kernel(tile.use).rows_per_tile > 1)
-    load.tiled_rows = static_cast<double>(tile.rows.size());
+  load.tiled_rows = tiled_rows_of(static_cast<double>(tile.rows.size()), sized_.kernel(tile.use));
   for (const Touch& touch : sized_.touches(tile)) {
     if (touch.tensor < 0) continue;
     const auto size = static_cast<double>(touch.bytes);

@@ -51,6 +51,13 @@ inline constexpr double kLargeTensorPenalty = 1.25;
   return std::max<int64_t>(rows * 2 / (kernel.rows_per_tile + 1), 1);
 }
 
+/// As TileLoad counts them. A library call pays for about half a tile beyond its rows, as a forest
+/// does for reading every node, but for no more than four times its rows.
+[[nodiscard]] inline double tiled_rows_of(double rows, const KernelInfo& kernel) {
+  if (kernel.rows_per_tile == 1) return 0;
+  return kernel.library ? std::max(rows / static_cast<double>(kernel.rows_per_tile), 0.125) : rows;
+}
+
 /// One worker's time for a tile of a request that reads `weight_bytes` in all.
 [[nodiscard]] double time_of(const TileLoad& tile, double weight_bytes, const Target& target);
 

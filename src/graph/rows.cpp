@@ -5,6 +5,7 @@
 #include "expr/index.h"
 #include "expr/traverse.h"
 #include "graph/dependencies.h"
+#include "library/definition.h"
 
 namespace tw {
 namespace {
@@ -56,8 +57,31 @@ class RowProof {
       return axes_[node.outputs[0]].axis < 0 || has_rows_first(node.outputs[0]);
     if (node.as<Compute>() != nullptr) return holds_for_compute(node);
     const auto is_batched = [&](ValueId value) { return axes_[value].axis >= 0; };
+    if (node.as<LibraryCall>() != nullptr && std::ranges::any_of(node.inputs, is_batched))
+      return holds_for_call(node);
     return std::ranges::none_of(node.inputs, is_batched) &&
            std::ranges::count(symbols_used(graph_, node), batch_) == 0;
+  }
+
+  /// A function on numbers that may be cut into tasks by rows, as a forest may.
+  [[nodiscard]] bool holds_for_call(const Node& node) const {
+    const LibraryCall& call = *node.as<LibraryCall>();
+    const library::TasksFunction tasks_of = library::find_definition(call.function)->tasks;
+    if (tasks_of == nullptr || !node.defines.empty()) return false;
+    std::vector<Dims> shapes;
+    for (const ValueId input : node.inputs) {
+      Dims& dims = shapes.emplace_back();
+      for (const Expr size : graph_.type(input).shape) dims.push_back(size.as_int().value_or(-1));
+    }
+    const library::Tasks tasks = tasks_of(call, shapes);
+    for (int i = 0; i < std::ssize(node.inputs); ++i) {
+      const bool is_whole = std::ranges::count(tasks.whole_inputs, i) > 0;
+      if (is_whole ? axes_[node.inputs[i]].axis >= 0 : !has_rows_first(node.inputs[i]))
+        return false;
+    }
+    return tasks.row_axes > 0 && std::ranges::all_of(node.outputs, [&](ValueId value) {
+             return has_rows_first(value) && graph_.type(value).dtype != DType::String;
+           });
   }
 
   /// Restates the body for one row, with subscripts relative to that row's start. If the row's

@@ -8,6 +8,7 @@
 #include "library/estimators.h"
 #include "library/examples.h"
 #include "library/feature_lists.h"
+#include "library/forest_runner.h"
 #include "library/fourier.h"
 #include "library/hashing.h"
 #include "library/linear_algebra.h"
@@ -37,6 +38,7 @@ const library::Definition* library::find_definition(std::string_view name) {
       {"cumulative_sum", {library::cumulative<Combine::Sum>, cumulative_tasks}},
       {"find_keys", {library::find_keys, find_keys_tasks}},
       {"fingerprint", {library::fingerprint, by_elements<8>}},
+      {"forest", prepared<ForestRunner, kForestTables>(ForestRunner::tasks)},
       {"format_numbers", {library::format_numbers, by_elements<30>}},
       {"fourier", {library::fourier, by_leading_axes<2, 10>}},
       {"join_strings", {library::join_strings, by_leading_axes<1, 15>}},

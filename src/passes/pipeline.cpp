@@ -10,6 +10,7 @@
 #include "passes/attention/stream_attention.h"
 #include "passes/common_subexpressions.h"
 #include "passes/dead_code.h"
+#include "passes/expand_forests.h"
 #include "passes/factor_repeats.h"
 #include "passes/fold_constants.h"
 #include "passes/fold_scales.h"
@@ -68,7 +69,12 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
   const auto attention = [streams = wanted.streams_softmax](const Graph& source) {
     return streams ? stream_attention(source) : source;
   };
+  // A back end either shares library calls among its workers, or leaves them to its host.
+  const auto forests = [shares = wanted.plans_library_calls](const Graph& source) {
+    return shares ? source : expand_forests(source);
+  };
   return {
+      {0, "expand_forests", forests, !wanted.plans_library_calls},
       // Simplify sizes.
       {1, "fold_shape_arithmetic", fold_shape_arithmetic},
       {1, "unify_symbols", unify_symbols},

@@ -18,7 +18,8 @@
 namespace tw::onnx {
 namespace {
 
-enum class PostTransform : uint8_t { None, Softmax, Logistic };
+/// In the order of TreeEnsemble's numbers.
+enum class PostTransform : uint8_t { None, Softmax, Logistic, SoftmaxZero, Probit };
 
 Value list_of(Call& call, DType dtype, const std::vector<double>& numbers) {
   return call.builder().constant(Tensor::of_floats(dtype, {std::ssize(numbers)}, numbers));
@@ -33,7 +34,34 @@ Value per_column(Call& call, std::string_view name, double fallback) {
 PostTransform post_transform(Call& call) {
   return call.choice<PostTransform>("post_transform", {{"NONE", PostTransform::None},
                                                        {"SOFTMAX", PostTransform::Softmax},
-                                                       {"LOGISTIC", PostTransform::Logistic}});
+                                                       {"LOGISTIC", PostTransform::Logistic},
+                                                       {"SOFTMAX_ZERO", PostTransform::SoftmaxZero},
+                                                       {"PROBIT", PostTransform::Probit}});
+}
+
+/// By Winitzki's approximation of the inverse error function, as ONNX's reference has it.
+Expr probit(Expr probability) {
+  constexpr double kShape = 0.147;
+  const Expr x = probability * 2 - 1;
+  const Expr logarithm = unary(Op::Log1p, -(x * x));
+  const Expr v = 2 / (3.14159 * kShape) + logarithm * 0.5;
+  const Expr root = sqrt(v * v - logarithm / kShape);
+  // Both are `root - v`, which would cancel near a probability of one half.
+  const Expr magnitude = sqrt(2 * select(gt(v, 0), -logarithm / kShape / (root + v), root - v));
+  return select(lt(x, 0), -magnitude, magnitude);
+}
+
+Value with_transform(PostTransform transform, Value scores) {
+  switch (transform) {
+    case PostTransform::None: return scores;
+    case PostTransform::Softmax: return ops::softmax(scores, {1});
+    case PostTransform::Logistic: return ops::map(scores, &ops::sigmoid);
+    case PostTransform::Probit: return ops::map(scores, &probit);
+    case PostTransform::SoftmaxZero: break;
+  }
+  // Scores of zero take no share.
+  const auto without_zeros = [](Expr x) { return select(le(abs(x), 1e-7), -HUGE_VAL, x); };
+  return ops::softmax(ops::map(scores, without_zeros), {1});
 }
 
 }  // namespace
@@ -55,12 +83,7 @@ Value listed_names(Call& call, std::string_view ints_name, std::string_view stri
                                      : Tensor::of_ints(DType::I64, {std::ssize(ints)}, ints));
 }
 
-Value transformed(Call& call, Value scores) {
-  const PostTransform transform = post_transform(call);
-  if (transform == PostTransform::None) return scores;
-  return transform == PostTransform::Softmax ? ops::softmax(scores, {1})
-                                             : ops::map(scores, &ops::sigmoid);
-}
+Value transformed(Call& call, Value scores) { return with_transform(post_transform(call), scores); }
 
 namespace {
 
@@ -162,13 +185,18 @@ Values linear_classifier(Call& call) {
 }
 
 Value tree_regressor(Call& call) {
-  const Forest forest(call, "target", call.integer("n_targets"));
-  const bool averages =
-      call.choice<bool>("aggregate_function", {{"SUM", false}, {"AVERAGE", true}});
-  const Value sums = forest.sum_of_leaves(samples(call));
-  const Value scores =
-      ops::map(sums, [&](Expr sum) { return averages ? sum / forest.tree_count() : sum; });
-  return transformed(call, ops::add(scores, per_column(call, "base_values", 0)));
+  return transformed(call,
+                     listed_tree_scores(call, samples(call), "target", call.integer("n_targets")));
+}
+
+Value tree_ensemble(Call& call) {
+  const int64_t transform = call.integer("post_transform", 0);
+  if (transform < 0 || transform > static_cast<int>(PostTransform::Probit))
+    call.unsupported(cat("post_transform=", transform));
+  const Value x = call.floats(0);
+  const DType working = x.dtype() == DType::F64 ? DType::F64 : DType::F32;
+  return ops::cast(x.dtype(), with_transform(static_cast<PostTransform>(transform),
+                                             ops::cast(working, tree_ensemble_scores(call, x))));
 }
 
 Values tree_classifier(Call& call) {
@@ -176,9 +204,8 @@ Values tree_classifier(Call& call) {
   const Dims voted = call.ints("class_ids");
   const bool has_one_score =
       labels.dim(0) == 2 && std::ranges::count(voted, 0) == std::ssize(voted);
-  const Forest forest(call, "class", has_one_score ? 1 : labels.dim(0).as_int().value());
-  const Value scores =
-      ops::add(forest.sum_of_leaves(samples(call)), per_column(call, "base_values", 0));
+  const Value scores = listed_tree_scores(call, samples(call), "class",
+                                          has_one_score ? 1 : labels.dim(0).as_int().value());
   if (!has_one_score) return label_and_scores(call, labels, scores);
 
   // That score is the second class's: a probability, or else a margin.
@@ -186,7 +213,7 @@ Values tree_classifier(Call& call) {
     call.unsupported("two base values, or SOFTMAX, with one score for two classes");
   const bool is_probability =
       post_transform(call) == PostTransform::None &&
-      std::ranges::all_of(call.reals("class_weights"), [](double w) { return w >= 0; });
+      std::ranges::all_of(reals_or_tensor(call, "class_weights"), [](double w) { return w >= 0; });
   return label_and_scores(call, labels,
                           call.builder().compute({scores.dim(0), 2}, [&](const Indices& i) {
                             const Expr score = scores(i[0], 0);
@@ -212,6 +239,7 @@ OperatorTable classical_operators() {
       {"ai.onnx.ml.Normalizer", normalizer},
       {"ai.onnx.ml.OneHotEncoder", one_hot_encoder},
       {"ai.onnx.ml.Scaler", scaler},
+      {"ai.onnx.ml.TreeEnsemble", tree_ensemble},
       {"ai.onnx.ml.TreeEnsembleClassifier", tree_classifier},
       {"ai.onnx.ml.TreeEnsembleRegressor", tree_regressor},
       {"ai.onnx.ml.ZipMap", zip_map},

@@ -4,38 +4,19 @@
 
 namespace tw::onnx {
 
-/// The decision trees in a TreeEnsembleClassifier's or TreeEnsembleRegressor's attributes.
-///
-/// They become tensor expressions: all samples go down all trees together, a level at a time, and
-/// a leaf leads to itself.
-class Forest {
- public:
-  /// `prefix` starts the names of the leaves' attributes: `class` or `target`.
-  Forest(Call& call, const std::string& prefix, int64_t targets);
+// From samples `[rows, features]` to `[rows, targets]`, by the decision trees in a node's
+// attributes and its `aggregate_function`. Sums are in float64, where their order hardly shows, so
+// equal votes tie.
 
-  [[nodiscard]] int64_t tree_count() const { return std::ssize(roots_); }
-  /// From [samples, features] to float32 [samples, targets].
-  [[nodiscard]] Value sum_of_leaves(Value x) const;
+/// For TreeEnsembleClassifier and TreeEnsembleRegressor: F32, with the base values added. `prefix`
+/// starts the names of the leaves' attributes: `class` or `target`.
+[[nodiscard]] Value listed_tree_scores(Call& call, Value samples, const std::string& prefix,
+                                       int64_t targets);
 
- private:
-  using NodeNumbers = std::map<std::pair<int64_t, int64_t>, int64_t>;
+/// For TreeEnsemble: F64.
+[[nodiscard]] Value tree_ensemble_scores(Call& call, Value samples);
 
-  [[nodiscard]] int64_t number_of(int64_t tree, int64_t node) const;
-  void read_nodes();
-  void read_leaves(const std::string& prefix);
-  void measure_depth();
-
-  Call& call_;
-  int64_t targets_;
-  NodeNumbers numbers_;
-  Dims roots_;
-  int64_t depth_ = 0;
-  // By node.
-  Dims features_;
-  std::vector<double> thresholds_;
-  Dims outcomes_;  ///< The results of the comparison that take the second child, as bits.
-  Dims children_;  ///< Two a node.
-  std::vector<double> weights_;  ///< One for each target.
-};
+/// A list of floats, or the tensor that stands for it as `NAME_as_tensor`.
+[[nodiscard]] std::vector<double> reals_or_tensor(Call& call, const std::string& name);
 
 }  // namespace tw::onnx

@@ -15,6 +15,7 @@
 #include "graph/dependencies.h"
 #include "kernel/build_kernel.h"
 #include "kernel/contraction.h"
+#include "kernel/shortlists.h"
 
 namespace tw {
 namespace {
@@ -193,8 +194,11 @@ class RoutineBuilder {
     const Fusion fusion = fusion_at(parts_.level, parts_.preferences.stitches_branches,
                                     parts_.preferences.streams_softmax);
     for (const Wave& wave : waves) {
-      for (const Group& group : form_groups(graph_, wave.nodes, fusion)) add_use(group);
-      for (const int index : wave.dividers) add_library_use(graph_.nodes()[index]);
+      std::vector<Group> groups = form_groups(graph_, wave.nodes, fusion);
+      const std::vector<int> calls =
+          absorb_shortlists(graph_, uses_, fusion, wave.dividers, groups);
+      for (const Group& group : groups) add_use(group);
+      for (const int index : calls) add_library_use(graph_.nodes()[index]);
     }
     segment_.segment.batch = guess_batch();
     step_.action = std::move(segment_);
@@ -296,6 +300,7 @@ class RoutineBuilder {
     std::vector<int> members;
     for (const NodeChain& stage : group.stages)
       members.insert(members.end(), stage.begin(), stage.end());
+    if (group.shortlist >= 0) members.push_back(group.shortlist);
     const auto escapes = [&](ValueId value) {
       return uses_.is_output(value) || std::ranges::any_of(uses_.consumers(value), [&](int node) {
                return std::ranges::count(members, node) == 0;

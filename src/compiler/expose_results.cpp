@@ -27,6 +27,8 @@ void expose_results(Routine& routine, const KernelTable& kernels) {
     if (action == nullptr) continue;
     for (const KernelUse& use : action->segment.uses) {
       if (use.kernel >= kernels.count() || !met.insert(use.kernel).second) continue;
+      // What a shortlist holds besides the best depends on how the kernel is cut into tasks.
+      if (kernels.tiled(use.kernel).kernel.shortlist) continue;
       std::vector<Buffer> parameters = kernels.tiled(use.kernel).kernel.buffers;
       std::erase_if(parameters, [](const Buffer& buffer) { return !buffer.is_parameter(); });
       for (int i = 0; i < std::ssize(use.operands); ++i) {

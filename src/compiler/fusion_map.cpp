@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "compiler/step_order.h"
 #include "graph/dependencies.h"
-#include "kernel/groups.h"
+#include "kernel/shortlists.h"
 #include "passes/pipeline.h"
 
 namespace tw {
@@ -35,12 +35,18 @@ class PartFinder {
         part_of_(graph.nodes().size(), -1) {}
 
   void run() {
+    const Uses uses(graph_);
     for (const ValueId input : graph_.inputs()) add_alone(graph_.producer_index(input));
     for (const Round& round : order_steps(graph_, plans_library_calls_)) {
       for (const Wave& wave : round.segment) {
-        for (const Group& group : form_groups(graph_, wave.nodes, fusion_, &refusals_))
+        std::vector<Group> groups = form_groups(graph_, wave.nodes, fusion_, &refusals_);
+        const std::vector<int> calls =
+            absorb_shortlists(graph_, uses, fusion_, wave.dividers, groups);
+        for (Group& group : groups) {
+          if (group.shortlist >= 0) group.stages.push_back({group.shortlist});
           add_part(group.stages, true);
-        for (const int index : wave.dividers) add_alone(index);
+        }
+        for (const int index : calls) add_alone(index);
       }
       for (const int index : round.after) add_alone(index);
     }

@@ -164,9 +164,23 @@ class KernelBuilder {
     return position - result_.sources[buffer].first;
   }
 
+  void offer_to_shortlist(const Node& call, Expr score) {
+    const Shortlist shortlist = as_shortlist(graph_, call).value();
+    const int buffer = add_buffer(call.outputs[0], {DType::U64, Scope::Output}, {call.outputs[0]});
+    result_.kernel.shortlist = {shortlist, buffer};
+    Shape parts(stage_.extents.begin(), stage_.extents.begin() + stage_.output_axes);
+    Indices at = vars_over(parts);
+    at.back() = at.back() / shortlist.run_length;
+    parts.back() = ceil_div(shortlist.length, shortlist.run_length);
+    const Expr entry = var(kShortlistVar, shortlist.width);
+    stage_.stores.push_back({buffer, linearize(at, parts) * shortlist.width + entry, score});
+  }
+
   void define(ValueId value, Expr element, Expr position) {
     in_stage_[value] = element;
     const TensorType& type = graph_.type(value);
+    if (group_.shortlist >= 0 && graph_.nodes()[group_.shortlist].inputs[0] == value)
+      return offer_to_shortlist(graph_.nodes()[group_.shortlist], element);
     int buffer = 0;
     if (escapes_(value)) {
       buffer = add_buffer(value, {type.dtype, Scope::Output}, {value});

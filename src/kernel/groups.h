@@ -22,6 +22,7 @@ struct Group {
   Expr rows;
   /// Its one stage is the nodes of an online softmax, and no anchor with an epilogue.
   bool is_softmax = false;
+  int shortlist = -1;  ///< The library call, if any, that takes the results of its one stage.
 };
 
 enum class Fusion : uint8_t {

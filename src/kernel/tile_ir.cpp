@@ -88,6 +88,10 @@ void append(std::string& out, const Kernel& kernel) {
   out += cat("  grid: ", kernel.row_axes, " row axes, granules ", kernel.granules, '\n');
   for (size_t i = 0; i < kernel.buffers.size(); ++i)
     out += cat("  $", i, ": ", kernel.buffers[i], '\n');
+  if (const auto& shortlist = kernel.shortlist) {
+    out += cat("  $", shortlist->buffer, " keeps the ", shortlist->width,
+               shortlist->greatest ? " greatest\n" : " least\n");
+  }
   for (const Stage& stage : kernel.stages) {
     const auto split = stage.extents.begin() + stage.output_axes;
     out += cat("  ", kKinds[static_cast<size_t>(stage.kind)], ' ',

@@ -8,6 +8,7 @@
 #include "expr/index.h"
 #include "graph/graph.h"
 #include "graph/shortcut.h"
+#include "graph/shortlist.h"
 
 namespace tw {
 
@@ -128,6 +129,21 @@ struct MicroKernel {
   bool operator==(const MicroKernel&) const = default;
 };
 
+/// The variable that numbers the entries in a run's part of a shortlist. No axis or lane has it.
+inline constexpr int kShortlistVar = kMaxVars - 2;
+
+/// A GEMM's store to `buffer` offers its value to a shortlist, and may change any entry at its
+/// offset.
+struct KernelShortlist : Shortlist {
+  int buffer = 0;
+  // Scratch buffers, for a block of so many rows.
+  int scores = -1;
+  int reservoirs = -1;
+  int64_t block_rows = 0;
+
+  bool operator==(const KernelShortlist&) const = default;
+};
+
 struct Kernel {
   std::vector<Buffer> buffers;
   std::vector<Stage> stages;
@@ -140,6 +156,7 @@ struct Kernel {
   MicroKernel tile;
   /// The user's schedule for its only stage, which has every axis of its anchor.
   std::shared_ptr<const Directives> directives;
+  std::optional<KernelShortlist> shortlist;
 
   [[nodiscard]] int grid_axes() const { return static_cast<int>(granules.size()); }
   /// Adds a buffer of the worker's private memory, and returns its number.

@@ -22,6 +22,7 @@
 #include "library/table_rows.h"
 #include "library/text.h"
 #include "library/tokens.h"
+#include "library/top_k.h"
 #include "library/unicode.h"
 
 namespace tw {
@@ -47,12 +48,14 @@ const library::Definition* library::find_definition(std::string_view name) {
       {"nonzero", library::nonzero},
       {"parse_examples", library::example_parser()},
       {"parse_numbers", {library::parse_numbers, by_elements<40>}},
+      {"rank_shortlist", {library::rank_shortlist, rank_shortlist_tasks}},
       {"replace_bytes", {library::replace_bytes, by_elements<60>}},
       {"scatter", library::scatter<Combine::Replace>},
       {"scatter_max", library::scatter<Combine::Max>},
       {"scatter_min", library::scatter<Combine::Min>},
       {"scatter_product", library::scatter<Combine::Product>},
       {"scatter_sum", library::scatter<Combine::Sum>},
+      {"shortlist", {library::shortlist, shortlist_tasks}},
       {"sip_hash", {library::sip_hash, by_elements<20>}},
       {"split_strings", {library::split_strings, split_strings_tasks}},
       {"string_lengths", {library::string_lengths, by_elements<8>}},
@@ -62,7 +65,7 @@ const library::Definition* library::find_definition(std::string_view name) {
       {"special_function", {library::special_function, by_elements<100>}},
       {"suppress_non_maxima", library::suppress_non_maxima},
       {"take_rows", {library::take_rows, take_rows_tasks}},
-      {"top_k", library::top_k},
+      {"top_k", {library::top_k, top_k_tasks}},
       {"unique", library::unique},
 
       // Ragged tensors, and lists of tensors.

@@ -101,30 +101,6 @@ void unique_by_hashing(const Tensor& x, Outputs outputs) {
 
 }  // namespace
 
-void top_k(const LibraryCall& call, Inputs inputs, Outputs outputs) {
-  const Tensor& x = inputs[0];
-  const int64_t k = inputs[1].int_at(0);
-  const uint64_t flip = call.ints[1] != 0 ? UINT64_MAX : 0;
-  const auto [outer, length, inner] = AroundAxis(x, call.ints[0]);
-  TW_ASSERT(k >= 0 && k <= length);
-  Dims dims = x.dims();
-  dims[call.ints[0]] = k;
-  outputs[0].reset(DType::I64, dims);
-  const std::span<int64_t> positions = outputs[0].as<int64_t>();
-  if (positions.empty()) return;
-
-  std::vector<std::pair<uint64_t, int64_t>> line(length);
-  for (int64_t o = 0; o < outer; ++o) {
-    for (int64_t i = 0; i < inner; ++i) {
-      for (int64_t n = 0; n < length; ++n) {
-        line[n] = {sort_key(x, (o * length + n) * inner + i) ^ flip, n};
-      }
-      std::partial_sort(line.begin(), line.begin() + k, line.end());
-      for (int64_t n = 0; n < k; ++n) positions[(o * k + n) * inner + i] = line[n].second;
-    }
-  }
-}
-
 void unique(const LibraryCall& call, Inputs inputs, Outputs outputs) {
   const int64_t count = inputs[0].dims()[0];
   const DType dtype = inputs[0].dtype();

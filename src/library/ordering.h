@@ -6,9 +6,6 @@ namespace tw::library {
 
 // Results are I64. NaN sorts above every number, and equal elements keep their order.
 
-/// (x, k) -> the positions of the best k along an axis. ints: axis, greatest.
-void top_k(const LibraryCall& call, Inputs inputs, Outputs outputs);
-
 /// (x) -> where each distinct slice along the first axis first occurs, which of those each slice
 /// is, and how often each occurs. No NaN equals another. ints: sorted.
 void unique(const LibraryCall& call, Inputs inputs, Outputs outputs);

@@ -13,9 +13,10 @@ Ranked top_k(Value x, Expr k, int64_t axis, bool greatest) {
   builder.require(le(0, k) & le(k, x.dim(along)),
                   cat("cannot take ", k, " elements from axis ", along, " of ", x.type()));
   const LibraryCall call = {.function = "top_k", .ints = {along, greatest ? 1 : 0}};
-  const Value positions = builder.add(call, {x, from_size(builder, DType::I64, k)},
-                                      {{DType::I64, replaced(x.shape(), along, k)}})[0];
-  return {gather_elements(x, positions, along, NegativeIndices::Refuse), positions};
+  const Shape shape = replaced(x.shape(), along, k);
+  const std::vector<Value> best = builder.add(call, {x, from_size(builder, DType::I64, k)},
+                                              {{DType::I64, shape}, {x.dtype(), shape}});
+  return {best[1], best[0]};
 }
 
 Distinct unique(Value x, int64_t axis, bool sorted) {

@@ -28,6 +28,7 @@
 #include "passes/prepare_contractions.h"
 #include "passes/select_schedules.h"
 #include "passes/split_concats.h"
+#include "passes/stream_top_k.h"
 #include "passes/unify_symbols.h"
 #include "passes/unroll_loops.h"
 #include "passes/winograd.h"
@@ -70,6 +71,9 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
     return streams ? stream_attention(source) : source;
   };
   // A back end either shares library calls among its workers, or leaves them to its host.
+  const auto top_k = [shares = wanted.plans_library_calls](const Graph& source) {
+    return shares ? stream_top_k(source) : source;
+  };
   const auto forests = [shares = wanted.plans_library_calls](const Graph& source) {
     return shares ? source : expand_forests(source);
   };
@@ -118,6 +122,7 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
       {3, "order_for_memory", order_for_memory},
       {0, "prepare_contractions", prepare_contractions},
       {3, "hoist_invariants", hoist_invariants, !wanted.unrolls_loops},  // The copies just made.
+      {2, "stream_top_k", top_k, wanted.plans_library_calls},
       {2, "stream_attention", attention, wanted.streams_softmax},
       {2, "dead_code", dead_code, wanted.streams_softmax},
       {0, "own_outputs", own_outputs},

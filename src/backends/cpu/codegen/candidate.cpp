@@ -44,7 +44,8 @@ double stage_cycles(const Stage& stage, const Schedule& schedule, const Target& 
 
 std::optional<Candidate> consider_picks(const Kernel& kernel, const Picks& picks,
                                         const Target& target) {
-  if (kernel.directives || kernel.stages[0].kind == StageKind::Softmax) return Candidate{};
+  if (kernel.directives || kernel.shortlist || kernel.stages[0].kind == StageKind::Softmax)
+    return Candidate{};
   Choices choices(picks);
   const Kernel tiled = tile_for_cpu(kernel, target, choices).kernel;
   const KernelSchedule schedule = default_schedule(tiled, target, choices);

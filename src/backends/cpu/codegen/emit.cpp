@@ -170,6 +170,22 @@ class Emitter {
     emit_matrix_release(ir_, *unit.instruction, target_);
   }
 
+  void operator()(const ExternalCall& call) {
+    llvm::SmallVector<llvm::Value*> fields;
+    for (const auto& [buffer, offset] : call.addresses)
+      fields.push_back(address(buffer, offset, nullptr));
+    for (const Expr size : call.sizes) fields.push_back(scalar(size));
+    llvm::BasicBlock& entry = function_.getEntryBlock();
+    llvm::Value* arguments = llvm::IRBuilder<>(&entry, entry.begin())
+                                 .CreateAlloca(ir_.getInt64Ty(), ir_.getInt32(fields.size()));
+    for (size_t i = 0; i < fields.size(); ++i)
+      ir_.CreateStore(fields[i], ir_.CreateConstGEP1_64(ir_.getInt64Ty(), arguments, i));
+    ir_.CreateCall(
+        function_.getParent()->getOrInsertFunction(call.function, ir_.getVoidTy(), ir_.getPtrTy()),
+        arguments);
+    values_.clear();
+  }
+
  private:
   /// The condition under which a guard's arm counts, as one bit or one a lane. Null is "always".
   using Predicate = llvm::Value*;

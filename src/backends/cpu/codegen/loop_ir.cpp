@@ -56,6 +56,12 @@ struct LoopPrinter {
     out += cat(indent, "with the matrix unit\n");
     print(unit.body);
   }
+  void operator()(const ExternalCall& call) const {
+    out += cat(indent, call.function, '(');
+    for (const auto& [buffer, offset] : call.addresses)
+      out += cat("&$", buffer, '[', offset, "], ");
+    out += cat(call.sizes, ")\n");
+  }
 };
 
 }  // namespace

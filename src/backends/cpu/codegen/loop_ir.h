@@ -112,8 +112,20 @@ struct WithMatrixUnit {
   Block body;
 };
 
+/// Calls a function of the runtime on a struct of the addresses and then the sizes, as int64.
+struct ExternalCall {
+  struct Address {
+    int buffer = 0;
+    Expr offset;
+  };
+  std::string function;
+  std::vector<Address> addresses;
+  std::vector<Expr> sizes;
+};
+
 struct Stmt {
-  std::variant<For, If, Let, Assign, FoldLanes, Prefetch, Transpose, Dot, MatrixDot, WithMatrixUnit>
+  std::variant<For, If, Let, Assign, FoldLanes, Prefetch, Transpose, Dot, MatrixDot, WithMatrixUnit,
+               ExternalCall>
       what;
 };
 

@@ -7,6 +7,7 @@
 #include "backends/cpu/codegen/legality.h"
 #include "backends/cpu/codegen/loop_builder.h"
 #include "backends/cpu/codegen/matrix_lowering.h"
+#include "backends/cpu/codegen/shortlist_lowering.h"
 #include "backends/cpu/codegen/softmax_lowering.h"
 #include "backends/cpu/codegen/stage_lowering.h"
 #include "base/error.h"
@@ -166,6 +167,41 @@ void lower_row(const Kernel& kernel, const std::vector<Schedule>& schedules, int
   }
 }
 
+/// For any kernel but one of stitched rows. A GEMM chooses among its schedules by its rows.
+void lower_box(const Kernel& kernel, const KernelSchedule& schedule, const LoopPoint& box,
+               LoopNest& nest, Block& block) {
+  const auto lower_stages = [&](const LoopPoint& start, Block& body) {
+    for (size_t i = 0; i < kernel.stages.size(); ++i) {
+      const Stage& stage = kernel.stages[i];
+      lower_stage(kernel, stage, schedule.stages[i], 0,
+                  i == 0 ? start : box_of(kernel, stage, nest), nest, body);
+    }
+  };
+  const bool has_matrix = kernel.stages[0].matrix != nullptr;
+  Block general;
+  has_matrix ? lower_on_matrix_unit(kernel, box, nest, general, lower_stages)
+             : lower_stages(box, general);
+  if (!schedule.few_rows.empty()) {
+    const AxisRange& rows = box.ranges[kernel.tile.row_axis];
+    If few{le(rows.end - rows.begin, kernel.tile.rows), {}, std::move(general)};
+    lower_stage(kernel, kernel.stages[0], schedule.few_rows[0], 0, box, nest, few.if_true);
+    general = {{std::move(few)}};
+  }
+  if (schedule.gemv.empty()) {
+    std::ranges::move(general, std::back_inserter(block));
+    return;
+  }
+  const int axis = kernel.tile.row_axis;
+  const AxisRange& rows = box.ranges[axis];
+  // A matrix unit sums in another order, and a result must not depend on its box.
+  const Expr count = has_matrix ? kernel.stages[0].extents[axis] : rows.end - rows.begin;
+  If one_row{eq(count, 1), {}, std::move(general)};
+  LoopPoint row = box;
+  row.ranges[axis] = AxisRange::whole(rows.begin, rows.begin + 1);
+  lower_stage(kernel, kernel.stages[0], schedule.gemv[0], axis + 1, row, nest, one_row.if_true);
+  block.push_back({std::move(one_row)});
+}
+
 }  // namespace
 
 LoopNest lower_to_loops(Kernel kernel, const KernelSchedule& schedule, const Target& target) {
@@ -197,34 +233,10 @@ LoopNest lower_to_loops(Kernel kernel, const KernelSchedule& schedule, const Tar
     nest.body.push_back({std::move(rows)});
     return nest;
   }
-  const auto lower_stages = [&](const LoopPoint& start, Block& block) {
-    for (size_t i = 0; i < kernel.stages.size(); ++i) {
-      const Stage& stage = kernel.stages[i];
-      lower_stage(kernel, stage, schedule.stages[i], 0,
-                  i == 0 ? start : box_of(kernel, stage, nest), nest, block);
-    }
+  const auto lower = [&](const Kernel& plain, const LoopPoint& part, Block& block) {
+    lower_box(plain, schedule, part, nest, block);
   };
-  const bool has_matrix = kernel.stages[0].matrix != nullptr;
-  Block general;
-  has_matrix ? lower_on_matrix_unit(kernel, box, nest, general, lower_stages)
-             : lower_stages(box, general);
-  if (!schedule.few_rows.empty()) {
-    const AxisRange& rows = box.ranges[kernel.tile.row_axis];
-    If few{le(rows.end - rows.begin, kernel.tile.rows), {}, std::move(general)};
-    lower_stage(kernel, kernel.stages[0], schedule.few_rows[0], 0, box, nest, few.if_true);
-    general = {{std::move(few)}};
-  }
-  if (schedule.gemv.empty()) {
-    nest.body = std::move(general);
-    return nest;
-  }
-  const int axis = kernel.tile.row_axis;
-  const AxisRange& rows = box.ranges[axis];
-  // A matrix unit sums in another order, and a result must not depend on its box.
-  const Expr count = has_matrix ? kernel.stages[0].extents[axis] : rows.end - rows.begin;
-  If one_row{eq(count, 1), {}, std::move(general)};
-  lower_row(kernel, schedule.gemv, axis, rows.begin, nest, one_row.if_true);
-  nest.body.push_back({std::move(one_row)});
+  kernel.shortlist ? lower_shortlist(kernel, box, nest.body, lower) : lower(kernel, box, nest.body);
   return nest;
 }
 

@@ -6,6 +6,7 @@
 #include "backends/cpu/codegen/default_schedule.h"
 #include "backends/cpu/codegen/legality.h"
 #include "backends/cpu/codegen/matrix_lowering.h"
+#include "backends/cpu/codegen/shortlist_lowering.h"
 #include "backends/cpu/codegen/softmax_lowering.h"
 #include "compiler/tuning_keys.h"
 #include "kernel/contraction.h"
@@ -97,11 +98,14 @@ TiledKernel tile_for_cpu(Kernel kernel, const Target& target, Choices& choices) 
     tile_online_softmax(kernel, target);
     return {std::move(kernel)};
   }
+  const bool has_blocks = kernel.shortlist.has_value();
   const auto choose = [&](const Stage& stage, int row_axis, Expr columns) {
-    return choose_micro_kernel(stage, row_axis, columns, target, choices);
+    return choose_micro_kernel(stage, row_axis, has_blocks ? kShortlistBlock : columns, target,
+                               choices);
   };
   TiledKernel tiled = tile_kernel(std::move(kernel), choose, target.dots);
   if (tiled.packing) add_staging_buffers(tiled.kernel, target);
+  if (has_blocks) tile_shortlist(tiled.kernel, target);
   return tiled;
 }
 

@@ -9,6 +9,7 @@
 
 #include "backends/cpu/run/extensions.h"
 #include "base/error.h"
+#include "library/top_k.h"
 
 namespace tw {
 namespace {
@@ -29,6 +30,8 @@ std::vector<std::string> runnable_targets() {
 }
 
 void* imported_function(const std::string& name) {
+  if (name == library::kShortlistBlockSymbol)
+    return reinterpret_cast<void*>(library::shortlist_block);
   // A host that loaded us privately, as Python does, need not have the math library in its scope.
   // The search goes on into the C library, which that one depends on.
   static void* const library = dlopen("libm.so.6", RTLD_NOW);

@@ -10,7 +10,7 @@
 namespace tw {
 namespace {
 
-/// The input from which a String value is made by reshaping alone, or null.
+/// The input from which text or integers are made element by element, or null.
 const Input* text_source(const Graph& graph, ValueId value) {
   while (graph.type(value).dtype == DType::String || is_integer(graph.type(value).dtype)) {
     const Node& node = graph.producer(value);

@@ -29,6 +29,7 @@ endif()
 add_subdirectory(bench)
 
 if(TILEWRIGHT_PYTHON)
+  add_subdirectory(src/provider)
   add_subdirectory(python)
 endif()
 

@@ -25,6 +25,15 @@ target_link_libraries(_core PRIVATE tw_cli Python::NumPy)
 # Our LLVM must not meet the one inside TensorFlow, or any other in the same process.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 
+if(TARGET tw_provider)
+  # The module is also ONNX Runtime's provider. As an object, its entry points are kept and exported.
+  # The workers never end, so their code must outlast a dlclose.
+  target_link_libraries(_core PRIVATE $<TARGET_OBJECTS:tw_provider> tw_provider)
+  target_link_options(_core PRIVATE LINKER:-z,nodelete)
+  add_custom_command(TARGET _core POST_BUILD COMMAND Python::Interpreter
+                     ${PROJECT_SOURCE_DIR}/cmake/weaken_python_symbols.py $<TARGET_FILE:_core>)
+endif()
+
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION tilewright COMPONENT wheel)
   # Debian has no static ISA-L, nor an RE2 that a module can hold, so these lie beside the module.
@@ -34,6 +43,14 @@ if(SKBUILD)
     string(REGEX MATCH "[^/]+\\.so\\.[0-9]+" soname ${path})
     install(FILES ${path} DESTINATION tilewright RENAME ${soname} COMPONENT wheel)
   endforeach()
+  # ICU is opened by name on first use, which auditwheel cannot see. It does add what ICU links.
+  find_library(ICU_LIBRARY icuuc REQUIRED)
+  file(REAL_PATH ${ICU_LIBRARY} path)
+  string(REGEX MATCH "[^/]+\\.so\\.[0-9]+" soname ${path})
+  install(FILES ${path} DESTINATION tilewright RENAME ${soname} COMPONENT wheel)
+  if(TILEWRIGHT_NOTICES)
+    install(DIRECTORY ${TILEWRIGHT_NOTICES}/ DESTINATION tilewright/notices COMPONENT wheel)
+  endif()
 else()
   # Makes the package importable with PYTHONPATH=build/python.
   set(package ${CMAKE_CURRENT_BINARY_DIR}/tilewright)

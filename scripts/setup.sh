@@ -51,6 +51,21 @@ install_python() {
   "$python" -m pip install --quiet --disable-pip-version-check -r "$root/scripts/requirements/$1.txt"
 }
 
+# install_onnxruntime_headers: fetches those of the oldest release that the execution provider serves.
+# Without a client of conda-forge it gives a note, and builds leave the provider out.
+install_onnxruntime_headers() {
+  local folder=$root/.cache/onnxruntime client
+  [[ ! -f $folder/include/onnxruntime/core/session/onnxruntime_ep_c_api.h ]] || return 0
+  for client in micromamba mamba conda; do
+    command -v $client >/dev/null || continue
+    $client create --quiet --yes --no-deps --prefix "$folder" --override-channels \
+      --channel conda-forge 'onnxruntime-cpp=1.24.2=*cpu' >&2 ||
+      fail "cannot fetch onnxruntime-cpp" "check that $client reaches conda-forge"
+    return
+  done
+  echo "note: no micromamba, mamba or conda, so ONNX Runtime's provider is left out" >&2
+}
+
 # configure PRESET [OPTION...]: shows CMake's output only if it fails.
 configure() {
   local log

@@ -6,6 +6,7 @@
 
 from ._bench import bench
 from ._core import Error, State, __version__
+from ._execution_provider import provider_library
 from ._inspect import explain, inspect
 from ._interface import ModelMetadata, NodeArg
 from ._io_binding import IOBinding
@@ -55,6 +56,7 @@ __all__ = [
     "load",
     "load_compiled",
     "profile",
+    "provider_library",
     "quantize",
     "set_default_logger_severity",
     "set_default_logger_verbosity",

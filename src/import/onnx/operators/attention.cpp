@@ -286,6 +286,12 @@ Values group_query_attention(Call& call) {
   Builder& builder = call.builder();
   if (!call.flag("causal", true) || call.integer("smooth_softmax", 0) == 1)
     call.unsupported("a softmax that is smooth or not causal");
+  // ONNX Runtime fills in the defaults of these. The epsilon is for inputs that are refused.
+  if (call.text("k_quant_type", "NONE") != "NONE" || call.text("v_quant_type", "NONE") != "NONE")
+    call.unsupported("a quantised cache");
+  if (call.flag("sliding_window_cache")) call.unsupported("a cache of only the window");
+  if (call.flag("qk_output")) call.unsupported("an output of the scores");
+  call.ignore({"qk_norm_epsilon"});
   const int64_t heads = call.integer("num_heads");
   const int64_t cached_heads = call.integer("kv_num_heads");
   Values parts;

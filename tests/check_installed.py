@@ -1,16 +1,16 @@
-"""Check an installed package: check_installed.py WHEEL_OR_URL. It needs onnxruntime.
+"""Check an installed package: check_installed.py WHEEL_OR_URL. It needs onnx and onnxruntime.
 
 The provider must run a model alone. After a wheel's installation, every library that the package
 loads must be its own, or one that every manylinux system has.
 """
 
-import ctypes
 import re
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 
 import tilewright
@@ -33,9 +33,20 @@ def check_provider() -> None:
         np.testing.assert_allclose(got, expected[name], rtol=1e-4, atol=1e-5)
 
 
+def check_text() -> None:
+    """These operators need ICU and RE2."""
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 20]>
+        text (string[1] x) => (string[1] upper, bool[1] matches) {
+            upper = StringNormalizer <case_change_action = "UPPER"> (x)
+            matches = RegexFullMatch <pattern = "ÉT."> (upper) }""")
+    session = tilewright.InferenceSession(model.SerializeToString())
+    results = session.run(None, {"x": np.array(["été"], object)})
+    assert [result.tolist() for result in results] == [["ÉTÉ"], [True]]
+
+
 def check_libraries(package: Path) -> None:
-    [icu] = package.glob("libicuuc.so.*")
-    ctypes.CDLL(str(icu))
+    [icu] = set(re.findall(r"/.*libicuuc.*", Path("/proc/self/maps").read_text()))
+    assert Path(icu).parent == package, f"{icu} is the system's"
     for library in (tilewright.provider_library(), icu):
         listing = subprocess.run(["ldd", library], capture_output=True, text=True, check=True)
         for name, path in re.findall(r"(\S+) => (\S+)", listing.stdout):
@@ -48,6 +59,7 @@ def main() -> None:
     package = Path(tilewright.__file__).resolve().parent
     assert not package.is_relative_to(ROOT), f"{package} is in the checkout"
     check_provider()
+    check_text()
     if sys.argv[1].endswith(".whl"):
         assert "manylinux" in Path(sys.argv[1]).name
         check_libraries(package)

@@ -45,6 +45,6 @@ jobs:
         with:
           name: wheel-${{ matrix.python }}
           path: dist
-      - run: pip install dist/*.whl onnxruntime
+      - run: pip install dist/*.whl onnx onnxruntime
       - run: python tests/check_cases.py examples/ranker --binary "$(command -v tilewright)"
       - run: python tests/check_installed.py dist/*.whl

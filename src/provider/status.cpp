@@ -1,8 +1,21 @@
 #include "provider/status.h"
 
+#include <algorithm>
+
 #include "base/error.h"
+#include "io/encoding.h"
 
 namespace tw::provider {
+namespace {
+
+/// A message may quote a request's bytes, and the language bindings decode it as UTF-8.
+std::string decodable(std::string message) {
+  if (!is_utf8(message))
+    std::ranges::replace_if(message, [](unsigned char byte) { return byte >= 0x80; }, '?');
+  return message;
+}
+
+}  // namespace
 
 // None is ORT_EP_FAIL, at which Python's sessions would leave the provider for good.
 OrtStatus* as_status(FunctionRef<void()> work) noexcept {
@@ -12,7 +25,8 @@ OrtStatus* as_status(FunctionRef<void()> work) noexcept {
       work();
       return nullptr;
     } catch (const UserError& error) {
-      return api.CreateStatus(ORT_INVALID_ARGUMENT, cat("Tilewright: ", error.what()).c_str());
+      return api.CreateStatus(ORT_INVALID_ARGUMENT,
+                              decodable(cat("Tilewright: ", error.what())).c_str());
     } catch (const Ort::Exception& error) {
       return api.CreateStatus(error.GetOrtErrorCode(), error.what());
     } catch (const std::bad_alloc&) {

@@ -9,6 +9,7 @@
 #include "base/strings.h"
 #include "expr/owner.h"
 #include "graph/assumptions.h"
+#include "import/onnx/boxed_sequence.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/scope.h"
 #include "import/onnx/tensor_proto.h"
@@ -27,9 +28,13 @@ bool is_known_operator(const onnx::NodeProto& node, const custom::Catalog& opera
 /// Imports a graph node by node, and goes on past those that fail: their results become inputs.
 class TrialImport {
  public:
-  /// Replaces the nodes of `model`, with one at a time.
-  TrialImport(onnx::ModelProto& model, const custom::Catalog& operators, AssumptionLog& log)
-      : graph_(model.graph), builder_(&log), scope_(model, operators, builder_) {
+  /// `nodes` are those of `model`, whose own list it overwrites.
+  TrialImport(onnx::ModelProto& model, const std::vector<onnx::NodeProto>& nodes,
+              const custom::Catalog& operators, AssumptionLog& log)
+      : graph_(model.graph),
+        nodes_(nodes),
+        builder_(&log),
+        scope_(model, operators, builder_, /*may_box=*/true) {
     for (const onnx::ValueInfo& info : graph_.intermediates) declared_[info.name] = &info;
   }
 
@@ -84,7 +89,8 @@ class TrialImport {
   }
 
   std::string convert(const onnx::NodeProto& node) {
-    graph_.nodes = {node};
+    // Resolving walks the whole graph, so that is cut down. Only a loop looks at its readers.
+    graph_.nodes = node.op == "Loop" ? nodes_ : std::vector{node};
     try {
       const std::vector<onnx::Binding> results = scope_.resolve(node.outputs);
       for (size_t i = 0; i < results.size(); ++i) {
@@ -97,12 +103,15 @@ class TrialImport {
       return "";
     } catch (const UserError& error) {
       return error.cause();
+    } catch (const onnx::NeedsListedSequences&) {
+      return "the items of a sequence differ in rank";
     } catch (const InternalError& error) {
       return cat("a bug in Tilewright: ", error.what());
     }
   }
 
   onnx::GraphProto& graph_;
+  const std::vector<onnx::NodeProto>& nodes_;
   Builder builder_;
   onnx::Scope scope_;
   std::unordered_map<std::string_view, const onnx::ValueInfo*> declared_;
@@ -148,7 +157,7 @@ void refuse_unsupported(onnx::ModelProto model, const custom::Catalog& operators
   for (int trials = 0; trials < kMostTrials && !pending.empty(); ++trials) {
     AssumptionLog log{std::move(pending.front())};
     pending.pop_front();
-    TrialImport trial(model, operators, log);
+    TrialImport trial(model, nodes, operators, log);
     Refusals found = certain;
     for (size_t i = 0; i < nodes.size(); ++i) {
       if (found[i].empty()) found[i] = trial.add(nodes[i]);

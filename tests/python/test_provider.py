@@ -200,12 +200,34 @@ def test_sequences_stay_on_one_side():
     np.testing.assert_equal(session.run(None, x), runtime_results(model, x))
 
 
+@pytest.mark.parametrize("reader", ["ConcatFromSequence <axis = 0> (s)", "SequenceAt(s, last)"])
+def test_a_sequence_that_a_loop_collects(reader):
+    model = parse(
+        f"""(float[N] x, int64 count) => (float[?] y) {{
+            empty = SequenceEmpty <dtype = 1> ()
+            s = Loop(count, , empty) <body = step (int64 i, bool go, seq(float[N]) before)
+                => (bool again, seq(float[N]) after) {{
+                again = Identity(go)  f = Cast <to = 1> (i)  item = Add(x, f)
+                after = SequenceInsert(before, item) }}>
+            y = {reader} }}""",
+        last=np.int64(-1),
+    )
+    check(model, {"x": floats(3), "count": np.array(4)})
+
+
 def test_strings_go_in_and_out():
     model = parse(
         "(string[N] x) => (string[?] y) { y = Concat <axis = 0> (x, words) }",
         words=np.array(["", "ünï"], object),
     )
     check(model, {"x": np.array(["é", "", "plain"], object)}, {"x": np.array([], object)})
+
+
+def test_strings_in_attributes_may_be_empty():
+    model = parse("""(string[N] x) => (string[N] y) {
+        y = ai.onnx.ml.LabelEncoder <keys_strings = ["a", "", "é"],
+            values_strings = ["", "empty", "accent"], default_string = ""> (x) }""")
+    check(model, {"x": np.array(["é", "a", "b", ""], object)})
 
 
 def test_attributes_of_every_kind():
@@ -221,6 +243,15 @@ def test_attributes_of_every_kind():
         w=floats(1, 6, 2),
     )
     check(model, {"x": floats(3, 2), "steps": floats(3, 1, 2)})
+
+
+def test_the_defaults_that_onnx_runtime_adds_to_attention():
+    model = parse("""(float[1, T, 32] q, float[1, T, 16] k, int32[1] last, int32 total)
+        => (float[1, T, 32] y, float[1, 1, ?, 16] keys, float[1, 1, ?, 16] values) {
+            y, keys, values = com.microsoft.GroupQueryAttention <num_heads = 2, kv_num_heads = 1>
+                (q, k, k, , , last, total) }""")
+    lengths = {"last": np.array([2], np.int32), "total": np.array(3, np.int32)}
+    check(model, {"q": floats(1, 3, 32), "k": floats(1, 3, 16, seed=1), **lengths})
 
 
 def test_packed_int4_weights_stay_with_their_reader():
@@ -266,6 +297,13 @@ def test_a_bad_request_is_a_status_and_the_session_goes_on():
         session.run(None, {"ids": np.array([1, 9])})
     np.testing.assert_array_equal(session.run(None, {"ids": np.array([4])})[0], table[[4]])
     assert session.get_providers()[0] == PROVIDER
+
+
+def test_an_error_that_quotes_bytes_can_be_decoded():
+    model = parse("""(string[N] x) => (float[N, 1] y) {
+        y = ai.onnx.ml.OneHotEncoder <cats_strings = ["a"], zeros = 0> (x) }""")
+    with pytest.raises(InvalidArgument, match=r"'b\?'"):
+        open_session(model).run(None, {"x": np.array([b"b\xc0"], "S3")})
 
 
 def test_options_reach_the_compiler(tmp_path):

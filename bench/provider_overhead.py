@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 
 import tilewright
+from telemetry import turn_off_telemetry
 
 ROUNDS = 8
 ROUND_SECONDS = 0.4
@@ -33,6 +33,9 @@ def median_milliseconds(requests: list[Callable[[], object]]) -> list[float]:
 
 
 def main(case: Path) -> None:
+    turn_off_telemetry()
+    import onnxruntime
+
     onnxruntime.register_execution_provider_library("tilewright", tilewright.provider_library())
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")

@@ -8,6 +8,9 @@ on:
 permissions:
   contents: read
 
+env:
+  ORT_DISABLE_TELEMETRY: "1"
+
 jobs:
   build:
     runs-on: ubuntu-24.04

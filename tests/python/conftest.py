@@ -15,6 +15,7 @@ BUILD = Path(os.environ.get("TILEWRIGHT_BUILD", ROOT / "build")).resolve()
 
 sys.path[:0] = [str(BUILD / "python"), str(ROOT / "tests")]
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 os.environ.setdefault("TILEWRIGHT_CHECK_PLANS", "1")
 os.environ["TILEWRIGHT_TUNING_DB"] = "off"
 # Only the tests of the compile cache use one, and they use their own.

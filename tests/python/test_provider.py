@@ -345,7 +345,6 @@ assert session.get_providers()[0] == "{PROVIDER}"
 """
     environment = {key: value for key, value in os.environ.items() if "TILEWRIGHT" not in key}
     environment |= dict.fromkeys(["HOME", "TMPDIR", "XDG_CACHE_HOME", "XDG_DATA_HOME"], tmp_path)
-    environment["ORT_DISABLE_TELEMETRY"] = "1"  # It keeps files of its own.
     environment["PYTHONPATH"] = Path(tilewright.__file__).parents[1]
     content = layer().SerializeToString()
     subprocess.run([sys.executable, "-c", script], input=content, env=environment, check=True)

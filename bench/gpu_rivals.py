@@ -65,7 +65,7 @@ def prepare_pytorch(row: Row, rival: str, device: str) -> Request:
     module, inputs = make_workload(row.model, row.batch)
     module = module.to(device, floats)
     if row.model == "resnet50" and row.precision != "f32":
-        module = module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        module = module.to(memory_format=torch.channels_last)
 
     # The rival too gets its inputs in one transfer for each type, from pinned memory.
     transfers = []
@@ -179,6 +179,7 @@ class Rival:
         self.process.wait()
 
     def is_prepared_in(self, seconds: float) -> bool:
+        assert self.process.stdout is not None
         return bool(select.select([self.process.stdout], [], [], seconds)[0])
 
     def measure(self, seconds: float) -> Result:

@@ -45,9 +45,11 @@ def main() -> None:
     args = parser.parse_args()
     for case in args.cases:
         inputs = dict(np.load(min(case.glob("inputs*.npz"), key=lambda path: path.stat().st_size)))
-        models = [tilewright.load(model_in(case)), tilewright.load(model_in(case), threads=1)]
+        path = model_in(case) or parser.error(f"{case} holds no model")
+        default, single = tilewright.load(path), tilewright.load(path, threads=1)
+        traffic = (inputs, args.callers, args.seconds)
         rounds = [
-            np.divide(*(serve(model, inputs, args.callers, args.seconds) for model in models))
+            np.divide(serve(default, *traffic), serve(single, *traffic))
             for _ in range(args.rounds + 1)
         ]
         throughput, p99 = map(statistics.median, zip(*rounds[1:], strict=True))

@@ -13,6 +13,7 @@ void define_inspect(nanobind::module_& module);
 void define_model(nanobind::module_& module);
 void define_profile(nanobind::module_& module);
 void define_quantize(nanobind::module_& module);
+void define_serve(nanobind::module_& module);
 void define_session(nanobind::module_& module);
 void define_state(nanobind::module_& module);
 void define_tune(nanobind::module_& module);

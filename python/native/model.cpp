@@ -10,6 +10,7 @@
 
 #include "arrays.h"
 #include "base/error.h"
+#include "cli/arguments.h"
 #include "definitions.h"
 #include "graph/rows.h"
 #include "load/full_toolchain.h"
@@ -57,6 +58,12 @@ void construct(PythonModel* self, const nb::bytes& given, const nb::dict& checke
   } else {
     new (self) PythonModel(ModelBytes{bytes}, std::move(options));
   }
+}
+
+void construct_as_commanded(PythonModel* self, const nb::bytes& path, const cli::Arguments& line) {
+  const std::string file = to_path(path);
+  const Unlocked unlocked;
+  new (self) PythonModel(file, line.options);
 }
 
 std::unique_ptr<State> new_state(PythonModel& self, nb::handle pairs, nb::handle initial) {
@@ -240,6 +247,7 @@ nb::dict PythonModel::run(nb::handle mapping, const RunOptions& options) {
 void define_model(nb::module_& module) {
   nb::class_<PythonModel>(module, "Model")
       .def("__init__", construct, nb::arg(), nb::arg(), nb::arg("kind") = "path")
+      .def("__init__", construct_as_commanded)
       .def("_prepare", &PythonModel::prepare)
       .def("_save", &PythonModel::save)
       .def("_saved_content", &PythonModel::saved_content)

@@ -50,6 +50,7 @@ void define_module(nb::module_& module) {
   define_model(module);
   define_profile(module);
   define_quantize(module);
+  define_serve(module);
   define_session(module);
   define_state(module);
   define_tune(module);

@@ -10,7 +10,12 @@ from . import _core
 def main() -> int:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    return _core.run_command_line([os.fsencode(word) for word in sys.argv])
+    words = [os.fsencode(word) for word in sys.argv]
+    if words[1:2] == [b"serve"]:
+        from ._serve import run_command
+
+        return run_command(words)
+    return _core.run_command_line(words)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias, overload
 
 from numpy.typing import ArrayLike, NDArray
 
@@ -24,7 +24,19 @@ class State:
     def rewind(self, count: int) -> None: ...
     def tensors(self) -> dict[str, NDArray[Any]]: ...
 
+class ServeCommand:
+    model: bytes
+    name: str
+    host: str
+    port: int
+    grpc_port: int
+    max_body_bytes: int
+    signature: str
+
 class Model:
+    @overload
+    def __init__(self, path: bytes, command: ServeCommand, /) -> None: ...
+    @overload
     def __init__(
         self,
         given: bytes,
@@ -106,6 +118,8 @@ def verify(
     atol: float | None,
     /,
 ) -> str: ...
+def parse_serve_command(words: list[bytes], /) -> ServeCommand | None: ...
+def warm_up(model: Model, /) -> str: ...
 def run_command_line(words: list[bytes], /) -> int: ...
 def tune(
     path: bytes,

@@ -266,6 +266,31 @@ void add_quantize_command(CLI::App& app, Arguments& arguments) {
   add_compile_options(command, arguments.options);
 }
 
+void add_port(CLI::App& command, const std::string& name, const std::string& protocol, int& port) {
+  add_value(command, name, "N", cat("For ", protocol, "; 0 is any free one; default: ", port),
+            [&port, name](const std::string& text) {
+              port = static_cast<int>(parse_count(name, text, 0, UINT16_MAX));
+            });
+}
+
+void add_serve_command(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = add_command(app, arguments, "serve", serve,
+                                  "Serve a model, or a folder of numbered versions");
+  ServeOptions& options = arguments.serve;
+  add_text(command, "--name", "NAME", "In URLs; default: that of the file or folder", options.name);
+  add_text(command, "--host", "ADDRESS", "Of both ports; default: 127.0.0.1", options.host);
+  add_port(command, "--port", "HTTP", options.port);
+  add_port(command, "--grpc-port", "gRPC", options.grpc_port);
+  add_value(command, "--max-body", "SIZE", "The largest request, once unpacked; default: 64MB",
+            [&](const std::string& text) {
+              const Setting size{.kind = Setting::Kind::Word, .key = "--max-body", .text = text};
+              options.max_body_bytes = size.as_bytes();
+              if (options.max_body_bytes < 1 || options.max_body_bytes > INT32_MAX)
+                size.refuse_value("give a size under 2GB, which is the limit of gRPC");
+            });
+  add_compile_options(command, arguments.options);
+}
+
 void add_commands(CLI::App& app, Arguments& arguments) {
   CLI::App& inspecting = add_command(app, arguments, "inspect", inspect,
                                      "Show inputs, outputs, operators, and anything unsupported");
@@ -308,6 +333,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   add_compile_options(tuning, arguments.options);
 
   add_quantize_command(app, arguments);
+  add_serve_command(app, arguments);
 
   app.add_subcommand("devices", "List the devices, and say why others are missing")
       ->callback([&arguments] { arguments.command = devices; });
@@ -382,6 +408,7 @@ void read_config_file(CLI::App& app, Arguments& arguments) {
 
 std::optional<Arguments> parse_arguments(int count, const char* const* words) {
   Arguments arguments;
+  if (count > 0) arguments.words.assign(words + 1, words + count);
   arguments.options.notice = print_notice;
   CLI::App app("Compiles TensorFlow and ONNX models to native code, and runs them.", "tilewright");
   app.set_version_flag("--version", "tilewright " TILEWRIGHT_VERSION);

@@ -12,9 +12,18 @@
 
 namespace tw::cli {
 
+struct ServeOptions {
+  std::string name;  ///< Empty for that of the model's file or folder.
+  std::string host = "127.0.0.1";
+  int port = 8080;  ///< As in KServe. 0 is any free one.
+  int grpc_port = 8081;
+  int64_t max_body_bytes = int64_t{64} << 20;  ///< A guess: 100 float32 images of 224 x 224.
+};
+
 /// A command line, parsed. Fields that the command has no option for keep their defaults.
 struct Arguments {
   int (*command)(const Arguments&) = nullptr;  ///< Returns the exit status.
+  std::vector<std::string> words;              ///< As typed, without the program's name.
   std::string model;
   std::string config_file;
   ModelOptions options;
@@ -27,6 +36,7 @@ struct Arguments {
   VerifyOptions verify;
   tune::Options tune;
   quantize::Options quantize;
+  ServeOptions serve;
   std::vector<std::string> sample_files;
   int64_t top_rows = 15;
   std::string expected_file;

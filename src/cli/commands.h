@@ -15,6 +15,8 @@ int verify(const Arguments& arguments);
 int compile(const Arguments& arguments);
 int tune_kernels(const Arguments& arguments);
 int quantize_weights(const Arguments& arguments);
+/// Replaces this process with the Python package's command, since KServe is a Python library.
+int serve(const Arguments& arguments);
 int devices(const Arguments& arguments);
 
 /// What `inspect --json` prints.

@@ -109,6 +109,7 @@ std::span<const OptionSpec> option_specs() {
       {"tune", "", "", leave_to_command},
       {"compile", "", "", leave_to_command},
       {"quantize", "", "", leave_to_command},
+      {"serve", "", "", leave_to_command},
   };
   return specs;
 }

@@ -4,6 +4,7 @@ import json
 import os
 import resource
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -184,3 +185,14 @@ def test_bench_asks_for_unknown_shapes(cli, tmp_path):
 def test_bench_refuses_another_batch_than_a_fixed_one(cli, tmp_path):
     model = identity_file(tmp_path, shape="[3, 2]")
     assert "fixed at 3" in cli("bench", model, "--batch", "4", status=2).stderr
+
+
+def test_serve_says_what_it_lacks(cli, monkeypatch, tmp_path):
+    assert "0 to 65535" in cli("serve", "model.onnx", "--port", 70000, status=2).stderr
+    assert "under 2GB" in cli("serve", "model.onnx", "--max-body", "3GB", status=2).stderr
+    monkeypatch.setenv("TILEWRIGHT_PYTHON", str(tmp_path / "absent"))
+    assert "TILEWRIGHT_PYTHON" in cli("serve", "model.onnx", status=2).stderr
+    (tmp_path / "kserve.py").write_text("raise ImportError('absent')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("TILEWRIGHT_PYTHON", sys.executable)
+    assert "tilewright[serve]" in cli("serve", "model.onnx", status=2).stderr

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <optional>
 
 #include "base/error.h"
@@ -196,6 +197,18 @@ nb::object as_input_array(nb::handle value, const std::string& name) {
   Tensor tensor;
   const nb::object holder = bind_tensor(value, name, tensor);
   return PyArray_Check(holder.ptr()) ? holder : to_array(tensor.clone());
+}
+
+nb::object borrow_array(uintptr_t address, nb::handle shape, nb::handle dtype, nb::handle owner) {
+  if (!PyArray_DescrCheck(dtype.ptr())) throw nb::type_error("dtype is not NumPy's");
+  Dims dims;
+  for (const nb::handle size : shape) dims.push_back(nb::cast<int64_t>(size));
+  nb::object array = checked(
+      PyArray_NewFromDescr(&PyArray_Type, reinterpret_cast<PyArray_Descr*>(dtype.inc_ref().ptr()),
+                           static_cast<int>(dims.size()), dims.data(), nullptr,
+                           std::bit_cast<void*>(address), 0, nullptr));
+  if (PyArray_SetBaseObject(as_array(array), owner.inc_ref().ptr()) < 0) throw nb::python_error();
+  return array;
 }
 
 nb::dict to_dict(nb::handle mapping) {

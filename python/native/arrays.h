@@ -33,4 +33,9 @@ void import_numpy();
 /// An array that later requests leave alone. Strings become an object array of bytes.
 [[nodiscard]] nanobind::object to_array(const Tensor& tensor);
 
+/// A read-only array of the dense elements at `address`, which `owner` keeps alive. `dtype` is
+/// NumPy's. Nothing checks the address.
+[[nodiscard]] nanobind::object borrow_array(uintptr_t address, nanobind::handle shape,
+                                            nanobind::handle dtype, nanobind::handle owner);
+
 }  // namespace tw::python

@@ -43,6 +43,7 @@ void define_module(nb::module_& module) {
       "as_input_array",
       [](nb::handle value, nb::handle key) { return as_input_array(value, to_name(key)); },
       nb::arg().none(), nb::arg().none());
+  module.def("borrow_array", borrow_array);
   define_bench(module);
   define_command(module);
   define_cuda(module);

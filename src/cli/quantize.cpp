@@ -70,8 +70,7 @@ int quantize_weights(const Arguments& arguments) {
   const quantize::Report report = quantize_with_progress(arguments);
   if (!arguments.json_file.empty()) write_file(arguments.json_file, report_as_json(report));
   if (!report.why_float32.empty())
-    print_notice(
-        cat("nothing gains, so the file holds the model as it was: ", report.why_float32));
+    print_notice(cat("nothing gains, so the file holds the model as it was: ", report.why_float32));
   if (arguments.json_file == "/dev/stdout" || file == "/dev/stdout") return 0;
   print(cat(report.why_float32.empty() ? quantized_results(report) : "", "Wrote ", printable(file),
             ", ", with_commas(report.file_bytes), " bytes, in ", with_decimals(report.seconds, 0),

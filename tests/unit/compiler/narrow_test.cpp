@@ -228,7 +228,7 @@ TEST(Narrow, WeightsOfAFloatProductStayNarrow) {
                               model.builder.constant(model.random.tensor(half, {depth, columns})));
     model.check(ops::matmul(a, b), target, 1e-5);
     // The panels have padding, and each block of 32 a scale and a zero point.
-    EXPECT_LT(model.weight_bytes(), depth * columns * (bits + 2) / 8 * 1.3);
+    EXPECT_LT(model.weight_bytes(), depth * columns * (bits + 2) / 8.0 * 1.3);
   });
 }
 

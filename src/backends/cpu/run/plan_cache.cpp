@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "backends/cpu/run/background.h"
+#include "base/background.h"
 #include "base/process.h"
 
 namespace tw {

@@ -15,7 +15,7 @@
 #include <thread>
 #include <utility>
 
-#include "backends/cpu/run/background.h"
+#include "base/background.h"
 
 namespace tw {
 namespace {

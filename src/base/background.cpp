@@ -1,4 +1,4 @@
-#include "backends/cpu/run/background.h"
+#include "base/background.h"
 
 #include <pthread.h>
 

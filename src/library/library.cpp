@@ -3,6 +3,8 @@
 #include <map>
 
 #include "library/accumulate.h"
+#include "library/bags/group_entries.h"
+#include "library/bags/pool_bags.h"
 #include "library/boxes.h"
 #include "library/definition.h"
 #include "library/estimators.h"
@@ -37,11 +39,13 @@ const library::Definition* library::find_definition(std::string_view name) {
       {"cumulative_log_sum", {library::cumulative<Combine::LogSum>, cumulative_tasks}},
       {"cumulative_product", {library::cumulative<Combine::Product>, cumulative_tasks}},
       {"cumulative_sum", {library::cumulative<Combine::Sum>, cumulative_tasks}},
+      {"fill_empty_rows", library::fill_empty_rows},
       {"find_keys", {library::find_keys, find_keys_tasks}},
       {"fingerprint", {library::fingerprint, by_elements<8>}},
       {"forest", prepared<ForestRunner, kForestTables>(ForestRunner::tasks)},
       {"format_numbers", {library::format_numbers, by_elements<30>}},
       {"fourier", {library::fourier, by_leading_axes<2, 10>}},
+      {"group_entries", library::group_entries},
       {"join_strings", {library::join_strings, by_leading_axes<1, 15>}},
       {"murmur_hash", {library::murmur_hash, by_elements<8>}},
       {"log_determinant", {library::log_determinant, by_leading_axes<2, 10>}},
@@ -49,6 +53,7 @@ const library::Definition* library::find_definition(std::string_view name) {
       {"parse_examples", library::example_parser()},
       {"parse_numbers", {library::parse_numbers, by_elements<40>}},
       {"rank_shortlist", {library::rank_shortlist, rank_shortlist_tasks}},
+      {"pool_bags", library::pool_bags()},
       {"replace_bytes", {library::replace_bytes, by_elements<60>}},
       {"scatter", library::scatter<Combine::Replace>},
       {"scatter_max", library::scatter<Combine::Max>},

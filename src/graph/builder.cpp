@@ -10,6 +10,8 @@
 #include "expr/sizes.h"
 #include "expr/traverse.h"
 #include "graph/assumptions.h"
+#include "graph/copies.h"
+#include "graph/decodes.h"
 #include "graph/dependencies.h"
 #include "graph/known_values.h"
 
@@ -74,6 +76,7 @@ struct Builder::State {
   std::unordered_map<Expr, int> definers;  ///< The node behind each symbol defined in this graph.
   std::unordered_set<Expr> required;
   std::map<std::pair<ValueId, bool>, std::vector<Expr>> read_sizes;
+  std::unordered_map<Expr, Expr> read_elements;  ///< From a Load to the symbol that it was read as.
   std::vector<Value> captured;
   std::unordered_map<ValueId, ValueId> capture_of;  ///< From the parent's values to ours.
   std::unordered_map<ValueId, ValueId> source_of;   ///< From our further inputs to the parent's.
@@ -201,7 +204,8 @@ struct Builder::State {
     if (facts.depends_on_sizes_alone(value)) {
       return graph.add_compute(type.shape, {table_of(*dims, facts.formulas(value))}, origins);
     }
-    if (!facts.is_constant(value)) return std::nullopt;
+    if (!facts.is_constant(value) || decodes_narrow_constant(outer()->graph, value))
+      return std::nullopt;
     return graph.add_constant(facts.tensor(value), outer()->graph.producer(value).origins);
   }
 };
@@ -381,9 +385,20 @@ std::vector<Expr> Builder::sizes(Value value, bool may_be_negative) {
   for (size_t position = 0; position < sizes->size(); ++position) {
     Expr& size = (*sizes)[position];
     if (size.defined()) continue;
-    const Expr element = cast(DType::I64, value(delinearize(position, shape)));
+    // One number is one size, however it has been sliced and stacked since it was first read.
+    const Expr stored = value(delinearize(position, shape));
+    const auto read = state_->read_elements.find(copied_from(graph_, stored, Narrowing::IsCopy));
+    if (read != state_->read_elements.end()) {
+      size = read->second;
+      continue;
+    }
+    const Expr element = cast(DType::I64, stored);
     size = read_size(may_be_negative ? max(element, 0) : element);
-    if (may_be_negative) size = size - read_size(-clamp(element, -kLargestReadSize, 0));
+    if (may_be_negative) {
+      size = size - read_size(-clamp(element, -kLargestReadSize, 0));
+    } else {
+      state_->read_elements[copied_from(graph_, stored, Narrowing::Stops)] = size;
+    }
   }
   return state_->read_sizes[key] = *std::move(sizes);
 }

@@ -46,7 +46,6 @@ Compute without_names(Compute compute) {
 }
 
 bool may_be_shared(const Node& node) {
-  if (node.as<LibraryCall>() != nullptr) return node.defines.empty();
   return node.as<Input>() == nullptr && node.as<Loop>() == nullptr && node.as<Branch>() == nullptr;
 }
 
@@ -57,7 +56,8 @@ uint64_t hash_of(const Rewriter::Draft& draft) {
   };
   for (const ValueId input : draft.node.inputs) mix(input);
   for (const TensorType& type : draft.output_types) {
-    for (const Expr size : type.shape) mix(size.hash());
+    for (const Expr size : type.shape)
+      mix(std::ranges::count(draft.node.defines, size) > 0 ? 0 : size.hash());
   }
   if (const auto* compute = draft.node.as<Compute>()) mix(without_names(compute->body).hash());
   if (const auto* require = draft.node.as<Require>()) mix(require->condition.hash());
@@ -83,9 +83,15 @@ bool same_operation(const Node& a, const Node& b) {
 }
 
 bool repeats(const Rewriter::Draft& draft, const Graph& graph, const Node& earlier) {
-  const auto type_of = [&](ValueId value) -> const TensorType& { return graph.type(value); };
+  const std::vector<Expr>& defines = draft.node.defines;
+  const auto same_type = [&](TensorType type, ValueId value) {
+    for (size_t i = 0; i < defines.size(); ++i)
+      std::ranges::replace(type.shape, defines[i], earlier.defines[i]);
+    return type == graph.type(value);
+  };
   return draft.node.inputs == earlier.inputs && same_operation(draft.node, earlier) &&
-         std::ranges::equal(draft.output_types, earlier.outputs, {}, {}, type_of);
+         defines.size() == earlier.defines.size() &&
+         std::ranges::equal(draft.output_types, earlier.outputs, same_type);
 }
 
 }  // namespace
@@ -110,8 +116,8 @@ Graph common_subexpressions(const Graph& graph) {
     const Node& earlier = target.nodes()[match->second];
     for (size_t i = 0; i < node.outputs.size(); ++i)
       rewriter.replace(node.outputs[i], earlier.outputs[i]);
-    if (node.as<ReadSize>() != nullptr)
-      rewriter.replace_symbol(node.defines[0], earlier.defines[0]);
+    for (size_t i = 0; i < node.defines.size(); ++i)
+      rewriter.replace_symbol(node.defines[i], earlier.defines[i]);
     target.add_origins(match->second, node.origins);
     return true;
   });

@@ -8,7 +8,7 @@ namespace tw {
 ///
 /// Ensures: the node that stays has the origins of all. Small constants are compared by their
 ///          bits, and large ones by their address.
-/// Skips:   Inputs, loops, branches, and library calls whose sizes depend on data.
+/// Skips:   Inputs, loops and branches.
 [[nodiscard]] Graph common_subexpressions(const Graph& graph);
 
 }  // namespace tw

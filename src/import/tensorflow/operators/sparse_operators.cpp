@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "expr/index.h"
+#include "graph/copies.h"
 #include "import/tensorflow/operators/families.h"
 #include "ops/elementwise.h"
 #include "ops/gather.h"
@@ -73,10 +74,23 @@ Expr zero_if_empty(Expr total, Expr length) { return select(eq(length, 0), 0, to
 Expr over_length(Expr total, Expr length) { return total / max(length, 1); }
 Expr over_root_of_length(Expr total, Expr length) { return total / sqrt(max(length, 1)); }
 
+/// One more than the greatest id. That is known beforehand where every row has been filled.
+Expr segment_count(Value ids) {
+  if (ids.rank() != 1 || !is_integer(ids.dtype())) return ops::index_bound(ids);
+  const Graph& graph = ids.builder().graph();
+  const Indices at = vars_over(ids.shape());
+  const Expr source = copied_from(graph, ids(at), Narrowing::IsCopy);
+  const Node& node = graph.producer(source.id());
+  const auto* call = node.as<LibraryCall>();
+  const bool are_filled_rows = call != nullptr && call->function == "fill_empty_rows" &&
+                               source == graph.element(node.outputs[1], at) &&
+                               graph.type(source.id()).shape == ids.shape();
+  return are_filled_rows ? graph.type(node.outputs[2]).shape[0] : ops::index_bound(ids);
+}
+
 template <Reducer kReducer, Expr (*kFinish)(Expr, Expr)>
 Value segment(OpContext& op) {
-  return sorted_segments(kReducer, op.input(0), op.input(1), ops::index_bound(op.input(1)),
-                         kFinish);
+  return sorted_segments(kReducer, op.input(0), op.input(1), segment_count(op.input(1)), kFinish);
 }
 
 template <Expr (*kFinish)(Expr, Expr)>
@@ -85,7 +99,7 @@ Value sparse_segment(OpContext& op) {
   if (!op.op().starts_with("SparseSegmentSum")) ops::expect_float(op.input(0), "the data");
   const Value picked = ops::gather(op.input(0), op.input(1), 0, kNoNegatives);
   const Expr segments =
-      op.op().ends_with("WithNumSegments") ? size_input(op, 3) : ops::index_bound(op.input(2));
+      op.op().ends_with("WithNumSegments") ? size_input(op, 3) : segment_count(op.input(2));
   return sorted_segments(Reducer::Sum, picked, op.input(2), segments, kFinish);
 }
 
@@ -143,6 +157,10 @@ Value sparse_to_dense(OpContext& op) {
 void sparse_reshape(OpContext& op) {
   const Shape from = sizes_input(op, 1);
   const Shape to = ops::reshaped_sizes(op.builder(), from, sizes_input(op, 2, true));
+  if (to == from) {  // TensorFlow does not look at the subscripts either.
+    (void)entry_count(op.input(0), from);
+    return op.set_outputs({op.input(0), ops::from_sizes(op.builder(), DType::I64, to)});
+  }
   const Value positions = dense_positions(op.input(0), from);
   std::vector<Value> columns;
   for (size_t k = 0; k < to.size(); ++k) {
@@ -238,26 +256,27 @@ Value sparse_reduce_sum(OpContext& op) {
   return ops::scatter_rows(ops::zeros(builder, values.dtype(), shape), cells, values, Reducer::Sum);
 }
 
-/// Appends an entry for each empty row, then sorts all of them by row.
+/// An added entry is gathered from one past the others.
 void sparse_fill_empty_rows(OpContext& op) {
   Builder& builder = op.builder();
   const Value subscripts = op.input(0);
   const Shape shape = sizes_input(op, 2);
   const Expr count = entry_count(subscripts, shape);
   if (shape.empty()) op.unsupported("a sparse tensor of rank 0");
-  const Value is_empty = ops::scatter_elements(
-      ops::fill(builder, {shape[0]}, boolean(true)), ops::take(subscripts, 1, 0),
-      ops::fill(builder, {count}, boolean(false)), 0, Reducer::None, kNoNegatives);
+  ops::same_shape(builder, op.input(1).shape(), {count});
+  const TensorType filled_type = {DType::I64, {builder.fresh_symbol()}};
+  const std::vector<Value> filled =
+      builder.add(LibraryCall{.function = "fill_empty_rows"},
+                  {ops::from_size(builder, DType::I64, shape[0]), subscripts},
+                  {filled_type, filled_type, {DType::Bool, {shape[0]}}, {DType::I64, {count}}});
+  const auto gathered = [&](Value x) { return ops::gather(x, filled[0], 0, kNoNegatives); };
 
-  const Value empty_rows = ops::nonzero(is_empty);
-  const Value added = ops::pad(empty_rows, {0, 0}, {0, shape.size() - 1});
-  const Value defaults =
-      ops::fill(builder, {added.dim(0)}, ops::only_element(op.input(3), "the default value"));
-  const Value all = ops::concat({subscripts, added}, 0);
-  const Value order =
-      set_sorted_entries(op, all, ops::concat({op.input(1), defaults}, 0), ops::take(all, 1, 0));
-  op.set_output(2, is_empty);
-  op.set_output(3, ops::slice_axis(ops::invert_permutation(order), 0, 0, count));
+  const Value columns =
+      ops::pad(ops::slice_axis(subscripts, 1, 1, shape.size() - 1), {0, 0}, {1, 0});
+  const Value fallback =
+      ops::fill(builder, {1}, ops::only_element(op.input(3), "the default value"));
+  op.set_outputs({ops::concat({ops::unsqueeze(filled[1], {1}), gathered(columns)}, 1),
+                  gathered(ops::concat({op.input(1), fallback}, 0)), filled[2], filled[3]});
 }
 
 Value sparse_dense_mat_mul(OpContext& op) {
@@ -279,12 +298,37 @@ Value sparse_dense_mat_mul(OpContext& op) {
                          as_it_is);
 }
 
+/// Of a node that applies `op` to a constant and another tensor, both of one element: those two.
+std::optional<std::pair<int64_t, Value>> constant_and_other(Value result, Op op) {
+  Builder& builder = result.builder();
+  const Node& node = builder.graph().producer(result.id());
+  const auto* compute = node.as<Compute>();
+  if (compute == nullptr || compute->body.op() != op || compute->reducer != Reducer::None ||
+      node.inputs.size() != 2 || compute->body.depth() != load(0, result.dtype(), {}).depth() + 1)
+    return std::nullopt;
+  for (const int side : {0, 1}) {
+    const std::optional<Tensor> known = builder.known_tensor({builder, node.inputs[side]});
+    if (known) return std::pair(known->int_at(0), Value(builder, node.inputs[1 - side]));
+  }
+  return std::nullopt;
+}
+
+/// tf.math.bincount clamps a size from the data to a least and a greatest length, often equal ones.
+Expr bin_count(OpContext& op, int input) {
+  const Value size = op.input(input);
+  if (size.rank() != 0 || !is_integer(size.dtype())) return size_input(op, input);
+  const auto most = constant_and_other(size, Op::Min);
+  const auto least = most ? constant_and_other(most->second, Op::Max) : std::nullopt;
+  return least && least->first >= most->first && most->first >= 0 ? Expr(most->first)
+                                                                  : size_input(op, input);
+}
+
 }  // namespace
 
 Value count_in_bins(OpContext& op, Value values, Value rows, Expr row_count) {
   Builder& builder = op.builder();
   Value weights = op.input(op.input_count() - 1);
-  const Expr bins = size_input(op, op.input_count() - 2);
+  const Expr bins = bin_count(op, op.input_count() - 2);
   const bool is_binary = op.bool_attr("binary_output", false);
   ops::expect_integer(values, "the values");
   ops::expect_integer(rows, "the rows");

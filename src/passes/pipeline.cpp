@@ -8,6 +8,7 @@
 #include "passes/apply_rules.h"
 #include "passes/attach_limits.h"
 #include "passes/attention/stream_attention.h"
+#include "passes/bags/bags.h"
 #include "passes/common_subexpressions.h"
 #include "passes/dead_code.h"
 #include "passes/expand_forests.h"
@@ -23,6 +24,7 @@
 #include "passes/loops/loops.h"
 #include "passes/merge_operators.h"
 #include "passes/narrow/narrow.h"
+#include "passes/narrow/sink_decodes.h"
 #include "passes/order_for_memory.h"
 #include "passes/own_outputs.h"
 #include "passes/prepare_contractions.h"
@@ -77,6 +79,9 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
   const auto forests = [shares = wanted.plans_library_calls](const Graph& source) {
     return shares ? source : expand_forests(source);
   };
+  const auto bags = [keeps_kernels = !wanted.plans_library_calls](const Graph& source) {
+    return embedding_bags(source, keeps_kernels);
+  };
   return {
       {0, "expand_forests", forests, !wanted.plans_library_calls},
       // Simplify sizes.
@@ -84,6 +89,7 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
       {1, "unify_symbols", unify_symbols},
       {0, "dead_code", dead_code},
       // Remove views, constant work and duplicates.
+      {1, "sink_decodes", sink_decodes},
       {1, "choose_layouts", choose_layouts},
       {1, "dead_code", dead_code},
       {1, "integer_gemms", if_narrow(integers), wanted.keeps_narrow},
@@ -96,6 +102,9 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
       {1, "inline_views", inline_views},
       {1, "common_subexpressions", common_subexpressions},
       {1, "dead_code", dead_code},
+      // Pool the rows of tables.
+      {1, "embedding_bags", bags},
+      {1, "merge_bags", merge_bags},
       // Take work out of loops.
       {3, "hoist_invariants", hoist_invariants, !wanted.unrolls_loops},
       {3, "count_loops", count_loops, !wanted.unrolls_loops},

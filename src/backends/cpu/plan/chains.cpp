@@ -60,7 +60,8 @@ class ChainFinder {
         units_.push_back({{use}});
         continue;
       }
-      if (batched != run_is_batched() || (batched && !keeps_samples_apart(use, run, samples))) {
+      if (batched != run_is_batched() || follows_unrelated_call(use, run) ||
+          (batched && !keeps_samples_apart(use, run, samples))) {
         add_run(run, run_is_batched() ? samples : 1, workers);
         run.clear();
       }
@@ -96,6 +97,13 @@ class ChainFinder {
     return std::ranges::any_of(sized_.segment.uses[use].operands, [&](const auto& operand) {
       return source_in(run, operand.tensor).has_value();
     });
+  }
+
+  /// A GEMM gains nothing from a chain with a library call that it does not read, and the call's
+  /// tables would drive its weights out of the cache in every task.
+  bool follows_unrelated_call(int use, const Tiles& run) const {
+    return !run.empty() && sized_.kernel(run.back().use).library != nullptr &&
+           sized_.kernel(use).rows_per_tile > 1 && !reads_from(use, run);
   }
 
   /// Whether the first and the last sample read only their own part of what the run writes. This

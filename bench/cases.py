@@ -13,6 +13,7 @@
     ranked_by         for an output of indices, the output of its scores; near ties may swap
     offsets_of        for an input of ragged ids, the input that says where each row's ids begin
     batch_range       the least and the greatest batch of changing traffic
+    pytorch           MODULE.FUNCTION in workloads/, which builds the model for PyTorch to run
 
 Strings are stored as fixed-width arrays, never as pickles.
 """

@@ -5,14 +5,17 @@ traffic whose sizes change, it has ways to load a model with open sizes, and for
 carry its cache. The race keeps the fastest that gives the right answers.
 """
 
+import importlib
 import os
+import sys
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from answers import Arrays, race_precision
-from cases import tensor_name
+from cases import read_summary, requests_in, tensor_name
 from kv_caches import (
     BoundOutputs,
     Cache,
@@ -313,6 +316,50 @@ def _has_operator(path: Path, operator: str) -> bool:
     return any(n.op_type == operator for n in onnx.load(path, load_external_data=False).graph.node)
 
 
+def _start_pytorch() -> str:
+    import torch
+
+    torch.set_grad_enabled(False)
+    return str(torch.__version__)
+
+
+@cache
+def _pytorch_module(path: Path, traced: bool) -> Any:
+    """The module that the case's model was exported from. It takes the inputs in order."""
+    import torch
+
+    if traced:
+        example = tuple(map(torch.from_numpy, requests_in(path.parent)[-1].inputs().values()))
+        with warnings.catch_warnings(action="ignore"):
+            return torch.jit.freeze(torch.jit.trace(_pytorch_module(path, False), example))
+    module, function = read_summary(path.parent)["pytorch"].split(".")
+    sys.path.insert(0, str(Path(__file__).parent / "workloads"))
+    return getattr(importlib.import_module(module), function)().eval()
+
+
+def _open_pytorch(traced: bool, path: Path, _: Names, __: Names, threads: int) -> Session:
+    import torch
+
+    torch.set_num_threads(threads)
+    run = torch.inference_mode()(_pytorch_module(path, traced).forward)
+    return Session(
+        lambda inputs: partial(run, *map(torch.from_numpy, inputs.values())),
+        lambda got: [got.numpy()],
+    )
+
+
+_PYTORCH_SETTINGS = {
+    "eager": partial(_open_pytorch, False),
+    "TorchScript, frozen": partial(_open_pytorch, True),
+}
+
+
+def _pytorch(path: Path, inputs: Arrays, outputs: Names, threads: int) -> Iterator[Setting]:
+    for label, load in _PYTORCH_SETTINGS.items():
+        session = load(path, tuple(inputs), outputs, threads)
+        yield Setting(label, session.prepare(inputs), session.outputs)
+
+
 def _tilewright_engine(level: int) -> Engine:
     open_settings = {f"-O{level}": partial(_open_tilewright, level)}
     decoding = {f"-O{level}, a state": partial(_tilewright_state, level)}
@@ -337,7 +384,7 @@ def _openvino_engine(float32: bool) -> Engine:
 OURS = "tilewright"
 LOWER_LEVELS = [f"{OURS}-O{level}" for level in range(3)]
 USUAL_RIVALS = ["tensorflow", "tensorflow-onednn", "openvino", "onnxruntime"]
-RIVALS = [*USUAL_RIVALS, "openvino-default"]
+RIVALS = [*USUAL_RIVALS, "openvino-default", "pytorch"]
 
 ENGINES = {
     OURS: _tilewright_engine(3),
@@ -361,4 +408,5 @@ ENGINES = {
         },
         formats=("onnx",),
     ),
+    "pytorch": Engine(_start_pytorch, _pytorch, _PYTORCH_SETTINGS, {}, formats=("pytorch",)),
 }

@@ -1,4 +1,4 @@
-"""Race Tilewright against TensorFlow, OpenVINO and ONNX Runtime.
+"""Race Tilewright against TensorFlow, OpenVINO, ONNX Runtime and, where a case has it, PyTorch.
 
 Each engine has its own process and the best of its settings, and its outputs are checked. The
 engines then take turns, round after round, so that a noisy machine slows all of them alike.
@@ -13,7 +13,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from answers import PRECISION_VARIABLE
-from cases import Request, requests_in
+from cases import Request, read_summary, requests_in
 from catalog import CACHE, CHANGING, EXPORTED, FROZEN, NAMES, generated
 from engines import ENGINES, LOWER_LEVELS, OURS, RIVALS, USUAL_RIVALS
 from machine import describe_processor, floor_ms, measure_peaks
@@ -53,6 +53,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--build", type=Path, default=ROOT / "build", help="Tilewright's build folder")
     args = parser.parse_args()
     rivals = ["openvino-default"] if args.precision == "bf16" else USUAL_RIVALS
+    args.may_add_pytorch = not args.engines and not args.levels and args.precision == "f32"
     args.engines = args.engines or ([*LOWER_LEVELS, OURS] if args.levels else [OURS, *rivals])
     args.cases = args.cases or (CHANGING if args.changing else FROZEN) + EXPORTED * args.exported
     if unknown := set(args.engines) - set(ENGINES):
@@ -124,6 +125,8 @@ def main() -> int:
         generated(case, args.workloads) if case in NAMES else Path(case).resolve()
         for case in args.cases
     ]
+    if args.may_add_pytorch and any("pytorch" in read_summary(folder) for folder in folders):
+        args.engines.append("pytorch")
     machine = {**describe_processor(), "threads": args.threads}
     results: Row = {"machine": machine, "rows": [], "changing": []}
     if args.changing:

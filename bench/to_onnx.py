@@ -6,7 +6,7 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-from cases import requests_in, tensor_name
+from cases import read_summary, requests_in, tensor_name
 from catalog import CACHE
 from engines import ENGINES
 from runner import EngineError
@@ -17,6 +17,10 @@ OPSET = 17
 def model_for(engine: str, model: Path, limit: float) -> Path:
     """A case's `model`, or its ONNX form. Raises EngineError if the engine reads neither."""
     formats = ENGINES[engine].formats
+    if "pytorch" in formats:
+        if "pytorch" not in read_summary(model.parent):
+            raise EngineError("the case has no PyTorch module")
+        return model
     if model.suffix != ".onnx":
         return model if "tensorflow" in formats else _as_onnx(model, limit)
     if "onnx" not in formats:

@@ -77,9 +77,14 @@ def _open_axes(example: Arrays) -> OpenAxes:
     return {name: {0: f"n_{name}" if name in OFFSETS_OF else "batch"} for name in example}
 
 
+def ragged_module() -> nn.Module:
+    """What PyTorch runs in the race."""
+    return _Dlrm()
+
+
 def _write_ragged_answers(folder: Path, model: _Dlrm) -> None:
     write_torch_answers(folder, {f"b{n}": _ragged_request(n) for n in BATCHES}, model, "score")
-    write_summary(folder, offsets_of=OFFSETS_OF)
+    write_summary(folder, offsets_of=OFFSETS_OF, pytorch="dlrm.ragged_module")
 
 
 def dlrm(folder: Path) -> None:

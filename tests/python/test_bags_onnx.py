@@ -120,6 +120,12 @@ def summing(request, tilewright, tmp_path_factory):
     return model, table, path
 
 
+def test_requests_are_served_by_the_graph_with_bags(tilewright, summing):
+    """A small model compiles its other variants too, unless it is asked to dump its IR."""
+    with pytest.raises(tilewright.Error, match="row 1 of input 'offsets'"):
+        tilewright.load(summing[2]).run({"ids": np.arange(3), "offsets": np.int64([0, 2, 1])})
+
+
 def test_a_long_bag_keeps_its_digits(summing):
     model, table, _ = summing
     request = bags_of([1, 200_000, 0])

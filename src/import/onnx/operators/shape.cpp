@@ -3,6 +3,7 @@
 #include "base/strings.h"
 #include "expr/index.h"
 #include "import/onnx/operators/common.h"
+#include "import/onnx/scope.h"
 
 namespace tw::onnx {
 namespace {
@@ -213,11 +214,13 @@ Value slice(Call& call) {
   if (ends.size() != starts.size() || steps.size() != starts.size()) {
     call.reject("the starts, ends and steps differ in length");
   }
-  // What reads `x[i:i + 1]` often needs its shape, which is fixed unless `i` is outside the axis.
-  if (as_inputs && steps == Dims{1} && slices_one_at_data(call) &&
-      !call.builder().decide(lt(starts[0], 0) | ge(starts[0], x.dim(axes[0])),
-                             "the slice starts outside its axis"))
-    return ops::slice_axis(x, axes[0], starts[0], 1);
+  // A loop that collects pieces reads their bounds as `offsets[i:i + 1]`, and needs a fixed shape.
+  const bool reads_offset =
+      x.rank() == 1 && is_integer(x.dtype()) &&
+      std::ranges::count(call.scope().graph().nodes, std::string_view("SequenceInsert"),
+                         &NodeProto::op) > 0;
+  if (as_inputs && steps == Dims{1} && reads_offset && slices_one_at_data(call))
+    return ops::take(ops::unsqueeze(x, {1}), 0, starts[0]);
   std::vector<ops::Slice> slices(x.rank());
   for (size_t k = 0; k < axes.size(); ++k) {
     Expr start = starts[k];

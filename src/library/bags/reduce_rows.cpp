@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "base/error.h"
+#include "library/vector_set.h"
 
 // Vectors pass by reference, and everything is inlined into a function that names its instruction
 // set, so that no calling convention depends on it.
@@ -135,7 +136,7 @@ template <DType kElement, bool kMaximum>
 template <DType kElement>
 RowReducer reducer_for(bool takes_maximum) {
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("avx2"))
+  if (widest_vector_set() >= VectorSet::Avx2)
     return takes_maximum ? reduce_with_avx2<kElement, true> : reduce_with_avx2<kElement, false>;
 #endif
   return takes_maximum ? reduce_portably<kElement, true> : reduce_portably<kElement, false>;

@@ -21,6 +21,7 @@ struct Grid {
   long launch;
   unsigned blocks;
   unsigned threads;
+  unsigned shared_bytes;  ///< Dynamic.
 };
 
 extern const Machine kMachine;

@@ -63,9 +63,15 @@ std::string setting(const char* name, const char* otherwise = "") {
 
 int capability() { return std::stoi(setting("FAKE_GPU_ARCH", "90")); }
 int warp_size() { return capability() < 30 ? 128 : 32; }
+/// What a block may have once its function has asked for it.
+int most_shared_bytes() {
+  if (capability() < 80) return (capability() < 30 ? 28 : 48) << 10;
+  return (capability() == 90 ? 227 : capability() == 80 ? 163 : 99) << 10;
+}
 
 std::mutex mutex;
 std::map<const char*, size_t> allocations;
+std::map<Function, unsigned> dynamic_shared_limits;
 thread_local int contexts_pushed = 0;
 
 void note(const std::string& line) {
@@ -212,7 +218,14 @@ Status ModuleLoadData(Module* module, const void* image) {
 Status ModuleUnload(Module module) { return dlclose(module); }
 Status ModuleGetFunction(Function* function, Module module, const char* name) {
   *function = static_cast<Function>(dlsym(module, name));
+  const std::scoped_lock lock(mutex);
+  dynamic_shared_limits[*function] = std::min(most_shared_bytes(), 48 << 10);
   return *function != nullptr ? kSuccess : kInvalidValue;
+}
+Status FuncSetAttribute(Function function, int attribute, int value) {
+  if (attribute != kMostDynamicShared || value > most_shared_bytes()) return kInvalidValue;
+  const std::scoped_lock lock(mutex);
+  return give(&dynamic_shared_limits[function], value);
 }
 Status OccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Function, int, size_t) {
   return give(blocks, 1);
@@ -248,13 +261,17 @@ Status StreamSynchronize(Stream stream) {
 Status StreamDestroy(Stream stream) { return destroy(stream); }
 
 Status LaunchKernel(Function function, unsigned blocks, unsigned, unsigned, unsigned threads,
-                    unsigned, unsigned, unsigned, Stream stream, void** arguments, void**) {
-  if (blocks == 0) return kInvalidValue;
+                    unsigned, unsigned, unsigned shared_bytes, Stream stream, void** arguments,
+                    void**) {
+  if (const std::scoped_lock lock(mutex);
+      blocks == 0 || shared_bytes > dynamic_shared_limits[function])
+    return kInvalidValue;
   fake_gpu::Grid grid{reinterpret_cast<fake_gpu::Kernel>(function),
                       {},
                       *static_cast<long*>(arguments[3]),
                       blocks,
-                      threads};
+                      threads,
+                      shared_bytes};
   for (int i = 0; i < 3; ++i) grid.buffers[i] = pointer_to(*static_cast<Address*>(arguments[i]));
   return enqueue(stream, [grid] {
     for (const char* buffer : grid.buffers) {

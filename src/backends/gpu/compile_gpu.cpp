@@ -136,8 +136,7 @@ Program compile_for_device(const Graph& graph, const CompileOptions& options, Gp
   auto [program, runtime] =
       compilation.lower(entry_or_empty(options.tuned, compilation.machine()), false);
   if (dump.enabled()) {
-    for (size_t entry = 0; entry < kGpuEntries.size(); ++entry)
-      dump.stage(kGpuEntries[entry], runtime->code().sources[entry]);
+    for (const GpuEntry& entry : runtime->code().entries) dump.stage(entry.name, entry.source);
     std::string keys;
     for (const std::string& key : compilation.kernel_keys())
       keys += cat("tuned as ", quote(compilation.machine()), ' ', quote(key), '\n');

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <string>
 #include <vector>
 
@@ -22,7 +21,7 @@ struct GpuTarget {
 
   int warp_size = 32;
   bool has_shuffle = true;          ///< Otherwise lanes combine their sums in shared memory.
-  int block_threads = 256;          ///< Of every launch. A power of two, 16 or more.
+  int block_threads = 256;          ///< Of the megakernel. A power of two, 16 or more.
   int64_t shared_bytes = 48 << 10;  ///< What one block may declare.
   int compute_units = 108;          ///< Each holds at least one block. A guess, if no device says.
   bool has_float64 = true;
@@ -36,16 +35,23 @@ struct GpuTarget {
   [[nodiscard]] std::string architecture() const { return name.substr(name.find(':') + 1); }
 };
 
-/// A program has two entry points, each in a source of its own. Large GEMMs need so many registers
-/// that, in one entry point with the rest, they would lower the occupancy of all.
-inline constexpr std::array<const char*, 2> kGpuEntries = {"tasks", "large_products"};
+/// An entry point, in a source of its own that includes nothing. It is launched on a
+/// one-dimensional grid:
+///
+///     void name(const char* constants, char* memory, const int64_t* table, int64_t launch);
+struct GpuEntry {
+  std::string name;
+  std::string source;
+  int threads = 0;                   ///< Of a block.
+  int64_t dynamic_shared_bytes = 0;  ///< What a launch adds to those that the source declares.
+};
 
 /// Computes one virtual block. Its arguments in the table are: the offset of
 /// each of its kernel's parameters, the kernel's sizes, the offset of its workspace, and that of
 /// the fault record.
 struct DeviceFunction {
-  int entry = 0;
-  Expr blocks;  ///< How many virtual blocks make up the whole.
+  int entry = 0;  ///< Among the code's entries.
+  Expr blocks;    ///< How many virtual blocks make up the whole.
   /// Bounds on the subscripts that it computes in 32 bits. Each must be at most kLargestNarrow.
   std::vector<Expr> narrow;
 };
@@ -58,14 +64,11 @@ struct GpuAlgorithm {
 };
 
 /// A program's kernels for one target, good for all sizes.
-///
-/// An entry point is launched on a one-dimensional grid of blocks of `target.block_threads`:
-///
-///     void entry(const char* constants, char* memory, const int64_t* table, int64_t launch);
 struct GpuCode {
   GpuTarget target;
-  /// One for each of kGpuEntries, or empty if no function needs it. They include nothing.
-  std::array<std::string, 2> sources;
+  /// The first is the megakernel, whose source is empty if no function needs it. Each of the others
+  /// has one heavy function, whose registers and shared memory would lower the occupancy of all.
+  std::vector<GpuEntry> entries;
   std::vector<std::vector<GpuAlgorithm>> kernels;  ///< Numbered as the program's KernelInfos.
   std::vector<DeviceFunction> functions;
   std::vector<Expr> checks;

@@ -31,12 +31,13 @@ std::string plan_header(const GpuRuntime& gpu, const ProjectPorts& ports, const 
   });
   text += "const std::vector<Launch> kLaunches = {\n";
   for (const GpuLaunch& launch : plan.launches) {
-    text += cat("    {\"", kGpuEntries[launch.entry], "\", ", launch.chunks, ", ", launch.header,
-                ", ", launch.is_megakernel ? "true" : "false", "},\n");
+    const GpuEntry& entry = gpu.code().entries[launch.entry];
+    text += cat("    {\"", entry.name, "\", ", entry.threads, ", ", entry.dynamic_shared_bytes,
+                ", ", launch.chunks, ", ", launch.header, ", ",
+                launch.is_megakernel ? "true" : "false", "},\n");
   }
   return cat(text, "};\n", print_checks(gpu.code().checks),
-             "constexpr int kThreads = ", gpu.code().target.block_threads,
-             ";\nconstexpr size_t kFaultAt = ", plan.fault_at,
+             "constexpr size_t kFaultAt = ", plan.fault_at,
              ";\nconstexpr size_t kUploadEnd = ", plan.upload_end,
              ";\nconstexpr size_t kDownloadEnd = ", plan.download_end,
              ";\nconstexpr size_t kMemoryBytes = ", plan.memory_bytes, ";\n");
@@ -47,11 +48,11 @@ std::string build_gpu_code(const GpuRuntime& gpu, const Program& program,
                            const ExportRequest& request) {
   const GpuCode& code = gpu.code();
   std::string text;
-  for (size_t entry = 0; entry < kGpuEntries.size(); ++entry) {
-    if (code.sources[entry].empty()) continue;
-    const std::string log = compile_for_gpu(code.target.name, code.sources[entry]).log;
+  for (const GpuEntry& entry : code.entries) {
+    if (entry.source.empty()) continue;
+    const std::string log = compile_for_gpu(code.target.name, entry.source).log;
     if (const std::string spills = report_line(log, "spill"); !spills.empty())
-      text += cat(kGpuEntries[entry], ": ", report_line(log, "registers"), "; ", spills, '\n');
+      text += cat(entry.name, ": ", report_line(log, "registers"), "; ", spills, '\n');
   }
   const WholeRequest whole = whole_request(program, request);
   if (!whole.obstacle.empty()) return text;

@@ -31,6 +31,8 @@ struct Port {
 
 struct Launch {
   const char* entry;
+  int threads;
+  int shared_bytes;  // Dynamic.
   int64_t blocks;
   int64_t header;
   bool persistent;  // Each block takes work until none is left, so any grid will do.
@@ -138,12 +140,14 @@ class Device {
       TYPE(module) code;
       CALL(ModuleLoadData, &code, read_file(BINARY_DIR "/" + std::string(launch.entry) + ".bin").c_str());
       CALL(ModuleGetFunction, &kernel, code, launch.entry);
+      if (launch.shared_bytes > 0)
+        CALL(FuncSetAttribute, kernel, TYPE(_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES), launch.shared_bytes);
     }
     int resident = 0;
-    CALL(OccupancyMaxActiveBlocksPerMultiprocessor, &resident, kernel, kThreads, 0);
+    CALL(OccupancyMaxActiveBlocksPerMultiprocessor, &resident, kernel, launch.threads, launch.shared_bytes);
     if (launch.persistent) launch.blocks = std::min<int64_t>(launch.blocks, resident * units_);
     void* arguments[] = {&buffers[0], &buffers[1], &buffers[2], &launch.header};
-    CALL(LaunchKernel, kernel, launch.blocks, 1, 1, kThreads, 1, 1, 0, stream_, arguments, nullptr);
+    CALL(LaunchKernel, kernel, launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes, stream_, arguments, nullptr);
   }
 
   void download(char* to, Buffer from, size_t offset, size_t bytes) {
@@ -203,7 +207,7 @@ class Device {
     }
     for (int i = 0; i < 3; ++i) CHECK(clSetKernelArg(kernel, i, sizeof(Buffer), &buffers[i]), "passing a buffer");
     CHECK(clSetKernelArg(kernel, 3, sizeof launch.header, &launch.header), "passing a number");
-    const size_t local = kThreads, global = launch.blocks * local;
+    const size_t local = launch.threads, global = launch.blocks * local;
     CHECK(clEnqueueNDRangeKernel(queue_, kernel, 1, nullptr, &global, &local, 0, nullptr, nullptr), "launching");
   }
 
@@ -258,12 +262,9 @@ std::vector<ProjectFile> gpu_project_files(const GpuCode& code) {
   const bool is_opencl = target.dialect == GpuDialect::OpenCl;
   std::vector<ProjectFile> files;
   std::string kernels;
-  for (size_t entry = 0; entry < kGpuEntries.size(); ++entry) {
-    if (code.sources[entry].empty()) continue;
-    files.push_back({cat(kGpuEntries[entry], is_opencl ? ".cl"
-                                             : is_cuda ? ".cu"
-                                                       : ".mu"),
-                     code.sources[entry]});
+  for (const GpuEntry& entry : code.entries) {
+    if (entry.source.empty()) continue;
+    files.push_back({cat(entry.name, is_opencl ? ".cl" : is_cuda ? ".cu" : ".mu"), entry.source});
     kernels += ' ' + files.back().name;
   }
   files.push_back({"host.cpp", kHostMain});

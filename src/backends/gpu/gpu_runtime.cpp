@@ -209,7 +209,7 @@ void GpuRuntime::load() {
   refuse_inherited_driver(code_.target.api());
   const std::scoped_lock lock(mutex_);
   if (weights_ != nullptr) return;
-  if (!code_.sources[0].empty()) entry(0);
+  if (!code_.entries[0].source.empty()) entry(0);
   std::unique_ptr<DeviceBuffer> weights = device().allocate(constants_.bytes());
   const std::unique_ptr<DeviceQueue> queue = device_->make_queue();
   for (const Tensor& tensor : constants_.tensors()) {
@@ -224,9 +224,11 @@ void GpuRuntime::load() {
 const GpuRuntime::Entry& GpuRuntime::entry(int number) {
   Entry& loaded = entries_[number];
   if (loaded.kernel != nullptr) return loaded;
-  std::unique_ptr<DeviceKernel> kernel = device().load(
-      compile_for_gpu(code_.target.name, code_.sources[number]).code, kGpuEntries[number]);
-  loaded.resident_blocks = kernel->resident_blocks(code_.target.block_threads);
+  const GpuEntry& wanted = code_.entries[number];
+  std::unique_ptr<DeviceKernel> kernel =
+      device().load(compile_for_gpu(code_.target.name, wanted.source).code, wanted.name.c_str(),
+                    wanted.dynamic_shared_bytes);
+  loaded.resident_blocks = kernel->resident_blocks(wanted.threads);
   loaded.kernel = std::move(kernel);
   return loaded;
 }
@@ -239,7 +241,7 @@ std::vector<KernelLaunch> GpuRuntime::kernel_launches(const GpuPlan& plan) {
     const int64_t most = launch.is_megakernel ? loaded.resident_blocks : launch.chunks;
     launches.push_back({.kernel = loaded.kernel.get(),
                         .blocks = std::min(launch.chunks, most),
-                        .threads = code_.target.block_threads,
+                        .threads = code_.entries[launch.entry].threads,
                         .scalar = launch.header});
   }
   return launches;

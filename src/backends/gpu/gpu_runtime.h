@@ -75,7 +75,7 @@ class GpuRuntime final : public SharedRunner {
   std::recursive_mutex mutex_;  ///< Guards all that follows.
   std::shared_ptr<Device> device_;
   std::unique_ptr<DeviceBuffer> weights_;
-  std::array<Entry, kGpuEntries.size()> entries_;
+  std::map<int, Entry> entries_;             ///< Those that are loaded.
   std::map<int, GpuRangePlan> range_plans_;  ///< By the segment's number.
   std::vector<std::unique_ptr<Stream>> idle_;
 };

@@ -16,6 +16,7 @@ using FAKE_TYPE(stream) = Stream;
 constexpr int FAKE_TYPE(_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) = kMajor;
 constexpr int FAKE_TYPE(_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) = kMinor;
 constexpr int FAKE_TYPE(_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) = kMultiprocessors;
+constexpr int FAKE_TYPE(_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) = kMostDynamicShared;
 
 #define FAKE_DECLARE(name, suffix, ...) \
   extern "C" Status FAKE_API(name)(__VA_ARGS__) __asm__(FAKE_PREFIX #name #suffix);

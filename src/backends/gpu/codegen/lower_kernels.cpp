@@ -47,9 +47,12 @@ class CodeBuilder {
   GpuCode finish() {
     code_.target = whole_target_;
     for (int entry = 0; entry < std::ssize(sources_); ++entry) {
+      GpuEntry& added = code_.entries.emplace_back();
+      added.name = entry == 0 ? "tasks" : cat("heavy_", entry);
+      added.threads = code_.target.block_threads;
       if (sources_[entry].empty()) continue;
-      code_.sources[entry] =
-          print_source(code_.target, entry, sources_[entry], shared_bytes_[entry]);
+      added.source =
+          print_source(code_.target, entry, added.name, sources_[entry], shared_bytes_[entry]);
     }
     return std::move(code_);
   }
@@ -73,8 +76,13 @@ class CodeBuilder {
   }
 
   void add_algorithm(const char* kind, std::vector<LoweredFunction> functions,
-                     Expr suits = boolean(true), int entry = 0) {
+                     Expr suits = boolean(true), bool is_heavy = false) {
     GpuAlgorithm algorithm{suits, {}, functions[0].workspace_bytes};
+    const int entry = is_heavy ? static_cast<int>(sources_.size()) : 0;
+    if (is_heavy) {
+      sources_.emplace_back();
+      shared_bytes_.push_back(0);
+    }
     for (LoweredFunction& lowered : functions) {
       const int number = static_cast<int>(code_.functions.size());
       algorithm.functions.push_back(number);
@@ -134,7 +142,8 @@ class CodeBuilder {
       LoweredFunction large = lower_gemm(context, tuned("large_", large_tile(gemm, code_.target)));
       is_large = is_large & ge(large.function.blocks,
                                std::max(code_.target.compute_units, kFewestLargeBlocks));
-      if (is_large != boolean(false)) add_algorithm("large GEMM", {std::move(large)}, is_large, 1);
+      if (is_large != boolean(false))
+        add_algorithm("large GEMM", {std::move(large)}, is_large, true);
       if (is_large == boolean(true)) return;
     }
     std::vector<int64_t> sizes = {1, 4, 16, 64, 256};
@@ -161,8 +170,9 @@ class CodeBuilder {
   const GpuTarget& whole_target_;
   int arguments_ = 0;  ///< Of the latest kernel.
   Choices choices_;
-  std::array<std::vector<FunctionSource>, kGpuEntries.size()> sources_;
-  std::array<int64_t, kGpuEntries.size()> shared_bytes_{};
+  // For each entry point.
+  std::vector<std::vector<FunctionSource>> sources_{1};
+  std::vector<int64_t> shared_bytes_ = {0};
 };
 
 }  // namespace

@@ -120,7 +120,7 @@ int64_t entry_shared_bytes(const GpuTarget& target) {
   return 128 + int64_t{8} * most_copied_arguments(target);
 }
 
-std::string print_source(const GpuTarget& target, int entry,
+std::string print_source(const GpuTarget& target, int entry, const std::string& name,
                          const std::vector<FunctionSource>& functions, int64_t shared_bytes) {
   std::string definitions;
   std::string cases;
@@ -137,7 +137,7 @@ std::string print_source(const GpuTarget& target, int entry,
              target.block_threads, "\n#define RESIDENT ", entry == 0 ? 2 : 1,
              "\n#define SHARED_VECTORS ", shared_bytes / 16 + 1, "\n#define COPIED_ARGUMENTS ",
              copied, dialect_text(target), scalar_functions(), kSharedFunctions, definitions,
-             "\nENTRY void ", kGpuEntries[entry], kEntryStart, cases, kEntryEnd);
+             "\nENTRY void ", name, kEntryStart, cases, kEntryEnd);
 }
 
 }  // namespace tw::gpu

@@ -22,7 +22,7 @@ struct FunctionSource {
 
 /// One translation unit: the dialect's few macros, the functions that all dialects share, the
 /// device functions, and an entry point that runs the virtual blocks of a launch in the table.
-[[nodiscard]] std::string print_source(const GpuTarget& target, int entry,
+[[nodiscard]] std::string print_source(const GpuTarget& target, int entry, const std::string& name,
                                        const std::vector<FunctionSource>& functions,
                                        int64_t shared_bytes);
 

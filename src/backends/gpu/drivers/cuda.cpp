@@ -84,19 +84,23 @@ Address address_of(const DeviceBuffer& buffer) {
 }
 
 struct CuKernel final : DeviceKernel, Held<Module> {
-  CuKernel(const SharedSession& owner, const std::string& code, const char* name)
-      : Held(owner, owner->api.ModuleUnload) {
+  CuKernel(const SharedSession& owner, const std::string& code, const char* name, int64_t shared)
+      : Held(owner, owner->api.ModuleUnload), shared_bytes(static_cast<int>(shared)) {
     TW_CALL(*session, ModuleLoadData, &handle, code.c_str());
     TW_CALL(*session, ModuleGetFunction, &function, handle, name);
+    if (shared_bytes > 0)
+      TW_CALL(*session, FuncSetAttribute, function, kMostDynamicShared, shared_bytes);
   }
 
   [[nodiscard]] int resident_blocks(int threads) const override {
     int blocks = 0;
-    TW_CALL(*session, OccupancyMaxActiveBlocksPerMultiprocessor, &blocks, function, threads, 0);
+    TW_CALL(*session, OccupancyMaxActiveBlocksPerMultiprocessor, &blocks, function, threads,
+            shared_bytes);
     return std::max(blocks * session->info.compute_units, 1);
   }
 
   Function function = nullptr;
+  int shared_bytes;  ///< Dynamic.
 };
 
 class CuQueue final : public DeviceQueue, Held<Stream> {
@@ -123,8 +127,9 @@ class CuQueue final : public DeviceQueue, Held<Stream> {
     for (size_t i = 0; i < addresses.size(); ++i) addresses[i] = address_of(*launch.buffers[i]);
     int64_t scalar = launch.scalar;
     std::array<void*, 4> arguments = {addresses.data(), &addresses[1], &addresses[2], &scalar};
-    TW_CALL(*session, LaunchKernel, static_cast<const CuKernel*>(launch.kernel)->function,
-            launch.blocks, 1, 1, launch.threads, 1, 1, 0, handle, arguments.data(), nullptr);
+    const auto& kernel = static_cast<const CuKernel&>(*launch.kernel);
+    TW_CALL(*session, LaunchKernel, kernel.function, launch.blocks, 1, 1, launch.threads, 1, 1,
+            kernel.shared_bytes, handle, arguments.data(), nullptr);
   }
 
   void finish() override { TW_CALL(*session, StreamSynchronize, handle); }
@@ -169,8 +174,9 @@ class CuDevice final : public Device {
 
   [[nodiscard]] const DeviceInfo& info() const override { return session_->info; }
 
-  std::unique_ptr<DeviceKernel> load(const std::string& code, const char* name) override {
-    return std::make_unique<CuKernel>(session_, code, name);
+  std::unique_ptr<DeviceKernel> load(const std::string& code, const char* name,
+                                     int64_t dynamic_shared_bytes) override {
+    return std::make_unique<CuKernel>(session_, code, name, dynamic_shared_bytes);
   }
   std::unique_ptr<DeviceBuffer> allocate(int64_t bytes) override {
     return std::make_unique<CuBuffer>(session_, bytes);

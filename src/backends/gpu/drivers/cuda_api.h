@@ -30,19 +30,20 @@ using Graph = CUgraph_st*;
 using GraphExec = CUgraphExec_st*;
 
 // X(our name, the header's name, value)
-#define TW_CUDA_CONSTANTS(X)                                          \
-  X(kSuccess, CUDA_SUCCESS, 0)                                        \
-  X(kOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY, 2)                        \
-  X(kNoDevice, CUDA_ERROR_NO_DEVICE, 100)                             \
-  X(kNoBinaryForGpu, CUDA_ERROR_NO_BINARY_FOR_GPU, 209)               \
-  X(kMaxThreads, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1)        \
-  X(kSharedBytes, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 8) \
-  X(kWarpSize, CU_DEVICE_ATTRIBUTE_WARP_SIZE, 10)                     \
-  X(kMultiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)   \
-  X(kMajor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)         \
-  X(kMinor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)         \
-  X(kCooperativeLaunch, CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH, 95)   \
-  X(kNonBlocking, CU_STREAM_NON_BLOCKING, 1)                          \
+#define TW_CUDA_CONSTANTS(X)                                                \
+  X(kSuccess, CUDA_SUCCESS, 0)                                              \
+  X(kOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY, 2)                              \
+  X(kNoDevice, CUDA_ERROR_NO_DEVICE, 100)                                   \
+  X(kNoBinaryForGpu, CUDA_ERROR_NO_BINARY_FOR_GPU, 209)                     \
+  X(kMaxThreads, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1)              \
+  X(kSharedBytes, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 8)       \
+  X(kWarpSize, CU_DEVICE_ATTRIBUTE_WARP_SIZE, 10)                           \
+  X(kMultiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)         \
+  X(kMajor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)               \
+  X(kMinor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)               \
+  X(kCooperativeLaunch, CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH, 95)         \
+  X(kMostDynamicShared, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8) \
+  X(kNonBlocking, CU_STREAM_NON_BLOCKING, 1)                                \
   X(kCaptureRelaxed, CU_STREAM_CAPTURE_MODE_RELAXED, 2)
 
 #define TW_DEFINE(name, theirs, value) inline constexpr int name = value;
@@ -66,6 +67,7 @@ TW_CUDA_CONSTANTS(TW_DEFINE)
   X(ModuleUnload, , Module)                                                               \
   X(ModuleGetFunction, , Function*, Module, const char*)                                  \
   X(OccupancyMaxActiveBlocksPerMultiprocessor, , int*, Function, int, size_t)             \
+  X(FuncSetAttribute, , Function, int, int)                                               \
   X(MemAlloc, _v2, Address*, size_t)                                                      \
   X(MemFree, _v2, Address)                                                                \
   X(MemHostAlloc, , void**, size_t, unsigned)                                             \

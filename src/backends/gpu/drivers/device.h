@@ -89,9 +89,11 @@ class Device {
 
   [[nodiscard]] virtual const DeviceInfo& info() const = 0;
 
-  /// `code` comes from `compile_for_gpu`, and `name` is its entry point.
+  /// `code` comes from `compile_for_gpu`, and `name` is its entry point. Every launch of it gets
+  /// `dynamic_shared_bytes`, which must be 0 with OpenCL.
   [[nodiscard]] virtual std::unique_ptr<DeviceKernel> load(const std::string& code,
-                                                           const char* name) = 0;
+                                                           const char* name,
+                                                           int64_t dynamic_shared_bytes) = 0;
 
   /// Uninitialised, and aligned for any vector.
   [[nodiscard]] virtual std::unique_ptr<DeviceBuffer> allocate(int64_t bytes) = 0;

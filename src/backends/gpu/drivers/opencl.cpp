@@ -242,7 +242,9 @@ class ClDevice final : public Device {
 
   [[nodiscard]] const DeviceInfo& info() const override { return session_->info; }
 
-  std::unique_ptr<DeviceKernel> load(const std::string& code, const char* name) override {
+  std::unique_ptr<DeviceKernel> load(const std::string& code, const char* name,
+                                     int64_t dynamic_shared_bytes) override {
+    TW_ASSERT(dynamic_shared_bytes == 0, name);
     return std::make_unique<ClKernel>(session_, code, name);
   }
 

@@ -138,7 +138,13 @@ std::optional<Factors> match_contraction(const Graph& graph, const Node& node) {
     return graph.producer(node.inputs[read.id()]).as<Constant>() != nullptr;
   });
   const bool has_rows = (a.vars() & ~b.vars() & outputs) != 0;
-  if (factors.is_plain()) return has_rows || constant ? std::optional(factors) : std::nullopt;
+  // Tensor cores take two computed tensors of the same 16-bit floats.
+  const DType stored = factors.a.load.dtype();
+  const bool is_half = (stored == DType::F16 || stored == DType::BF16) &&
+                       stored == factors.b.load.dtype() && factors.a.is_bare() &&
+                       factors.b.is_bare() && body.dtype() == DType::F32;
+  if (factors.is_plain() || is_half)
+    return has_rows || constant ? std::optional(factors) : std::nullopt;
   const bool is_narrow =
       constant && factors.b.bits <= 16 && factors.a.is_bare() && !factors.a.is_field();
   if (!is_narrow || (factors.scale.defined() && !has_blocks(factors, graph, node)))

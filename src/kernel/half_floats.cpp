@@ -55,6 +55,8 @@ class HalfWidener {
   Expr bits_of(Expr expr) {
     if (expr.op() == Op::Load && expr.id() != kAccumulator)
       return load(expr.id(), DType::U16, operands(expr));
+    // Encoding rounds, so a cast need not.
+    if (expr.op() == Op::Cast) return encode(expr.dtype(), cast(DType::F32, (*this)(expr.arg(0))));
     return encode(expr.dtype(), (*this)(expr));
   }
 

@@ -10,6 +10,7 @@
 #include "graph/code_size.h"
 #include "graph/fusion_limits.h"
 #include "graph/rewriter.h"
+#include "passes/narrow/tensor_cores.h"
 
 namespace tw {
 namespace {
@@ -80,8 +81,10 @@ class ElementwiseInliner {
       const Shape space = iteration_space(graph_, node);
       uint64_t vars = 0;
       for (const Expr axis : vars_over(space)) vars |= axis.vars();
+      const bool is_contraction = match_contraction(graph_, node) ||
+                                  (as_padded_term(compute->body) && is_windowed(graph_, node));
       roots_[index] = {product(space), vars & ~guarded_vars(compute->body),
-                       compute->reducer != Reducer::None, !match_contraction(graph_, node), size};
+                       compute->reducer != Reducer::None, !is_contraction, size};
       if (has_limits(node.origins)) roots_[index].origins = node.origins;
       own = {.root = index, .part = node.outputs[0]};
     }

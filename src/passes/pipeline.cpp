@@ -25,6 +25,7 @@
 #include "passes/merge_operators.h"
 #include "passes/narrow/narrow.h"
 #include "passes/narrow/sink_decodes.h"
+#include "passes/narrow/tensor_cores.h"
 #include "passes/order_for_memory.h"
 #include "passes/own_outputs.h"
 #include "passes/prepare_contractions.h"
@@ -59,9 +60,13 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
     if (relaxed) return winograd(source, WinogradForm::Relaxed);
     return guarded ? winograd(source, WinogradForm::Guarded) : source;
   };
-  const auto integers = [dots = wanted.dots](const Graph& source) {
-    return integer_gemms(source, dots);
+  const auto integers = [wanted](const Graph& source) {
+    return integer_gemms(source, wanted.dots, !wanted.tensor_cores);
   };
+  const auto for_tensor_cores = [precision = wanted.tensor_cores](auto* pass) {
+    return [=](const Graph& source) { return precision ? pass(source, *precision) : source; };
+  };
+  const bool has_tensor_cores = wanted.tensor_cores.has_value();
   const auto if_narrow = [keeps = wanted.keeps_narrow](Rewriter::Pass pass) -> Rewriter::Pass {
     if (keeps) return pass;
     return [](const Graph& source) { return source; };
@@ -123,6 +128,8 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
       {1, "fold_constants", fold_constants},
       // Fuse, and get ready for kernels.
       {0, "split_concats", split_concats},
+      {1, "inline_padding", for_tensor_cores(inline_padding), has_tensor_cores},
+      {1, "dead_code", dead_code, has_tensor_cores},
       {1, "inline_elementwise", inline_elementwise},
       {1, "apply_rules", rules},
       {1, "lay_out_tables", lay_out_tables},
@@ -134,6 +141,8 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
       {2, "stream_top_k", top_k, wanted.plans_library_calls},
       {2, "stream_attention", attention, wanted.streams_softmax},
       {2, "dead_code", dead_code, wanted.streams_softmax},
+      {0, "feed_tensor_cores", for_tensor_cores(feed_tensor_cores), has_tensor_cores},
+      {0, "dead_code", dead_code, has_tensor_cores},
       {0, "own_outputs", own_outputs},
   };
 }

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/dots.h"
 #include "base/function_ref.h"
+#include "base/target.h"
 #include "graph/directives.h"
 #include "graph/fusion_rules.h"
 #include "graph/graph.h"
@@ -31,6 +33,8 @@ struct Preferences {
   bool rounds_to_bf16 = false;  ///< The factors of GEMMs with constant weights.
   /// Its segments can hold library calls whose sizes are known. Otherwise all run between them.
   bool plans_library_calls = false;
+  /// Set if it has tensor cores: what the factors of float32 GEMMs may be rounded to for them.
+  std::optional<ProductPrecision> tensor_cores;
 };
 
 struct PassOptions {

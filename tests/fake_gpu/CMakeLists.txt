@@ -1,6 +1,7 @@
 # One library stands in for CUDA's driver, NVRTC and MUSA's driver.
 find_package(Threads REQUIRED)
 add_library(fake_gpu SHARED driver.cpp blocks.cpp)
+target_sources(fake_gpu PRIVATE shared_memory.cpp tensor_cores.cpp)
 target_compile_definitions(fake_gpu PRIVATE HOST_COMPILER="${CMAKE_CXX_COMPILER}"
                                             FAKE_GPU_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 # The fortified longjmp refuses to move between stacks.

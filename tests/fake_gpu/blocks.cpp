@@ -4,11 +4,12 @@
 
 #include <atomic>
 #include <csetjmp>
-#include <cstdio>
-#include <cstdlib>
 #include <memory>
 #include <thread>
 #include <vector>
+
+#include "shared_memory.h"
+#include "tensor_cores.h"
 
 namespace fake_gpu {
 namespace {
@@ -16,12 +17,8 @@ namespace {
 constexpr size_t kStackBytes = 128 << 10;
 constexpr int kFinished = -1;
 constexpr int kShuffling = -2;
-
-void require(bool condition, const char* what) {
-  if (condition) return;
-  std::fprintf(stderr, "fake GPU: %s\n", what);
-  std::abort();
-}
+constexpr int kLoadingMatrices = -3;
+constexpr int kMultiplying = -4;
 
 /// `swapcontext` makes a system call, so it only starts a fiber, and `_longjmp` does the rest.
 struct Fiber {
@@ -36,6 +33,10 @@ struct Unit {
   const Grid& grid;
   int warp_size;
   std::vector<Fiber> fibers;
+  SharedMemory shared;
+  // For each thread: its operands of the instruction that its warp is at.
+  std::vector<MatrixLoad> loads;
+  std::vector<MmaOperands> products;
   std::jmp_buf scheduler;
   unsigned block = 0;
   unsigned thread = 0;
@@ -69,6 +70,16 @@ void run_fiber() {
   setcontext(&context);
 }
 
+/// Does what all the threads have stopped for.
+void complete(int place) {
+  if (place >= 0) unit->shared.pass_barrier();
+  if (place != kLoadingMatrices && place != kMultiplying) return;
+  for (unsigned first = 0; first < unit->grid.threads; first += kWarpLanes) {
+    place == kMultiplying ? multiply(&unit->products[first])
+                          : load_matrices(&unit->loads[first], unit->shared);
+  }
+}
+
 /// Threads run now in one order and now in the reverse, so a missing barrier shows.
 void run_block() {
   const unsigned threads = unit->grid.threads;
@@ -81,7 +92,9 @@ void run_block() {
     }
     for (const Fiber& fiber : unit->fibers)
       require(fiber.waiting_at == unit->fibers[0].waiting_at, "threads are at different barriers");
+    complete(unit->fibers[0].waiting_at);
   } while (unit->fibers[0].waiting_at != kFinished);
+  unit->shared.end_block();
 }
 
 float shuffle(float value, int distance) {
@@ -95,15 +108,39 @@ float shuffle(float value, int distance) {
 
 }  // namespace
 
-const Machine kMachine = {[] { return unit->thread; }, [] { return unit->block; }, wait_at, shuffle,
-                          [] { std::this_thread::yield(); }};
+const Machine kMachine = {
+    .thread = [] { return unit->thread; },
+    .block = [] { return unit->block; },
+    .barrier = wait_at,
+    .shuffle = shuffle,
+    .pause = [] { std::this_thread::yield(); },
+    .shared = [] { return unit->shared.data(); },
+    .copy_async = [](unsigned to, const void* from) { unit->shared.copy(unit->thread, to, from); },
+    .commit_copies = [] { unit->shared.commit(unit->thread); },
+    .wait_for_copies = [](unsigned pending) { unit->shared.wait(unit->thread, pending); },
+    .load_matrices =
+        [](bool transposed, unsigned* words, unsigned from) {
+          unit->loads[unit->thread] = {transposed, words, from};
+          wait_at(kLoadingMatrices);
+        },
+    .mma =
+        [](const char* name, void* sums, const unsigned* a, unsigned b0, unsigned b1) {
+          unit->products[unit->thread] = {name, sums, a, {b0, b1}};
+          wait_at(kMultiplying);
+        },
+};
 
 void run_grid(const Grid& grid, int units, int warp_size) {
   std::atomic<unsigned> started = 0;
   std::vector<std::jthread> running;
   for (unsigned i = 0; i < std::min<unsigned>(units, grid.blocks); ++i) {
     running.emplace_back([&] {
-      Unit own{grid, warp_size, std::vector<Fiber>(grid.threads)};
+      Unit own{grid,
+               warp_size,
+               std::vector<Fiber>(grid.threads),
+               SharedMemory(grid.shared_bytes, grid.threads),
+               std::vector<MatrixLoad>(grid.threads),
+               std::vector<MmaOperands>(grid.threads)};
       unit = &own;
       // Nothing promises that blocks start in order, so they start from the last.
       for (unsigned count = started++; count < grid.blocks; count = started++) {

@@ -29,6 +29,11 @@ struct FakeIndex {
 #define atomicAdd(address, value) __atomic_fetch_add(address, value, __ATOMIC_RELAXED)
 #define atomicCAS __sync_val_compare_and_swap
 
+struct alignas(8) float2 {
+  float x, y;
+};
+inline float2 make_float2(float x, float y) { return {x, y}; }
+
 struct alignas(16) float4 {
   float x, y, z, w;
 };
@@ -59,42 +64,21 @@ FAKE_MATH(pow, FAKE_TWO)
 FAKE_MATH(atan2, FAKE_TWO)
 FAKE_MATH(fma, FAKE_THREE)
 
-// Tensor cores, after the tables of NVIDIA's PTX manual. The kernels define MMA_TERMS_IN_WORD.
+// What the printed kernels spell in PTX on a real device.
 
-inline float tf32_word(float value) {
-  return value != value ? value : __int_as_float((__float_as_int(value) + 0x1000) & ~0x1fff);
+inline float float_of_half(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
+inline unsigned short half_of_float(float value) {
+  return __builtin_bit_cast(unsigned short, _Float16(value));
+}
+inline void round_to_tf32(unsigned& word) {
+  word = (word & 0x7fffffff) > 0x7f800000 ? 0x7fffe000 : (word + 0x1000) & ~0x1fff;
 }
 
-struct FakeHalves {
-  _Float16 terms[2];
-};
-inline float f16_word(float low, float high) {
-  return __builtin_bit_cast(float, FakeHalves{{_Float16(low), _Float16(high)}});
-}
-
-struct FakeOperands {
-  float a[4];
-  float b[2];
-};
-
-/// Adds to `sums` the rows `lane / 4` and 8 more, at the columns `lane % 4 * 2` and 1 more.
-inline void fake_mma(int terms_in_word, float* const (&sums)[4], const FakeOperands& own) {
-  static thread_local FakeOperands offered[1024];
-  const unsigned lane = threadIdx.x % 32;
-  FakeOperands* const warp = offered + (threadIdx.x - lane);
-  const auto term = [&](float word, int part) {
-    return terms_in_word == 1 ? word : float(__builtin_bit_cast(FakeHalves, word).terms[part]);
-  };
-  warp[lane] = own;
-  __syncthreads();
-  for (unsigned i = 0; i < 4; ++i) {
-    for (unsigned word = 0; word < 8; ++word) {
-      const float a = warp[lane / 4 * 4 + word % 4].a[word / 4 * 2 + i / 2];
-      const float b = warp[(lane % 4 * 2 + i % 2) * 4 + word % 4].b[word / 4];
-      for (int part = 0; part < terms_in_word; ++part) *sums[i] += term(a, part) * term(b, part);
-    }
-  }
-  __syncthreads();
-}
-#define MMA(c0, c1, c2, c3, a0, a1, a2, a3, b0, b1) \
-  fake_mma(MMA_TERMS_IN_WORD, {&c0, &c1, &c2, &c3}, {{a0, a1, a2, a3}, {b0, b1}})
+#define DYNAMIC_SHARED(name) float4* const name = (float4*)fake_machine->shared()
+#define SHARED_ADDRESS(pointer) (unsigned)((char*)(pointer) - fake_machine->shared())
+#define COPY_ASYNC(to, from, exists) fake_machine->copy_async(to, (exists) ? (from) : nullptr)
+#define COMMIT_COPIES fake_machine->commit_copies()
+#define WAIT_FOR_COPIES(pending) fake_machine->wait_for_copies(pending)
+#define LOAD_MATRICES(transposed, words, from) \
+  fake_machine->load_matrices(sizeof(transposed) > 1, words, from)
+#define MMA(name, SUM, c, a, b0, b1) fake_machine->mma(name, c, a, b0, b1)

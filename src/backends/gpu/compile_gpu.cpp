@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/gpu/codegen/lower_kernels.h"
+#include "backends/gpu/codegen/mma_tiles.h"
 #include "backends/gpu/gpu_runtime.h"
 #include "base/error.h"
 #include "compiler/build_program.h"
@@ -14,7 +15,9 @@ namespace tw {
 namespace {
 
 /// Chooses only the packing of weights: a GPU's tiles are chosen when a kernel is lowered.
-TiledKernel tile_for_gpu(const Kernel& kernel) {
+TiledKernel tile_for_gpu(const Kernel& kernel, const GpuTarget& target) {
+  // The graph has laid out the weights for tensor cores.
+  if (gpu::match_mma(kernel, target)) return {kernel};
   // A row of a panel is one line of the device's cache.
   static constexpr int kPanelColumns = 32;
   // `lower_directed` applies a user's schedule.
@@ -35,11 +38,11 @@ TiledKernel tile_for_gpu(const Kernel& kernel) {
 GpuTarget with_options(GpuTarget target, const CompileOptions& options) {
   constexpr int64_t kLeastSharedBytes = 9 << 10;
   target.precision = options.precision;
-  if (target.uses_tensor_cores() && !target.has_tensor_cores) {
+  if (target.precision != ProductPrecision::F32 && !target.has_tensor_cores) {
     throw UserError(cat(target.name, " has no tensor cores that Tilewright can use"),
                     "leave out --precision, or choose a CUDA device of sm_80 or later");
   }
-  if (options.tile_bytes > 0 && !target.uses_tensor_cores())
+  if (options.tile_bytes > 0)
     target.shared_bytes =
         std::min(target.shared_bytes, std::max(options.tile_bytes, kLeastSharedBytes));
   return target;
@@ -50,9 +53,9 @@ class GpuCompilation final : public Tunable {
  public:
   GpuCompilation(const Graph& graph, const CompileOptions& options, GpuTarget target,
                  std::string device, Dump& dump)
-      : kernels_(tile_for_gpu),
-        program_(build_program(graph, options, kGpuPreferences, kernels_, dump)),
-        target_(with_options(std::move(target), options)),
+      : target_(with_options(std::move(target), options)),
+        kernels_([this](const Kernel& kernel) { return tile_for_gpu(kernel, target_); }),
+        program_(build_program(graph, options, gpu_preferences(target_), kernels_, dump)),
         run_options_{std::move(device),
                      options.persistent_blocks && target_.blocks_may_wait ? BlockFusion::Megakernel
                                                                           : BlockFusion::Waves,
@@ -120,14 +123,24 @@ class GpuCompilation final : public Tunable {
   std::shared_ptr<Device> kept_open;  ///< So that the tuner's builds need not each open it.
 
  private:
+  GpuTarget target_;
   KernelTable kernels_;
   Program program_;
-  GpuTarget target_;
   GpuRunOptions run_options_;
   std::vector<GpuKernelSource> sources_;
 };
 
 }  // namespace
+
+Preferences gpu_preferences(const GpuTarget& target) {
+  Preferences preferences = kGpuPreferences;
+  if (!target.has_tensor_cores) return preferences;
+  // Winograd's transforms would magnify the rounding.
+  preferences.uses_winograd = target.precision == ProductPrecision::F32;
+  preferences.keeps_narrow = true;
+  preferences.tensor_cores = target.precision;
+  return preferences;
+}
 
 Program compile_for_device(const Graph& graph, const CompileOptions& options, GpuTarget target,
                            const std::string& device, bool loads_now) {

@@ -15,6 +15,9 @@ inline constexpr Preferences kGpuPreferences{.schedules = ScheduleTarget::Gpu,
                                              .stitches_branches = false,
                                              .streams_softmax = true};
 
+/// The above, and what the target's tensor cores want.
+[[nodiscard]] Preferences gpu_preferences(const GpuTarget& target);
+
 /// Compiles a graph to source for a GPU, once for all values of its symbolic sizes.
 ///
 /// `device` is where it will run, as in `cuda:0`. The first request opens it, unless `loads_now`.

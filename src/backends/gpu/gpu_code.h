@@ -23,14 +23,15 @@ struct GpuTarget {
   bool has_shuffle = true;          ///< Otherwise lanes combine their sums in shared memory.
   int block_threads = 256;          ///< Of the megakernel. A power of two, 16 or more.
   int64_t shared_bytes = 48 << 10;  ///< What one block may declare.
-  int compute_units = 108;          ///< Each holds at least one block. A guess, if no device says.
+  /// What one block may have if its launch asks for dynamic shared memory.
+  int64_t most_shared_bytes = 48 << 10;
+  int compute_units = 108;  ///< Each holds at least one block. A guess, if no device says.
   bool has_float64 = true;
   /// A block that has started keeps running, and atomics order memory across the device.
   bool blocks_may_wait = true;
   bool has_tensor_cores = false;
   ProductPrecision precision = ProductPrecision::F32;
 
-  [[nodiscard]] bool uses_tensor_cores() const { return precision != ProductPrecision::F32; }
   [[nodiscard]] std::string api() const { return name.substr(0, name.find(':')); }
   [[nodiscard]] std::string architecture() const { return name.substr(name.find(':') + 1); }
 };
@@ -67,7 +68,8 @@ struct GpuAlgorithm {
 struct GpuCode {
   GpuTarget target;
   /// The first is the megakernel, whose source is empty if no function needs it. Each of the others
-  /// has one heavy function, whose registers and shared memory would lower the occupancy of all.
+  /// has one heavy function, whose registers and shared memory would lower the occupancy of all,
+  /// and runs one task in a launch, with a block for each virtual block.
   std::vector<GpuEntry> entries;
   std::vector<std::vector<GpuAlgorithm>> kernels;  ///< Numbered as the program's KernelInfos.
   std::vector<DeviceFunction> functions;

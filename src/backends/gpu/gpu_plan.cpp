@@ -180,7 +180,8 @@ class GpuBinder {
   }
 
   [[nodiscard]] bool may_share_launch(int first, int task) const {
-    if (context_.fusion == BlockFusion::None || entry_of(first) != entry_of(task)) return false;
+    if (context_.fusion == BlockFusion::None || entry_of(first) != 0 || entry_of(task) != 0)
+      return false;
     return context_.fusion == BlockFusion::Megakernel || tasks_[first].wave == tasks_[task].wave;
   }
 

@@ -100,6 +100,8 @@ std::string index_text(Expr expr, Text type, Text a, Text b) {
 /// Gives what `convert` does on the host, also for floats beyond the integer's range.
 std::string cast_text(DType from, DType to, Text a, MathNames names) {
   if (to == DType::Bool) return cat(a, " != 0");
+  if (from == DType::F16) return cat("float_of_half(", a, ')');
+  if (to == DType::F16) return cat("half_of_float(", a, ')');
   const std::string type = cat('(', value_type(to), ')');
   if (!is_float(from) || is_float(to)) return cat(type, a);
   const DType through = byte_size(to) == 8 || to == DType::U32 ? DType::I64 : DType::I32;
@@ -116,6 +118,7 @@ std::string cast_text(DType from, DType to, Text a, MathNames names) {
 }
 
 std::string bitcast_text(DType from, DType to, Text a) {
+  if (from == DType::F16 || to == DType::F16) return a;
   const std::string bits = is_float(from) ? cat("bits_of_", value_type(from), '(', a, ')') : a;
   return is_float(to) ? cat(value_type(to), "_of_bits(", bits, ')')
                       : cat('(', value_type(to), ')', bits);
@@ -157,7 +160,9 @@ FUNCTION u64 integer_power(u64 base, u64 exponent) {
 }
 
 std::string stored_type(DType dtype) {
-  TW_ASSERT(dtype != DType::F16 && dtype != DType::BF16);
+  TW_ASSERT(dtype != DType::BF16);
+  // Float16 is held as its bits, and only where the dialect has functions that convert them.
+  if (dtype == DType::F16) return "u16";
   if (is_float(dtype)) return dtype == DType::F32 ? "float" : "double";
   if (dtype == DType::C128) return "Pair";
   return cat(is_unsigned(dtype) ? 'u' : 'i', 8 * byte_size(dtype));

@@ -227,12 +227,13 @@ class IntegerGemmWriter {
 
 }  // namespace
 
-Graph integer_gemms(const Graph& graph, DotSet dots) {
-  Rewriter rewriter(graph, [dots](const Graph& body) { return integer_gemms(body, dots); });
+Graph integer_gemms(const Graph& graph, DotSet dots, bool takes_blocks) {
+  Rewriter rewriter(graph,
+                    [=](const Graph& body) { return integer_gemms(body, dots, takes_blocks); });
   NarrowOperands operands(rewriter.target());
   return rewriter.run([&](const Node& node) {
     const std::optional<QuantizedSum> sum = match_quantized(graph, node);
-    if (!sum) return false;
+    if (!sum || (sum->block > 0 && !takes_blocks)) return false;
     IntegerGemmWriter(graph, node, rewriter, operands)
         .write(*sum, dots.fastest(sum->a.dtype, sum->b.dtype, sum->b.bits));
     return true;

@@ -18,8 +18,9 @@ namespace tw {
 /// GEMM. A gets the type that the fastest of `dots` takes, and padding becomes its zero point.
 ///
 /// Ensures: the integer sums are exact.
-/// Skips:   sums that could overflow int32 where the model's do not.
-[[nodiscard]] Graph integer_gemms(const Graph& graph, DotSet dots);
+/// Skips:   sums that could overflow int32 where the model's do not; and, unless `takes_blocks`,
+///          those that need blocks.
+[[nodiscard]] Graph integer_gemms(const Graph& graph, DotSet dots, bool takes_blocks = true);
 
 /// Moves the widening or dequantising of a large narrow constant into the nodes that read it, so a
 /// GEMM decodes its weights in its kernel, and a gather only the rows that it takes.

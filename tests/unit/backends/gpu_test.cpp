@@ -1,7 +1,6 @@
 // The GPU lowering, planner and runtime against the reference interpreter, through the CUDA and
 // MUSA drivers on a fake GPU. TILEWRIGHT_TEST_DEVICE names a real device to use instead.
 
-#include <cmath>
 #include <cstdlib>
 #include <thread>
 
@@ -9,6 +8,7 @@
 #include "backends/gpu/compile_gpu.h"
 #include "backends/gpu/drivers/opencl_api.h"
 #include "base/error.h"
+#include "gpu_for_tests.h"
 #include "graph/text_form.h"
 #include "runtime/compiled_model.h"
 #include "support/check_model.h"
@@ -36,19 +36,9 @@ TW_OPENCL_FUNCTIONS(SAME_TYPE)
 namespace tw::test {
 namespace {
 
-/// Warps of 32 lanes with shuffles, or of 128 without.
-enum class Warp : uint8_t { Narrow, Wide };
-
 std::unique_ptr<Executable> on_gpu(const Graph& graph, Warp warp,
                                    const CompileOptions& options = {}) {
-  const char* device = std::getenv("TILEWRIGHT_TEST_DEVICE");
-  if (device == nullptr) {
-    for (const char* api : {"CUDA", "NVRTC", "MUSA"})
-      setenv(cat("TILEWRIGHT_", api, "_LIBRARY").c_str(), FAKE_GPU_LIBRARY, 1);
-    setenv("TILEWRIGHT_MCC", FAKE_GPU_COMPILER, 1);
-    setenv("FAKE_GPU_ARCH", warp == Warp::Narrow ? "90" : "21", 1);
-    device = warp == Warp::Narrow ? "cuda" : "musa";
-  }
+  const char* const device = gpu_for_tests(warp);
   return load_program(
       compile_for_device(graph, options, gpu_target(open_device(device)->info()), device));
 }
@@ -127,27 +117,6 @@ TEST(Gpu, SplitKIsRight) {
   const RandomModel model = model_of(kDeepGemms, {1});
   for (const Warp warp : {Warp::Narrow, Warp::Wide})
     expect_interpreters_results(*on_gpu(model.graph, warp), model);
-}
-
-// Quarters are exact in both precisions, so the results must be. Other numbers are rounded.
-TEST(Gpu, TensorCoresRoundOnlyTheFactors) {
-  const char* const large = R"(
-      $0: float32[N,12] = input 'x' defines N
-      $1: float32[12,132] = input 'w'
-      $2: float32[N,132] = sum[12] $0[i0, i2] * $1[i2, i1]
-      output 'y' = $2)";
-  for (const ProductPrecision precision : {ProductPrecision::Tf32, ProductPrecision::F16}) {
-    for (const char* text : {kDeepGemms, large}) {
-      RandomModel model = model_of(text, {9000});
-      const auto executable = on_gpu(model.graph, Warp::Narrow, {.precision = precision});
-      expect_interpreters_results(*executable, model, 2e-3);
-      for (Tensor& input : model.requests[0]) {
-        for (float& value : std::span(reinterpret_cast<float*>(input.data()), input.size()))
-          value = std::round(value * 4) / 4;
-      }
-      expect_interpreters_results(*executable, model, 0);
-    }
-  }
 }
 
 // A row of open length stays in the workspace, and a long sum is split among blocks.

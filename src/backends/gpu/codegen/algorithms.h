@@ -2,6 +2,7 @@
 
 #include "backends/gpu/codegen/function_writer.h"
 #include "backends/gpu/codegen/gemm_tiles.h"
+#include "backends/gpu/codegen/mma_tiles.h"
 
 namespace tw::gpu {
 
@@ -22,6 +23,13 @@ inline constexpr int64_t kTypicalSize = 256;
 /// Split-K across blocks, for a reduction with too few points to occupy the device. The first
 /// function reduces parts of the terms into the workspace, and the second reduces those.
 [[nodiscard]] std::vector<LoweredFunction> lower_split_reduction(const KernelContext& context);
+
+/// A GEMM on tensor cores, whose slabs are copied asynchronously through a ring of stages. At sizes
+/// where `splits` exceeds 1, the first function leaves sums over parts of K in the workspace, and
+/// the second adds those up and does the epilogue. There is no second if `splits` is always 1.
+[[nodiscard]] std::vector<LoweredFunction> lower_mma(const KernelContext& context,
+                                                     const MmaGemm& gemm, const MmaLayout& layout,
+                                                     Expr splits);
 
 /// A virtual block computes one tile of C, and then its epilogue. Slabs of A and B pass through
 /// shared memory, and while one pair is multiplied the next is prefetched into registers.

@@ -46,6 +46,17 @@ FUNCTION int own_thread() {
 }
 #undef THREAD_ID
 #define THREAD_ID own_thread()
+#define DYNAMIC_SHARED(name) extern __shared__ __align__(128) float4 name[]
+FUNCTION float float_of_half(unsigned short bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+FUNCTION unsigned short half_of_float(float value) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
 #endif
 #if __CUDA_ARCH__ >= 700
 // These order no more than a hand-off needs, where FENCE orders everything.
@@ -62,31 +73,27 @@ FUNCTION void count_one(int* counter) {
 #endif
 )";
 
-/// A warp's operands are laid out as NVIDIA's PTX manual gives them for mma.m16n8k8 and m16n8k16.
+/// Addresses in shared memory are 32-bit. A copy whose source does not exist writes zeros.
 constexpr const char* kTensorCoreFunctions = R"(
 #ifdef __CUDA_ARCH__
-FUNCTION float tf32_word(float value) {
-  int word;
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(value));
-  return float_of_bits(word);
+#define SHARED_ADDRESS(pointer) (unsigned)__cvta_generic_to_shared(pointer)
+#define COPY_ASYNC(to, from, exists)                                           \
+  asm volatile("{ .reg .pred ignored; setp.eq.s32 ignored, %2, 0;"             \
+               " cp.async.cg.shared.global.L2::128B [%0], [%1], 16, ignored; }" \
+               :: "r"(to), "l"(__cvta_generic_to_global(from)), "r"((int)(exists)) : "memory")
+#define COMMIT_COPIES asm volatile("cp.async.commit_group;" ::: "memory")
+#define WAIT_FOR_COPIES(pending) asm volatile("cp.async.wait_group " #pending ";" ::: "memory")
+#define LOAD_MATRICES(transposed, words, from)                                                   \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" transposed ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "r"(from) : "memory")
+#define MMA(name, SUM, c, a, b0, b1)                                                     \
+  asm volatile(name " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : SUM(c[0]), SUM(c[1]), SUM(c[2]), SUM(c[3])                             \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+FUNCTION void round_to_tf32(unsigned& word) {
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(float_of_bits(word)));
 }
-FUNCTION float f16_word(float low, float high) {
-  int word;
-  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
-  return float_of_bits(word);
-}
-#define WORD(value) "r"(bits_of_float(value))
-#define MMA(c0, c1, c2, c3, a0, a1, a2, a3, b0, b1)                                     \
-  asm volatile(MMA_NAME " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)                                          \
-      : WORD(a0), WORD(a1), WORD(a2), WORD(a3), WORD(b0), WORD(b1))
 #endif
-#define ADD_COLUMNS(i, j, a0, a1, b0, b1)                                                          \
-  MMA(sums[i][j], sums[i][j + 4], sums[i + 1][j], sums[i + 1][j + 4], a0.x, a0.y, a1.x, a1.y, b0, b1); \
-  MMA(sums[i + 2][j], sums[i + 2][j + 4], sums[i + 3][j], sums[i + 3][j + 4], a0.z, a0.w, a1.z, a1.w, b0, b1)
-#define ADD_SQUARE(i, a0, a1, b0, b1)                                            \
-  ADD_COLUMNS(i, 0, a0, a1, b0.x, b1.x); ADD_COLUMNS(i, 1, a0, a1, b0.y, b1.y); \
-  ADD_COLUMNS(i, 2, a0, a1, b0.z, b1.z); ADD_COLUMNS(i, 3, a0, a1, b0.w, b1.w)
 )";
 
 constexpr const char* kOpenClMacros = R"(
@@ -132,15 +139,10 @@ constexpr const char* kOpenClMacros = R"(
 
 }  // namespace
 
-std::string dialect_text(const GpuTarget& target) {
+std::string dialect_text(const GpuTarget& target, bool uses_tensor_cores) {
   if (target.dialect == GpuDialect::OpenCl) return kOpenClMacros;
   if (target.dialect == GpuDialect::Musa) return kCudaMacros;
-  if (!target.uses_tensor_cores()) return cat(kCudaMacros, kNvidiaMacros);
-  const bool is_f16 = target.precision == ProductPrecision::F16;
-  return cat(kCudaMacros, kNvidiaMacros, "#define MMA_TERMS_IN_WORD ", is_f16 ? 2 : 1,
-             "\n#define MMA_NAME \"mma.sync.aligned.",
-             is_f16 ? "m16n8k16.row.col.f32.f16.f16.f32" : "m16n8k8.row.col.f32.tf32.tf32.f32", '"',
-             kTensorCoreFunctions);
+  return cat(kCudaMacros, kNvidiaMacros, uses_tensor_cores ? kTensorCoreFunctions : "");
 }
 
 }  // namespace tw::gpu

@@ -10,7 +10,33 @@ namespace {
 
 constexpr std::array kLanes = {".x", ".y", ".z", ".w"};
 
-/// The float `distance` elements after `read`.
+/// Four elements of 32 bits move as a float4, and narrower ones as one integer.
+std::string vector_type(DType dtype) {
+  return byte_size(dtype) == 4 ? "float4" : cat('u', 8 * kVector * byte_size(dtype));
+}
+
+std::string lane_text(const std::string& vector, int lane, DType dtype) {
+  if (dtype == DType::F32) return vector + kLanes[lane];
+  return cat("((", value_type(dtype), ')',
+             byte_size(dtype) == 4 ? cat("bits_of_float(", vector, kLanes[lane], ')')
+                                   : cat('(', vector, " >> ", 8 * byte_size(dtype) * lane, ')'),
+             ')');
+}
+
+std::string vector_text(std::span<const std::string> lanes, DType dtype) {
+  const int bits = 8 * byte_size(dtype);
+  std::string text;
+  for (int lane = 0; lane < kVector; ++lane) {
+    if (lane > 0) text += bits == 32 ? ", " : " | ";
+    text += dtype == DType::F32 ? lanes[lane]
+            : bits == 32
+                ? cat("float_of_bits(", lanes[lane], ')')
+                : cat('(', vector_type(dtype), ")(u", bits, ')', lanes[lane], " << ", bits * lane);
+  }
+  return cat(bits == 32 ? "FLOAT4(" : "(", text, ')');
+}
+
+/// The element `distance` after `read`.
 Expr neighbour_of(Expr read, int distance) {
   return load(read.id(), read.dtype(), Indices{read.arg(0) + distance});
 }
@@ -36,14 +62,16 @@ FunctionWriter::FunctionWriter(const KernelContext& context)
 }
 
 bool FunctionWriter::starts_vector(int buffer, Expr offset) const {
-  return buffer >= 0 && context_.places[buffer].aligned &&
-         context_.buffers[buffer].dtype == DType::F32 && offset % kVector == 0;
+  if (buffer < 0 || !context_.places[buffer].aligned) return false;
+  const DType dtype = context_.buffers[buffer].dtype;
+  return dtype != DType::Bool && byte_size(dtype) <= 4 && offset % kVector == 0;
 }
 
 std::string FunctionWriter::vector_at(int buffer, Expr offset) {
   const std::string position = value(offset);
-  return cat("*(", context_.places[buffer].shared ? "SHARED" : "GLOBAL", " float4*)(",
-             pointer(buffer), " + ", position, ')');
+  return cat("*(", context_.places[buffer].shared ? "SHARED " : "GLOBAL ",
+             vector_type(context_.buffers[buffer].dtype), "*)(", pointer(buffer), " + ", position,
+             ')');
 }
 
 void FunctionWriter::load_vectors(std::span<const Expr> exprs) {
@@ -61,11 +89,12 @@ void FunctionWriter::load_vectors(std::span<const Expr> exprs) {
     for (int lane = 1; lane < kVector; ++lane)
       whole = whole && wanted.contains(neighbour_of(read, lane));
     if (!whole) continue;
-    const std::string vector =
-        define("float4", cat(read.has_check() ? "failed ? FLOAT4(0.0f, 0.0f, 0.0f, 0.0f) : " : "",
-                             vector_at(read.id(), read.arg(0))));
+    const char* const zeros = byte_size(read.dtype()) == 4 ? "FLOAT4(0.0f, 0.0f, 0.0f, 0.0f)" : "0";
+    const std::string vector = define(vector_type(read.dtype()),
+                                      cat(read.has_check() ? cat("failed ? ", zeros, " : ") : "",
+                                          vector_at(read.id(), read.arg(0))));
     for (int lane = 0; lane < kVector; ++lane)
-      remember(neighbour_of(read, lane), vector + kLanes[lane]);
+      remember(neighbour_of(read, lane), lane_text(vector, lane, read.dtype()));
   }
 }
 
@@ -83,9 +112,10 @@ void FunctionWriter::store(std::span<const std::vector<Store>> points) {
     for (int lane = 1; lane < kVector; ++lane)
       whole = whole && points[lane][i].offset == first.offset + lane;
     if (whole) {
-      line(vector_at(first.buffer, first.offset), " = FLOAT4(", value(first.value), ", ",
-           value(points[1][i].value), ", ", value(points[2][i].value), ", ",
-           value(points[3][i].value), ");");
+      std::array<std::string, kVector> lanes;
+      for (int lane = 0; lane < kVector; ++lane) lanes[lane] = value(points[lane][i].value);
+      line(vector_at(first.buffer, first.offset), " = ",
+           vector_text(lanes, context_.buffers[first.buffer].dtype), ';');
       continue;
     }
     for (const std::vector<Store>& point : points) {

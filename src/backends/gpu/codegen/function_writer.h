@@ -8,7 +8,7 @@
 
 namespace tw::gpu {
 
-/// Floats that one instruction loads or stores.
+/// Floats, or narrower elements, that one instruction loads or stores.
 inline constexpr int kVector = 4;
 
 /// What the lowerings know of the kernel that they work on.
@@ -36,6 +36,8 @@ struct LoweredFunction {
   std::string body;
   int64_t shared_bytes = 0;
   Expr workspace_bytes = 0;
+  int threads = 0;  ///< Of a block, if the function is heavy and wants its own number.
+  bool uses_tensor_cores = false;
 };
 
 /// Prints the body of one device function. In scope from the start are `block` (the number of the
@@ -44,10 +46,12 @@ class FunctionWriter : public ScalarWriter {
  public:
   explicit FunctionWriter(const KernelContext& context);
 
+  using ScalarWriter::is_narrow;
+
   /// Gives a buffer that the kernel owns its place.
   void place(int buffer, Placement place) { context_.places[buffer] = std::move(place); }
 
-  /// Reads as one vector every four neighbouring floats that `exprs` are sure to read.
+  /// Reads as one vector every four neighbouring elements that `exprs` are sure to read.
   void load_vectors(std::span<const Expr> exprs);
   /// Does the stores of one point, or of kVector points, with vectors where it can.
   void store(std::span<const std::vector<Store>> points);

@@ -14,14 +14,14 @@ double estimated_cycles(const Contraction& gemm, const BlockTile& tile, const Gp
                         int64_t size) {
   constexpr double kCyclesToStart = 2000;
   constexpr double kFloatsFetchedInCycle = 12;
-  const double multiplied_in_cycle = target.uses_tensor_cores() ? 320 : 80;
+  constexpr double kMultipliedInCycle = 80;
   const auto extent = [&](Contraction::Role role) {
     return static_cast<double>(std::max<int64_t>(size_at(gemm.size(role), size), 1));
   };
   const double blocks = extent(Contraction::kBatch) *
                         std::ceil(extent(Contraction::kM) / tile.rows()) *
                         std::ceil(extent(Contraction::kN) / tile.columns());
-  const double step = tile.rows() * tile.columns() / multiplied_in_cycle +
+  const double step = tile.rows() * tile.columns() / kMultipliedInCycle +
                       (tile.rows() + tile.columns()) / kFloatsFetchedInCycle;
   return std::ceil(blocks / target.compute_units) *
          (kCyclesToStart + extent(Contraction::kK) * step);
@@ -33,6 +33,11 @@ int vector_lanes(const Stage& stage, int axis) {
 
 }  // namespace
 
+Expr count_tiles(const Contraction& gemm, int rows, int columns) {
+  return gemm.size(Contraction::kBatch) * ceil_div(gemm.size(Contraction::kM), rows) *
+         ceil_div(gemm.size(Contraction::kN), columns);
+}
+
 BlockTile large_tile(const Contraction& gemm, const GpuTarget& target) {
   const int side = 1 << (std::countr_zero<unsigned>(target.block_threads) / 2);
   // The sums and the prefetched floats are guesses at what the registers hold.
@@ -40,7 +45,7 @@ BlockTile large_tile(const Contraction& gemm, const GpuTarget& target) {
                  .across = side,
                  .thread_rows = 8,
                  .thread_columns = 8,
-                 .most_fetched = target.uses_tensor_cores() ? 32 : 16};
+                 .most_fetched = 16};
   if (2 * gemm.size(Contraction::kN).as_int().value_or(INT32_MAX) <= tile.columns()) {
     tile.across /= 2;
     tile.thread_rows /= 2;
@@ -54,10 +59,7 @@ BlockTile quickest_tile(const Contraction& gemm, const GpuTarget& target,
   constexpr int kMostSplits = 16;      // A guess.
   constexpr int kMostAspectRatio = 4;  // A guess.
   const int threads = target.block_threads;
-  // Tensor cores want a warp of 8 by 4 threads, with 8 columns each.
-  const BlockTile least = target.uses_tensor_cores()
-                              ? BlockTile{.down = 8, .across = 4, .thread_columns = 8}
-                              : BlockTile{.down = 2, .across = 2};
+  const BlockTile least{.down = 2, .across = 2};
   const bool can_split_k =
       int64_t{4} * threads * least.thread_rows * least.thread_columns * 5 / 4 <=
       target.shared_bytes;
@@ -82,19 +84,17 @@ BlockTile quickest_tile(const Contraction& gemm, const GpuTarget& target,
 GemmLayout lay_out_gemm(const Stage& stage, const BlockTile& tile, const GpuTarget& target) {
   constexpr int kDeepestSlab = 128;  // A guess.
   const Contraction gemm(stage);
-  const bool on_tensor_cores = target.uses_tensor_cores();
-  const auto slab = [&](const char* name, Expr read, Contraction::Role role, int span) {
+  const auto slab = [&](const char* name, const Factor& factor, Contraction::Role role, int span) {
+    const Expr read = factor.load;
     const bool along_k = !is_consecutive(read, stage, gemm.last_axis(role));
     const int fastest = gemm.last_axis(along_k ? Contraction::kK : role);
     const int lanes = is_consecutive(read, stage, fastest) ? vector_lanes(stage, fastest) : 1;
-    return Slab{name, read, role, span, span + (on_tensor_cores ? 8 : 0), along_k, lanes};
+    return Slab{name, factor.value, role, span, along_k, lanes};
   };
   GemmLayout layout{.tile = tile,
-                    .on_tensor_cores = on_tensor_cores,
-                    .terms_in_word = target.precision == ProductPrecision::F16 ? 2 : 1,
-                    .step = on_tensor_cores ? 8 : 4,
-                    .slabs = {slab("left", gemm.a.load, Contraction::kM, tile.rows()),
-                              slab("right", gemm.b.load, Contraction::kN, tile.columns())},
+                    .step = 4,
+                    .slabs = {slab("left", gemm.a, Contraction::kM, tile.rows()),
+                              slab("right", gemm.b, Contraction::kN, tile.columns())},
                     .depth = kDeepestSlab,
                     .store_lanes = vector_lanes(stage, gemm.last_axis(Contraction::kN))};
 
@@ -102,7 +102,7 @@ GemmLayout lay_out_gemm(const Stage& stage, const BlockTile& tile, const GpuTarg
   // multiplied whole, so it should be mostly filled.
   const int64_t terms = gemm.size(Contraction::kK).as_int().value_or(1 << 20);
   for (;; layout.depth /= 2) {
-    const int floats = layout.depth * layout.terms_in_word;
+    const int floats = layout.depth;
     layout.shared_bytes =
         int64_t{4} * (layout.slabs[0].words(layout.depth) + layout.slabs[1].words(layout.depth));
     const bool is_too_deep =

@@ -7,7 +7,7 @@
 
 namespace tw::gpu {
 
-// The decisions behind a GEMM or an implicit GEMM. lower_gemm.cpp prints what is decided here.
+// The decisions behind a float32 GEMM or implicit GEMM. lower_gemm.cpp prints what is decided here.
 
 /// How the threads of a block divide one tile of C among them.
 struct BlockTile {
@@ -25,6 +25,9 @@ struct BlockTile {
   [[nodiscard]] int columns() const { return across * thread_columns; }
 };
 
+/// How many tiles cover C.
+[[nodiscard]] Expr count_tiles(const Contraction& gemm, int rows, int columns);
+
 /// The tile with the most sums a thread, for a GEMM that fills the device with such tiles.
 [[nodiscard]] BlockTile large_tile(const Contraction& gemm, const GpuTarget& target);
 
@@ -35,27 +38,23 @@ struct BlockTile {
 
 /// The part of A or B that one iteration over K holds in shared memory, as `[depth][span]` words.
 ///
-/// Padding spreads accesses over the banks. For tensor cores a warp reads four rows at once, which
-/// start 8 banks apart. A slab that is fetched along K is written a column at a time, so every
-/// fourth row starts a vector later.
+/// A slab that is fetched along K is written a column at a time. To spread that over the banks,
+/// every fourth row starts a vector later.
 struct Slab {
   std::string name;
-  Expr read;
+  Expr value;  ///< Of an element, which may be decoded from a narrow one.
   Contraction::Role role = Contraction::kM;  ///< What it spans.
   int span = 0;
-  int stride = 0;        ///< The span, padded.
   bool along_k = false;  ///< Neighbouring threads fetch neighbours along K, and not along the span.
   int lanes = 1;         ///< The floats of one fetch.
 
   /// Where a row starts. `rows` must be a multiple of 4.
-  [[nodiscard]] int words(int rows) const { return rows * stride + (along_k ? rows : 0); }
+  [[nodiscard]] int words(int rows) const { return rows * span + (along_k ? rows : 0); }
 };
 
 struct GemmLayout {
   BlockTile tile;
-  bool on_tensor_cores = false;
-  int terms_in_word = 1;  ///< Two for float16.
-  int step = 0;           ///< The rows of a slab that a split takes before it skips the others'.
+  int step = 0;  ///< The rows of a slab that a split takes before it skips the others'.
   std::array<Slab, 2> slabs;
   int depth = 0;             ///< Of the slabs, in words.
   int store_lanes = 1;       ///< Adjacent columns that go through the epilogue together.

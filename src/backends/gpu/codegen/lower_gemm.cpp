@@ -43,9 +43,8 @@ class GemmWriter : GemmLayout {
       // Indexing by `thread & 1` keeps these totals in memory, and the registers free for the tile.
       out_.line("float blocks[2][", tile.thread_rows, "][", tile.thread_columns, "];");
     }
-    const int floats = depth * terms_in_word;
-    out_.open("ROLLED for (int done = 0; done < ", limits_[Contraction::kK], " + ", floats,
-              "; done += ", floats, ')');
+    out_.open("ROLLED for (int done = 0; done < ", limits_[Contraction::kK], " + ", depth,
+              "; done += ", depth, ')');
     for (const Slab& slab : slabs) fetch(slab);
     out_.open("if (done > 0)");
     multiply();
@@ -63,13 +62,13 @@ class GemmWriter : GemmLayout {
 
  private:
   [[nodiscard]] static std::string row_start(const Slab& slab, const std::string& row) {
-    return cat(slab.name, " + ", row, " * ", slab.stride,
+    return cat(slab.name, " + ", row, " * ", slab.span,
                slab.along_k ? cat(" + (", row, " & ~3)") : "");
   }
 
   /// A warp covers a compact patch of the tile, so it reads few words of each slab.
   void place_thread() {
-    const int side = std::min(tile.across, on_tensor_cores ? 4 : 8);
+    const int side = std::min(tile.across, 8);
     const int members = tile.down * tile.across;
     out_.line("const int split = (u32)thread / ", members, ", member = (u32)thread % ", members,
               ';');
@@ -79,13 +78,12 @@ class GemmWriter : GemmLayout {
   }
 
   // Where `sums[i][j]` lies in the tile. A thread's vectors lie apart, so that a warp's are
-  // consecutive; but tensor cores leave it eight adjacent columns.
+  // consecutive.
   [[nodiscard]] std::string row_in_tile() const {
     return cat("down * 4 + i / 4 * ", 4 * tile.down, " + i % 4");
   }
   [[nodiscard]] std::string column_in_tile() const {
-    return on_tensor_cores ? "across * 8 + j"
-                           : cat("across * 4 + j / 4 * ", 4 * tile.across, " + j % 4");
+    return cat("across * 4 + j / 4 * ", 4 * tile.across, " + j % 4");
   }
 
   [[nodiscard]] int items(const Slab& slab) const { return slab.span * depth / slab.lanes; }
@@ -106,14 +104,12 @@ class GemmWriter : GemmLayout {
     return items(slab) % threads_ == 0 ? "true" : cat("item < ", items(slab));
   }
 
-  /// Reads the next slab into registers, with zeros beyond the operand's edges. The two float16
-  /// of a word are terms `depth` apart.
+  /// Reads the next slab into registers, with zeros beyond the operand's edges.
   void fetch(const Slab& slab) {
-    out_.line("float next_", slab.name, '[', items_per_thread(slab), "][", terms_in_word, "][",
-              slab.lanes, "] = {{{0.0f}}};");
+    out_.line("float next_", slab.name, '[', items_per_thread(slab), "][", slab.lanes,
+              "] = {{0.0f}};");
     open_items(slab);
-    out_.open("UNROLL for (int part = 0; part < ", terms_in_word, "; ++part)");
-    out_.line("const int term = done + deep + part * ", depth, ';');
+    out_.line("const int term = done + deep;");
     const std::string wide = cat(slab.name, "_first + wide");
     out_.open("if (", has_item(slab), " && ", wide, " < ", limits_[slab.role], " && term < ",
               limits_[Contraction::kK], ')');
@@ -127,26 +123,19 @@ class GemmWriter : GemmLayout {
     positions[slab.role] = out_.index("at", gemm_.size(slab.role) / span_lanes) * span_lanes;
     std::vector<Expr> reads;
     for (int lane = 0; lane < slab.lanes; ++lane) {
-      reads.push_back(substitute(slab.read, gemm_.point(positions)));
+      reads.push_back(substitute(slab.value, gemm_.point(positions)));
       Expr& fastest = positions[slab.along_k ? Contraction::kK : slab.role];
       fastest = fastest + 1;
     }
     out_.load_vectors(reads);
     for (int lane = 0; lane < slab.lanes; ++lane)
-      out_.line("next_", slab.name, "[own][part][", lane, "] = ", out_.value(reads[lane]), ';');
-    out_.close(3);
+      out_.line("next_", slab.name, "[own][", lane, "] = ", out_.value(reads[lane]), ';');
+    out_.close(2);
   }
 
   /// Moves what `fetch` read to shared memory.
   void deposit(const Slab& slab) {
-    const auto word = [&](int lane) {
-      const auto part = [&](int i) {
-        return cat("next_", slab.name, "[own][", i, "][", lane, ']');
-      };
-      if (!on_tensor_cores) return part(0);
-      return terms_in_word == 1 ? cat("tf32_word(", part(0), ')')
-                                : cat("f16_word(", part(0), ", ", part(1), ')');
-    };
+    const auto word = [&](int lane) { return cat("next_", slab.name, "[own][", lane, ']'); };
     open_items(slab);
     out_.open("if (", has_item(slab), ')');
     out_.line("SHARED float* to = ", row_start(slab, "deep"), " + wide;");
@@ -155,7 +144,7 @@ class GemmWriter : GemmLayout {
                 word(3), ");");
     } else {
       for (int lane = 0; lane < slab.lanes; ++lane)
-        out_.line("to[", lane * slab.stride, "] = ", word(lane), ';');
+        out_.line("to[", lane * slab.span, "] = ", word(lane), ';');
     }
     out_.close(2);
   }
@@ -168,37 +157,16 @@ class GemmWriter : GemmLayout {
   }
 
   void multiply() {
-    for (const Slab& slab : slabs) {
-      out_.line("const int ", slab.name, "_offset = split * ", slab.words(step),
-                on_tensor_cores ? cat(" + across % 4 * ", slab.stride) : "", ';');
-    }
+    for (const Slab& slab : slabs)
+      out_.line("const int ", slab.name, "_offset = split * ", slab.words(step), ';');
     out_.open("UNROLL for (int first = 0; first < ", depth, "; first += ", step * tile.splits, ')');
-    on_tensor_cores ? multiply_on_tensor_cores() : multiply_in_registers();
-    out_.close();
-  }
-
-  void multiply_in_registers() {
     out_.open("UNROLL for (int k = first; k < first + 4; ++k)");
     out_.open("UNROLL for (int i = 0; i < ", tile.thread_rows, "; i += 4)");
     out_.line("const float4 a = ", vector_of(slabs[0], "k", row_in_tile()), ';');
     out_.open("UNROLL for (int j = 0; j < ", tile.thread_columns, "; j += 4)");
     out_.line("const float4 b = ", vector_of(slabs[1], "k", column_in_tile()), ';');
     out_.line("ADD_OUTER_PRODUCT(i, j, a, b);");
-    out_.close(3);
-  }
-
-  /// One instruction multiplies 16 rows by 8 columns. Which rows and columns those are is ours to
-  /// choose, so eight of them make a square of 32 whose operands a thread reads as four vectors.
-  void multiply_on_tensor_cores() {
-    const std::string column = "across / 4 * 32 + down % 8 * 4";
-    out_.line("const int second = first + 4;");
-    out_.line("const float4 b0 = ", vector_of(slabs[1], "first", column), ';');
-    out_.line("const float4 b1 = ", vector_of(slabs[1], "second", column), ';');
-    out_.open("UNROLL for (int i = 0; i < ", tile.thread_rows, "; i += 4)");
-    out_.line("const float4 a0 = ", vector_of(slabs[0], "first", row_in_tile()), ';');
-    out_.line("const float4 a1 = ", vector_of(slabs[0], "second", row_in_tile()), ';');
-    out_.line("ADD_SQUARE(i, a0, a1, b0, b1);");
-    out_.close();
+    out_.close(4);
   }
 
   void open_sums(int lanes) {

@@ -7,6 +7,7 @@
 #include "expr/index.h"
 #include "expr/traverse.h"
 #include "kernel/half_floats.h"
+#include "passes/narrow/tensor_cores.h"
 
 namespace tw::gpu {
 namespace {
@@ -16,44 +17,55 @@ bool holds_at(Expr condition, int64_t size) {
   return replace_symbols(condition, [&](Expr) { return Expr(size); }) == boolean(true);
 }
 
+/// Tiles in registers take no integers, and no blocks of them.
+bool sums_floats(const Contraction& gemm) {
+  return gemm.accumulator == DType::F32 && !gemm.scale.defined();
+}
+
+/// Whether a large tile would be mostly filled. The sizes are guesses.
+Expr suits_large_tiles(const Contraction& gemm) {
+  constexpr int64_t kFewestLargeRows = 96;
+  constexpr int64_t kFewestLargeColumns = 48;
+  return ge(gemm.size(Contraction::kM), kFewestLargeRows) &
+         ge(gemm.size(Contraction::kN), kFewestLargeColumns);
+}
+
 class CodeBuilder {
  public:
   explicit CodeBuilder(const GpuTarget& target) : code_{.target = target}, whole_target_(target) {
     code_.target.shared_bytes -= entry_shared_bytes(target);
+    entries_.push_back({.name = "tasks", .threads = target.block_threads});
   }
 
   void add(GpuKernelSource source) {
     code_.kernels.emplace_back();
     choices_ = Choices(source.picks);
+    const std::optional<MmaGemm> mma = match_mma(source.kernel, code_.target);
     const KernelContext context = context_of(std::move(source));
     arguments_ = context.argument_count();
     const Stage& stage = context.kernel.stages[0];
+    if (mma && context.places[mma->a.load.id()].aligned && context.places[mma->b.load.id()].aligned)
+      return add_mma(context, *mma);
     if (context.kernel.directives != nullptr)
       return add_algorithm("a user's schedule", {lower_directed(context)});
     if (context.kernel.stages.size() > 1) return add_algorithm("rows", {lower_rows(context)});
     if (stage.kind == StageKind::Softmax) return add_softmax(context);
     // A contraction whose factors have simplified to something else is a plain reduction.
-    if (Contraction::describes(stage)) return add_gemm(context);
+    if (Contraction::describes(stage) && sums_floats(Contraction(stage))) return add_gemm(context);
     if (stage.kind != StageKind::Map && !add_split_reduction(context)) return;
     add_algorithm(stage.kind == StageKind::Map ? "map" : "reduction", {lower_points(context)});
   }
 
   /// What was decided for the latest kernel, or nothing if a function does not fit the target.
   [[nodiscard]] std::optional<Candidate> candidate() const {
-    if (std::ranges::max(shared_bytes_) > code_.target.shared_bytes) return std::nullopt;
+    if (!fits_) return std::nullopt;
     return Candidate{choices_.made()};
   }
 
   GpuCode finish() {
     code_.target = whole_target_;
-    for (int entry = 0; entry < std::ssize(sources_); ++entry) {
-      GpuEntry& added = code_.entries.emplace_back();
-      added.name = entry == 0 ? "tasks" : cat("heavy_", entry);
-      added.threads = code_.target.block_threads;
-      if (sources_[entry].empty()) continue;
-      added.source =
-          print_source(code_.target, entry, added.name, sources_[entry], shared_bytes_[entry]);
-    }
+    for (const EntrySource& entry : entries_)
+      code_.entries.push_back(print_source(code_.target, entry));
     return std::move(code_);
   }
 
@@ -62,7 +74,7 @@ class CodeBuilder {
     KernelContext context{code_.target, std::move(source.kernel)};
     context.sizes = context.kernel.symbols();
     context.checks = &code_.checks;
-    widen_half_floats(context.kernel);
+    widen_half_floats(context.kernel, code_.target.dialect == GpuDialect::Cuda);
     for (const Buffer& buffer : context.kernel.buffers) {
       Placement& place = context.places.emplace_back();
       if (!buffer.is_parameter()) continue;
@@ -78,19 +90,23 @@ class CodeBuilder {
   void add_algorithm(const char* kind, std::vector<LoweredFunction> functions,
                      Expr suits = boolean(true), bool is_heavy = false) {
     GpuAlgorithm algorithm{suits, {}, functions[0].workspace_bytes};
-    const int entry = is_heavy ? static_cast<int>(sources_.size()) : 0;
-    if (is_heavy) {
-      sources_.emplace_back();
-      shared_bytes_.push_back(0);
-    }
     for (LoweredFunction& lowered : functions) {
       const int number = static_cast<int>(code_.functions.size());
       algorithm.functions.push_back(number);
-      lowered.function.entry = entry;
+      if (is_heavy) {
+        lowered.function.entry = static_cast<int>(entries_.size());
+        entries_.push_back({cat("heavy_", entries_.size()), true,
+                            lowered.threads > 0 ? lowered.threads : code_.target.block_threads});
+      }
+      EntrySource& entry = entries_[lowered.function.entry];
       code_.functions.push_back(std::move(lowered.function));
-      sources_[entry].push_back({number, cat("Kernel ", code_.kernels.size() - 1, ": ", kind),
+      entry.functions.push_back({number, cat("Kernel ", code_.kernels.size() - 1, ": ", kind),
                                  std::move(lowered.body), arguments_});
-      shared_bytes_[entry] = std::max(shared_bytes_[entry], lowered.shared_bytes);
+      entry.shared_bytes = std::max(entry.shared_bytes, lowered.shared_bytes);
+      entry.uses_tensor_cores |= lowered.uses_tensor_cores;
+      fits_ &= lowered.shared_bytes <= (is_heavy || lowered.uses_tensor_cores
+                                            ? code_.target.most_shared_bytes
+                                            : code_.target.shared_bytes);
     }
     code_.kernels.back().push_back(std::move(algorithm));
   }
@@ -118,34 +134,48 @@ class CodeBuilder {
     return suits != boolean(true);
   }
 
-  /// Adds those that some size can reach of: a GEMV, a GEMM in large tiles, and one in small tiles.
-  void add_gemm(const KernelContext& context) {
-    // All guesses. Below the first two, a tile would be mostly padding or not repay its staging.
-    constexpr int64_t kFewestTiledRows = 8;
-    constexpr int64_t kFewestTiledTerms = 1 << 20;
-    constexpr int64_t kFewestLargeRows = 96;
-    constexpr int64_t kFewestLargeColumns = 48;
-    constexpr int kFewestLargeBlocks = 32;
-    const Stage& stage = context.kernel.stages[0];
-    const Contraction gemm(stage);
-    const Expr rows = gemm.size(Contraction::kM);
-    Expr is_small = lt(rows, kFewestTiledRows);
-    if (const Expr terms = product(stage.extents); terms.is_const())
-      is_small = is_small | lt(terms, kFewestTiledTerms);
-    if (holds_at(is_small, 1)) {
-      add_algorithm("GEMV", {lower_points(context, 1)}, is_small);
-      if (is_small.is_const()) return;
-    }
-    Expr is_large =
-        ge(rows, kFewestLargeRows) & ge(gemm.size(Contraction::kN), kFewestLargeColumns);
+  /// Adds a GEMV if some size wants one, and returns the condition for that.
+  Expr add_gemv(const KernelContext& context, const Contraction& gemm) {
+    const Expr is_small =
+        is_too_small_to_tile(gemm.size(Contraction::kM), product(context.kernel.stages[0].extents));
+    if (holds_at(is_small, 1)) add_algorithm("GEMV", {lower_points(context, 1)}, is_small);
+    return is_small;
+  }
+
+  // These two add those that some size can reach of: a GEMV, a GEMM in large tiles, and one in
+  // small tiles. Those sum in different orders, so the choice among them ignores the tuner's picks.
+
+  void add_mma(const KernelContext& context, const MmaGemm& gemm) {
+    if (add_gemv(context, gemm) == boolean(true)) return;
+    const GpuTarget& target = code_.target;
+    const MmaTile large = large_mma_tile(gemm, target);
+    const Expr is_large = suits_large_tiles(gemm) & repays_launch(gemm, large, target);
     if (is_large != boolean(false)) {
-      LoweredFunction large = lower_gemm(context, tuned("large_", large_tile(gemm, code_.target)));
-      is_large = is_large & ge(large.function.blocks,
-                               std::max(code_.target.compute_units, kFewestLargeBlocks));
-      if (is_large != boolean(false))
-        add_algorithm("large GEMM", {std::move(large)}, is_large, true);
-      if (is_large == boolean(true)) return;
+      add_algorithm("large GEMM on tensor cores",
+                    lower_mma(context, gemm, tuned(context, gemm, large), 1), is_large, true);
     }
+    if (is_large == boolean(true)) return;
+    const MmaTile small = small_mma_tile(gemm, target);
+    const Expr splits = count_splits(gemm, small, target);
+    add_algorithm("GEMM on tensor cores",
+                  lower_mma(context, gemm, tuned(context, gemm, small), splits),
+                  splits.is_const() ? boolean(true) : gt(splits, 1));
+    std::vector<GpuAlgorithm>& algorithms = code_.kernels.back();
+    if (!splits.is_const()) algorithms.push_back({boolean(true), {algorithms.back().functions[0]}});
+  }
+
+  void add_gemm(const KernelContext& context) {
+    constexpr int kFewestLargeBlocks = 32;  // A guess.
+    const Contraction gemm(context.kernel.stages[0]);
+    const Expr is_small = add_gemv(context, gemm);
+    if (is_small == boolean(true)) return;
+    const BlockTile large = large_tile(gemm, code_.target);
+    const Expr is_large =
+        suits_large_tiles(gemm) & ge(count_tiles(gemm, large.rows(), large.columns()),
+                                     std::max(code_.target.compute_units, kFewestLargeBlocks));
+    if (is_large != boolean(false))
+      add_algorithm("large GEMM", {lower_gemm(context, tuned("large_", large))}, is_large, true);
+    if (is_large == boolean(true)) return;
     std::vector<int64_t> sizes = {1, 4, 16, 64, 256};
     std::erase_if(sizes, [&](int64_t size) { return holds_at(is_small | is_large, size); });
     if (sizes.empty()) sizes = {1};
@@ -153,26 +183,39 @@ class CodeBuilder {
                   {lower_gemm(context, tuned("", quickest_tile(gemm, code_.target, sizes)))});
   }
 
-  /// Applies the tuner's picks, which must not change the order in which terms are added. On
-  /// tensor cores any pick would, so none is offered.
+  /// Applies a pick of the tuner, which must not change the order in which terms are added.
+  void pick(const std::string& name, int& value, std::vector<int64_t> values) {
+    value = static_cast<int>(choices_.pick(name, value, std::move(values)));
+  }
+
   BlockTile tuned(const std::string& prefix, BlockTile tile) {
-    if (code_.target.uses_tensor_cores()) return tile;
-    const auto pick = [&](const char* name, int& value, std::vector<int64_t> values) {
-      value = static_cast<int>(choices_.pick(prefix + name, value, std::move(values)));
-    };
-    pick("thread_rows", tile.thread_rows, {4, 8});
-    pick("thread_columns", tile.thread_columns, {4, 8});
-    pick("fetched_floats", tile.most_fetched, {8, 16, 24});
+    pick(prefix + "thread_rows", tile.thread_rows, {4, 8});
+    pick(prefix + "thread_columns", tile.thread_columns, {4, 8});
+    pick(prefix + "fetched_floats", tile.most_fetched, {8, 16, 24});
     return tile;
+  }
+
+  MmaLayout tuned(const KernelContext& context, const MmaGemm& gemm, const MmaTile& rule) {
+    const std::string prefix = rule.is_heavy ? "large_" : "";
+    const int64_t least = rule.is_heavy ? 64 : 32;
+    MmaTile tile = rule;
+    pick(prefix + "tile_rows", tile.rows, {least, 2 * least, 4 * least});
+    pick(prefix + "tile_columns", tile.columns, {least, 2 * least, 4 * least});
+    if (rule.is_heavy) pick(prefix + "warps", tile.warps, {4, 8});
+    pick(prefix + "slab_bytes", tile.slab_bytes, {2 * kMmaBytes, kDeepestSlabBytes});
+    pick(prefix + "stages", tile.stages, {3, 4, 5, 6});
+    const Stage& stage = context.kernel.stages[0];
+    if (const auto layout = lay_out_mma(stage, gemm, tile, code_.target)) return *layout;
+    fits_ = false;
+    return lay_out_mma(stage, gemm, rule, code_.target).value();
   }
 
   GpuCode code_;  ///< Its target has only the shared memory that is left for device functions.
   const GpuTarget& whole_target_;
   int arguments_ = 0;  ///< Of the latest kernel.
   Choices choices_;
-  // For each entry point.
-  std::vector<std::vector<FunctionSource>> sources_{1};
-  std::vector<int64_t> shared_bytes_ = {0};
+  std::vector<EntrySource> entries_;
+  bool fits_ = true;  ///< Whether every function so far fits the target.
 };
 
 }  // namespace

@@ -22,7 +22,7 @@ struct GpuKernelSource {
 /// Throws UserError if the target lacks a type that a kernel computes in.
 [[nodiscard]] GpuCode lower_to_gpu(std::vector<GpuKernelSource> kernels, const GpuTarget& target);
 
-/// The choices that lowering one kernel makes, or nothing if its picks need too much shared memory.
+/// The choices that lowering one kernel makes, or nothing if its picks do not fit the target.
 [[nodiscard]] std::optional<Candidate> consider_for_gpu(const GpuKernelSource& kernel,
                                                         const GpuTarget& target);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "expr/index.h"
 #include "expr/traverse.h"
 
 namespace tw {
@@ -76,7 +77,11 @@ Expr ScalarWriter::magnitude(Expr index) {
         bound = bound / max(by, 1) + 1;
       break;
     case Op::Mod: bound = magnitude(index.arg(1)); break;
-    case Op::Min:
+    case Op::Min: {
+      const bool is_natural = provably_le(0, index.arg(0)) && provably_le(0, index.arg(1));
+      bound = of_operands(is_natural ? Op::Min : Op::Max, 0, 1);
+      break;
+    }
     case Op::Max: bound = of_operands(Op::Max, 0, 1); break;
     case Op::Select:
     case Op::Guard:

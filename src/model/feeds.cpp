@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "io/encoding.h"
 #include "io/literals.h"
+#include "runtime/device_tensor.h"
 
 namespace tw {
 namespace {
@@ -177,6 +178,7 @@ std::string describe_uneven_rows(std::span<const DeclaredTensor> inputs,
 Tensor convert_input(const std::string& name, const Tensor& tensor, DType to) {
   const DType from = tensor.dtype();
   if (from == to) return tensor;
+  if (is_on_device(tensor)) return convert_input(name, host_view(tensor), to);
   const std::string mismatch =
       cat("input ", quote(name), " is ", from, " and the model wants ", to);
   Tensor result(to, tensor.dims());

@@ -112,9 +112,9 @@ std::vector<NamedTensor> State::tensors() const {
   const std::shared_lock lock = lock_to_read();
   std::vector<NamedTensor> all;
   for (const StateTensor& tensor : store_.pairs)
-    all.push_back({layout_->tensors[all.size()].pair.input, tensor.value()});
+    all.push_back({layout_->tensors[all.size()].pair.input, to_host(tensor.value())});
   for (const auto& [name, value] : store_.variables)
-    all.push_back({name, StateTensor(value).value()});
+    all.push_back({name, StateTensor(to_host(value)).value()});
   return all;
 }
 

@@ -1,5 +1,6 @@
 #include "model/state_store.h"
 
+#include <algorithm>
 #include <array>
 
 namespace tw {
@@ -8,6 +9,9 @@ std::span<const Tensor> StateStore::arguments(const Request& request) {
   const StateWiring& wiring = request.wiring;
   for (size_t pair = 0; pair < wiring.updates.size(); ++pair) {
     const StateWiring::Update& update = wiring.updates[pair];
+    // A tensor that is replaced whole stays wherever the program has made it.
+    if (request.device != nullptr && (update.axis >= 0 || update.value < 0))
+      pairs[pair].move_to(*request.device);
     if (update.axis < 0) {
       pairs[pair].drop_spare_room();
     } else if (update.capacity_of == static_cast<int>(pair)) {
@@ -26,7 +30,7 @@ std::span<const Tensor> StateStore::arguments(const Request& request) {
       arguments_[i].rebind(DType::Bool, std::array<int64_t, 2>{size, 0}, this);
     };
     // More than any output has, and small enough for a device's 32-bit sizes.
-    constexpr int64_t kAllPositions = (int64_t{1} << 31) - 1;
+    constexpr int64_t kAllPositions = (int64_t{1} << 31) - (1 << 20);
     using enum StateWiring::Argument::Kind;
     switch (const auto [kind, index] = wiring.arguments[i]; kind) {
       case Fed: view(request.inputs[request.order[index]]); break;
@@ -43,6 +47,15 @@ std::span<const Tensor> StateStore::arguments(const Request& request) {
 
 std::vector<Tensor>& StateStore::results(const Request& request, std::vector<Tensor>& outputs) {
   results_.resize(request.wiring.output_count);
+  if (request.device != nullptr) {
+    std::ranges::fill(results_, device_placeholder());
+    for (const StateWiring::Result& result : request.wiring.results) results_[result.output] = {};
+    for (const StateWiring::Update& update : request.wiring.updates) {
+      for (const int read_by_commit : {update.starts, update.length}) {
+        if (read_by_commit >= 0) results_[read_by_commit] = {};
+      }
+    }
+  }
   outputs.resize(request.wiring.results.size());
   for (size_t i = 0; i < outputs.size(); ++i)
     std::swap(outputs[i], results_[request.wiring.results[i].output]);
@@ -66,9 +79,13 @@ void StateStore::commit(const Request& request, std::vector<Tensor>& outputs) {
   }
   for (size_t pair = 0; pair < wiring.updates.size(); ++pair) {
     const StateWiring::Update& update = wiring.updates[pair];
-    if (update.axis >= 0) pairs[pair].reserve(update.axis, next_length(update, pair));
+    if (update.axis < 0) continue;
+    pairs[pair].reserve(update.axis, next_length(update, pair));
+    if (request.device != nullptr && update.value >= 0)
+      results_[update.value] = to_device(results_[update.value], *request.device);
   }
 
+  TensorCopies copies;
   for (size_t pair = 0; pair < wiring.updates.size(); ++pair) {
     const StateWiring::Update& update = wiring.updates[pair];
     if (update.value < 0) continue;
@@ -76,12 +93,13 @@ void StateStore::commit(const Request& request, std::vector<Tensor>& outputs) {
     if (update.axis < 0) {
       pairs[pair].swap(next);
     } else if (update.starts < 0) {
-      pairs[pair].append(update.axis, next);
+      pairs[pair].append(update.axis, next, copies);
     } else {
       pairs[pair].place(update.axis, next, results_[update.starts].as<int64_t>(),
-                        next_length(update, pair));
+                        next_length(update, pair), copies);
     }
   }
+  copies.finish();
   auto next = results_.end() - std::ssize(request.variable_names);
   for (const std::string& name : request.variable_names) std::swap(variables.at(name), *next++);
 }

@@ -23,8 +23,9 @@ class StateStore {
     const StateWiring& wiring;
     std::span<const std::string> variable_names;
     std::span<const Tensor> inputs;
-    std::span<const size_t> order;  ///< Of the imported graph's inputs among those.
-    int64_t last = 0;               ///< How many positions to return, or 0 for all.
+    std::span<const size_t> order;   ///< Of the imported graph's inputs among those.
+    int64_t last = 0;                ///< How many positions to return, or 0 for all.
+    DeviceMemory* device = nullptr;  ///< Where the store's tensors stay, if not on the host.
   };
 
   /// The program's inputs. They last until the next call.

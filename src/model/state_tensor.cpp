@@ -16,8 +16,9 @@ struct RowBlocks {
         row_bytes(element_count(std::span(tensor.dims()).subspan(axis + 1)) *
                   byte_size(tensor.dtype())) {}
 
-  [[nodiscard]] int64_t offset(int64_t block, int64_t row) const {
-    return (block * rows + row) * row_bytes;
+  /// The same row of every block from this one on.
+  [[nodiscard]] StridedBytes at(int64_t block, int64_t row) const {
+    return {(block * rows + row) * row_bytes, rows * row_bytes};
   }
 
   int64_t count;
@@ -26,14 +27,12 @@ struct RowBlocks {
 };
 
 void copy_rows_along(int axis, int64_t count, const Tensor& from, int64_t from_row, Tensor& to,
-                     int64_t to_row) {
+                     int64_t to_row, TensorCopies& copies) {
   const RowBlocks source(from, axis);
   const RowBlocks target(to, axis);
   TW_ASSERT(source.count == target.count && source.row_bytes == target.row_bytes);
-  for (int64_t block = 0; block < source.count; ++block) {
-    std::copy_n(from.data() + source.offset(block, from_row), count * source.row_bytes,
-                to.data() + target.offset(block, to_row));
-  }
+  copies.copy(from, source.at(0, from_row), to, target.at(0, to_row), count * source.row_bytes,
+              source.count);
 }
 
 }  // namespace
@@ -41,8 +40,10 @@ void copy_rows_along(int axis, int64_t count, const Tensor& from, int64_t from_r
 Tensor copy_of_rows(const Tensor& tensor, int axis, int64_t first, int64_t count) {
   Dims dims = tensor.dims();
   dims[axis] = count;
-  Tensor copy(tensor.dtype(), std::move(dims));
-  copy_rows_along(axis, count, tensor, first, copy, 0);
+  Tensor copy = tensor_beside(tensor, std::move(dims));
+  TensorCopies copies;
+  copy_rows_along(axis, count, tensor, first, copy, 0, copies);
+  copies.finish();
   return copy.dtype() == DType::String ? own_strings(copy) : copy;
 }
 
@@ -53,7 +54,7 @@ int StateTensor::spare_axis() const {
 
 Tensor StateTensor::value() const {
   if (const int axis = spare_axis(); axis >= 0) return copy_of_rows(buffer_, axis, 0, dims_[axis]);
-  return buffer_.dtype() == DType::String ? own_strings(buffer_) : buffer_.clone();
+  return buffer_.dtype() == DType::String ? own_strings(buffer_) : clone_beside(buffer_);
 }
 
 void StateTensor::drop_spare_room() {
@@ -65,8 +66,10 @@ void StateTensor::set_capacity(int axis, int64_t capacity) {
   if (buffer_.dims()[axis] == capacity) return;
   Dims room = dims_;
   room[axis] = capacity;
-  Tensor larger(buffer_.dtype(), std::move(room));
-  copy_rows_along(axis, dims_[axis], buffer_, 0, larger, 0);
+  Tensor larger = tensor_beside(buffer_, std::move(room));
+  TensorCopies copies;
+  copy_rows_along(axis, dims_[axis], buffer_, 0, larger, 0, copies);
+  copies.finish();
   buffer_ = std::move(larger);
 }
 
@@ -81,26 +84,29 @@ void StateTensor::swap(Tensor& next) {
   dims_ = buffer_.dims();
 }
 
-void StateTensor::append(int axis, const Tensor& rows) {
-  copy_rows_along(axis, rows.dims()[axis], rows, 0, buffer_, dims_[axis]);
+void StateTensor::append(int axis, const Tensor& rows, TensorCopies& copies) {
+  copy_rows_along(axis, rows.dims()[axis], rows, 0, buffer_, dims_[axis], copies);
   dims_[axis] += rows.dims()[axis];
 }
 
 void StateTensor::place(int axis, const Tensor& rows, std::span<const int64_t> starts,
-                        int64_t length) {
+                        int64_t length, TensorCopies& copies) {
   const RowBlocks source(rows, axis);
   const RowBlocks target(buffer_, axis);
   TW_ASSERT(source.count == target.count && source.row_bytes == target.row_bytes);
-  for (int64_t block = 0; block < target.count; ++block) {
-    const auto row = [&](int64_t at) { return buffer_.data() + target.offset(block, at); };
-    const int64_t start =
-        std::clamp(starts[block / (target.count / dims_[0])], -source.rows, length);
+  for (int64_t sample = 0; sample < dims_[0]; ++sample) {
+    const int64_t blocks = target.count / dims_[0];
+    const int64_t first = sample * blocks;
+    const auto zero = [&](int64_t begin, int64_t end) {
+      copies.zero(buffer_, target.at(first, begin), (end - begin) * target.row_bytes, blocks);
+    };
+    const int64_t start = std::clamp(starts[sample], -source.rows, length);
     const int64_t begin = std::max<int64_t>(start, 0);
     const int64_t end = std::min(start + source.rows, length);
-    std::fill(row(std::min(dims_[axis], begin)), row(begin), std::byte{0});
-    std::copy_n(rows.data() + source.offset(block, begin - start), (end - begin) * source.row_bytes,
-                row(begin));
-    std::fill(row(end), row(length), std::byte{0});
+    zero(std::min(dims_[axis], begin), begin);
+    copies.copy(rows, source.at(first, begin - start), buffer_, target.at(first, begin),
+                (end - begin) * source.row_bytes, blocks);
+    zero(end, length);
   }
   dims_[axis] = length;
 }

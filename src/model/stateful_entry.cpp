@@ -35,7 +35,7 @@ void StatefulEntry::adopt(const State* state) {
 bool StatefulEntry::has_past(std::span<const Tensor> inputs, const State* state) const {
   if (!layout_->cache_flag) return true;
   if (fed_flag_ < 0) return layout_->grows() ? state->positions() > 0 : state->started_;
-  const Tensor flag = convert_input(names_[fed_flag_], inputs[fed_flag_], DType::Bool);
+  const Tensor flag = convert_input(names_[fed_flag_], host_view(inputs[fed_flag_]), DType::Bool);
   check_shape(*layout_->cache_flag, flag.dims());
   return flag.int_at(0) != 0;
 }

@@ -18,6 +18,7 @@ const std::string& name_of_input(const Graph& graph, size_t position) {
 
 /// Whether `given`, once converted, would equal `fixed`, which has its shape.
 bool has_fixed_value(const Tensor& given, const Tensor& fixed) {
+  if (is_on_device(given)) return has_fixed_value(host_view(given), fixed);
   if (given.dtype() == fixed.dtype() && given.dtype() != DType::String) {
     return std::equal(given.data(), given.data() + given.bytes(), fixed.data());
   }
@@ -208,11 +209,15 @@ ExportReport Variant::export_project(std::span<const Tensor> inputs,
 
 const Program* Variant::program() const { return executable_->program(); }
 
+DeviceMemory* Variant::device_memory() const {
+  const Program* const whole = program();
+  return whole != nullptr ? whole->code->device_memory() : nullptr;
+}
+
 void Variant::save(const std::string& path) const { write_blob_file(path, saved_parts()); }
 
 std::vector<Blob> Variant::saved_parts() const {
   model_.leases.check();
-  // A device's code is made anew, for whichever one the file is loaded on.
   const bool has_code = program() != nullptr && model_.backend->abilities().saves_code;
   const std::vector<std::shared_ptr<Variant>> variants = saved_variants();
   std::vector<SavedGraph> graphs;
@@ -282,6 +287,14 @@ Variant::Fit Variant::fit(std::span<const Tensor> inputs) const {
 
 RequestStats Variant::run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs,
                           StateStore* state, int64_t last) const {
+  std::vector<Tensor> on_host;
+  if (CallerStream::current() != 0 && device_memory() != nullptr) {
+    outputs.assign(output_names_.size(), device_placeholder());
+  } else if (CallerStream::current() != 0) {
+    // Under a memory budget, all that a request uses on the device is in its one pool.
+    for (const Tensor& input : inputs) on_host.push_back(host_view(input));
+    inputs = on_host;
+  }
   if (state != nullptr) {
     for (const std::string& name : variable_names_) {
       if (state->variables.contains(name)) continue;
@@ -311,13 +324,15 @@ RequestStats Variant::run(std::span<const Tensor> inputs, std::vector<Tensor>& o
 std::vector<Tensor> Variant::variables() const {
   const std::scoped_lock lock(model_.variables_mutex);
   std::vector<Tensor> values;
-  for (const std::string& name : variable_names_) values.push_back(model_.store.variables.at(name));
+  for (const std::string& name : variable_names_)
+    values.push_back(to_host(model_.store.variables.at(name)));
   return values;
 }
 
 RequestStats Variant::run_with(StateStore& store, std::span<const Tensor> inputs,
                                std::vector<Tensor>& outputs, int64_t last) const {
-  const StateStore::Request request{wiring_, variable_names_, inputs, order_, last};
+  const StateStore::Request request{wiring_, variable_names_, inputs, order_,
+                                    last,    device_memory()};
   const std::span<const Tensor> arguments = store.arguments(request);
   const RequestStats stats = execute(arguments, store.results(request, outputs));
   store.commit(request, outputs);

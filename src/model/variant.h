@@ -83,6 +83,8 @@ class Variant {
 
   void match_inputs(size_t count);
   void compile_for_state();
+  /// Null unless the program takes and gives device tensors.
+  [[nodiscard]] DeviceMemory* device_memory() const;
   [[nodiscard]] std::vector<std::unique_ptr<Executable>> programs_for_states() const;
   RequestStats run_with(StateStore& store, std::span<const Tensor> inputs,
                         std::vector<Tensor>& outputs, int64_t last) const;

@@ -7,6 +7,7 @@
 #include "base/strings.h"
 #include "graph/builder.h"
 #include "model/feeds.h"
+#include "runtime/device_tensor.h"
 #include "runtime/program_code.h"
 
 namespace tw {
@@ -250,7 +251,7 @@ std::vector<Feed> VariantTable::exact_feeds(std::span<const Tensor> inputs) cons
     if (!input.dtype) feed.dtype = inputs[i].dtype();
     if (!needs_value_[i]) continue;
     const Tensor value =
-        convert_input(input.name, inputs[i], input.dtype.value_or(inputs[i].dtype()));
+        convert_input(input.name, host_view(inputs[i]), input.dtype.value_or(inputs[i].dtype()));
     feed.value = value.dtype() == DType::String ? own_strings(value) : value.clone();
   }
   return feeds;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "runtime/device_tensor.h"
 #include "runtime/frame.h"
 
 namespace tw {
@@ -25,9 +26,18 @@ class CompiledModel final : public Executable {
     outputs.resize(program_.main.outputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) frame.feed(i, inputs[i]);
     context->request.stats = {};
+    context->stays.resize(context->request.device != nullptr ? outputs.size() : 0);
+    for (size_t i = 0; i < context->stays.size(); ++i) {
+      const bool stays = context->stays[i] = is_on_device(outputs[i]);
+      frame.expect_readers(i, {!stays, stays});
+      if (stays) outputs[i] = {};
+    }
     exchange_outputs();
     frame.run();
     exchange_outputs();
+    for (size_t i = 0; i < context->stays.size(); ++i) {
+      if (!context->stays[i] && is_on_device(outputs[i])) outputs[i] = host_view(outputs[i]);
+    }
 
     const RequestStats stats = context->request.stats;
     const std::lock_guard lock(mutex_);
@@ -42,9 +52,11 @@ class CompiledModel final : public Executable {
  private:
   struct Context {
     explicit Context(const Program& program)
-        : request{program.code->make_runner(program)}, frame(program.main, request) {}
+        : request{program.code->make_runner(program), program.code->device_memory()},
+          frame(program.main, request) {}
     RequestState request;
     Frame frame;
+    std::vector<bool> stays;  ///< With a device, for each output: whether it may stay there.
   };
 
   /// Tasks leave their text in an arena, so there must be one.

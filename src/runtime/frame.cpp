@@ -5,14 +5,16 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "runtime/counted_loop.h"
+#include "runtime/device_tensor.h"
 #include "runtime/library_runner.h"
+#include "runtime/stack.h"
 
 namespace tw {
 
 struct Frame::StepState {
   // For a loop or a branch.
   std::vector<std::unique_ptr<Frame>> bodies;
-  std::vector<std::vector<std::byte>> stacks;
+  std::vector<Stack> stacks;
   std::vector<Dims> slice_dims;
   std::vector<Tensor> spares;  ///< For a counted loop: each carried value's second buffer.
   LibraryRunner library;
@@ -26,7 +28,13 @@ bool is_true(const Tensor& flag, const Step& step) {
         cat(step.name, ": the condition has shape ", flag.dims(), " and not one element"),
         "check the shapes of the inputs");
   }
-  return flag.int_at(0) != 0;
+  return (is_on_device(flag) ? host_view(flag).int_at(0) : flag.int_at(0)) != 0;
+}
+
+bool takes_device_tensors(const Step& step) {
+  return std::holds_alternative<SegmentStep>(step.action) ||
+         std::holds_alternative<LoopStep>(step.action) ||
+         std::holds_alternative<BranchStep>(step.action);
 }
 
 }  // namespace
@@ -36,6 +44,8 @@ Frame::Frame(const Routine& routine, RequestState& request)
       request_(request),
       slots_(routine.slots.size()),
       states_(routine.steps.size()) {
+  if (request.device != nullptr) own_readers_ = readers_of(routine);
+  later_readers_.resize(own_readers_.size());
   for (size_t slot = 0; slot < slots_.size(); ++slot) {
     if (const auto& constant = routine.slots[slot].constant) slots_[slot] = *constant;
   }
@@ -63,7 +73,14 @@ void Frame::run() {
   learn_sizes(routine_.inputs);
   for (size_t i = 0; i < states_.size(); ++i) {
     const Step& step = routine_.steps[i];
-    std::visit([&](const auto& action) { perform(action, step, states_[i]); }, step.action);
+    const auto perform_step = [&] {
+      std::visit([&](const auto& action) { perform(action, step, states_[i]); }, step.action);
+    };
+    if (request_.device == nullptr || takes_device_tensors(step)) {
+      perform_step();
+    } else {
+      with_inputs_on_host(step, perform_step);
+    }
   }
 }
 
@@ -95,7 +112,8 @@ void Frame::perform(const SegmentStep& /*action*/, const Step& step, StepState& 
     const Slot& slot = routine_.slots[index];
     dims_.clear();
     for (const Expr size : slot.shape) dims_.push_back(sizes(size));
-    slots_[index].reset(slot.dtype, dims_);
+    if (request_.device == nullptr || !allocate_on_device(index, slot.dtype, dims_))
+      slots_[index].reset(slot.dtype, dims_);
   }
   request_.runner->run(routine_, step, sizes, slots_, request_.stats);
 }
@@ -131,7 +149,10 @@ void Frame::perform(const LoopStep& action, const Step& step, StepState& state) 
   for (size_t i = 1; i < step.inputs.size(); ++i) body.feed(i - 1, slots_[step.inputs[i]]);
 
   int64_t iterations = 0;
-  for (bool again = is_true(slots_[step.inputs[0]], step); again; ++iterations) {
+  bool again = is_true(slots_[step.inputs[0]], step);
+  std::vector<Tensor> uploads;
+  if (again && request_.device != nullptr) uploads = move_loop_to_device(action, step, body);
+  for (; again; ++iterations) {
     check_interrupt();
     body.run();
     again = is_true(body.result(0), step);
@@ -148,12 +169,16 @@ void Frame::perform(const LoopStep& action, const Step& step, StepState& state) 
                             state.slice_dims[i], " to ", slice.dims()),
                         "check the shapes of the inputs");
       }
-      state.stacks[i].insert(state.stacks[i].end(), slice.data(), slice.data() + slice.bytes());
+      state.stacks[i].push(slice);
     }
   }
   for (size_t i = 0; iterations == 0 && i < carried; ++i) {
     const Tensor& first = slots_[step.inputs[1 + i]];
     Tensor& last = slots_[step.outputs[i]];
+    if (is_on_device(first)) {
+      last = clone_beside(first);
+      continue;
+    }
     last.reset(first.dtype(), first.dims());
     std::copy_n(first.data(), first.bytes(), last.data());
   }
@@ -172,8 +197,7 @@ void Frame::finish_stacks(const LoopStep& loop, const Step& step, StepState& sta
       dims_.push_back(iterations > 0 ? state.slice_dims[i][axis - 1]
                                      : request_.sizes(slot.shape[axis]));
     }
-    slots_[index].reset(slot.dtype, dims_);
-    std::ranges::copy(state.stacks[i], slots_[index].data());
+    state.stacks[i].take(slot.dtype, dims_, slots_[index]);
   }
 }
 
@@ -186,6 +210,8 @@ void Frame::perform(const CountedLoopStep& action, const Step& step, StepState& 
 void Frame::perform(const BranchStep& /*action*/, const Step& step, StepState& state) {
   Frame& body = *state.bodies[is_true(slots_[step.inputs[0]], step) ? 0 : 1];
   for (size_t i = 1; i < step.inputs.size(); ++i) body.feed(i - 1, slots_[step.inputs[i]]);
+  for (size_t i = 0; request_.device != nullptr && i < step.outputs.size(); ++i)
+    body.expect_readers(i, readers(step.outputs[i]));
   body.run();
   for (size_t i = 0; i < step.outputs.size(); ++i)
     std::swap(slots_[step.outputs[i]], body.result(i));

@@ -5,12 +5,14 @@
 
 #include "base/executable.h"
 #include "runtime/program_code.h"
+#include "runtime/readers.h"
 
 namespace tw {
 
 /// What all the routines of one request share.
 struct RequestState {
   std::shared_ptr<SegmentRunner> runner;
+  DeviceMemory* device = nullptr;  ///< See `ProgramCode::device_memory`.
   Sizes sizes;
   RequestStats stats;
 };
@@ -28,6 +30,8 @@ class Frame {
   void run();
   /// An output. It may be swapped for another tensor, whose memory the next run then reuses.
   [[nodiscard]] Tensor& result(size_t output) { return slots_[routine_.outputs[output]]; }
+  /// With a device: who will read an output. It is only a hint, so a result may be on either side.
+  void expect_readers(size_t output, Readers readers);
 
  private:
   struct StepState;
@@ -44,11 +48,21 @@ class Frame {
   void perform(const CountedLoopStep& action, const Step& step, StepState& state);
   void finish_stacks(const LoopStep& loop, const Step& step, StepState& state, int64_t iterations);
 
+  [[nodiscard]] Readers readers(int slot) const;
+  /// Returns false, and does nothing, if the tensor had better be on the host.
+  bool allocate_on_device(int slot, DType dtype, const Dims& dims);
+  void with_inputs_on_host(const Step& step, FunctionRef<void()> action);
+  [[nodiscard]] std::vector<Tensor> move_loop_to_device(const LoopStep& loop, const Step& step,
+                                                        Frame& body);
+
   const Routine& routine_;
   RequestState& request_;
   std::vector<Tensor> slots_;
   std::vector<StepState> states_;
   Dims dims_;  ///< Working space.
+  // With a device, for each slot: its readers within the routine, and after it.
+  std::vector<Readers> own_readers_;
+  std::vector<Readers> later_readers_;
 };
 
 }  // namespace tw

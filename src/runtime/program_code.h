@@ -9,6 +9,7 @@
 namespace tw {
 
 class Blobs;
+class DeviceMemory;
 class TierDevice;
 
 /// Runs segments for one request at a time.
@@ -73,6 +74,10 @@ class ProgramCode {
 
   /// Whether it can run now, in this process, with no device to open and nothing more to build.
   [[nodiscard]] virtual bool is_native() const { return false; }
+
+  /// Where tensors can stay between segments, if that is not the host. Its runners then take
+  /// device tensors in any slot. It lasts as long as this code. May throw UserError.
+  [[nodiscard]] virtual DeviceMemory* device_memory() { return nullptr; }
 
   [[nodiscard]] virtual std::unique_ptr<TierDevice> make_tiers(const Program& program);
   [[nodiscard]] virtual SavedCode encode(const Program& program, Blobs& blobs) const;

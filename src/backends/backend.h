@@ -15,6 +15,7 @@
 namespace tw {
 
 class Blobs;
+class DeviceMemory;
 
 /// What the rest of the product may ask of a back end and of its ProgramCode.
 struct Abilities {
@@ -63,8 +64,15 @@ class Backend {
                                                       const ModelOptions& /*options*/) const {
     return "holds no code for this device";
   }
+  /// Null if the code itself shows that it will not do.
   [[nodiscard]] virtual std::unique_ptr<Executable> load_code(
       std::string_view /*bytes*/, const Blobs& /*blobs*/, const ModelOptions& /*options*/) const {
+    return nullptr;
+  }
+
+  /// The memory of the options' device, if other libraries can share it by DLPack.
+  [[nodiscard]] virtual std::shared_ptr<DeviceMemory> shared_memory(
+      const ModelOptions& /*options*/) const {
     return nullptr;
   }
 

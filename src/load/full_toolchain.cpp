@@ -63,7 +63,8 @@ class FullToolchain final : public Toolchain {
 
   std::unique_ptr<ModelSource> open(const std::string& path,
                                     const ModelOptions& options) const override {
-    const bool cached = backend_for(options).abilities().saves_code && !options.no_cache;
+    const Abilities abilities = backend_for(options).abilities();
+    const bool cached = abilities.saves_code && !abilities.has_own_memory && !options.no_cache;
     return open_model(path, [&](const std::string& name) {
       MappedFile file = cached ? read_through_cache(name) : map_file(name);
       if (options.memory_budget > 0) map_in_small_pieces(file.bytes.data(), std::ssize(file.bytes));

@@ -133,9 +133,17 @@ std::optional<int> TwmSource::program_for(const RequestForm& form, const LoadedM
 std::unique_ptr<Executable> TwmSource::executable_for(const Graph& graph, int number,
                                                       const LoadedModel& model) const {
   const ModelOptions& options = model.options;
-  if (!model.backend->abilities().saves_code) return model.toolchain->compile(graph, options);
-  const std::string reason = objection(model);
-  if (reason.empty()) return model.backend->load_code(file_.code(number), file_.blobs(), options);
+  const Abilities abilities = model.backend->abilities();
+  // To compile a file for another kind of device is what the user has asked for.
+  if (!abilities.saves_code ||
+      (abilities.has_own_memory && !model.backend->has_target(file_.target())))
+    return model.toolchain->compile(graph, options);
+  std::string reason = objection(model);
+  if (reason.empty()) {
+    if (auto loaded = model.backend->load_code(file_.code(number), file_.blobs(), options))
+      return loaded;
+    reason = "holds code that needs more than this device has";
+  }
   if (number == 0) options.notice(cat(quote(path_), ' ', reason, "; compiling it again"));
   try {
     return model.toolchain->compile(graph, options);

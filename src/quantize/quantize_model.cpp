@@ -40,7 +40,8 @@ void check_request(const ModelOptions& options, const Options& quantizing) {
     throw UserError(cat("the bound ", bound, " cannot be met: float32 itself rounds by more"),
                     "allow an error such as 0.01, or compile the model without quantising it");
   }
-  if (!backend_for(options).abilities().saves_code) {
+  if (const Abilities abilities = backend_for(options).abilities();
+      !abilities.saves_code || abilities.has_own_memory) {
     throw UserError("forms are chosen for the CPU only",
                     "leave out --device and --target; the file then loads on any device");
   }

@@ -8,3 +8,7 @@ target_compile_definitions(fake_gpu PRIVATE HOST_COMPILER="${CMAKE_CXX_COMPILER}
 target_compile_options(fake_gpu PRIVATE -U_FORTIFY_SOURCE)
 target_include_directories(fake_gpu PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(fake_gpu PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+
+# It stands in for cuBLASLt and the OpenCL loader too.
+target_sources(fake_gpu PRIVATE cublas_lt.cpp opencl.cpp)
+set_source_files_properties(cublas_lt.cpp opencl.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -9,14 +9,21 @@
 //                     lanes and blocks 28 KiB, as on Moore Threads' mp_21.
 //     FAKE_GPU_WAVES  if set, it offers no cooperative launch
 //     FAKE_GPU_FAIL   CALL:STATUS[:N] makes that call, as in MemAlloc, fail from its Nth use on
-//     FAKE_GPU_LOG    a file that gets a line for each allocation, copy, launch and replay
+//     FAKE_GPU_BYTES  how much memory it has. Default: all that the host gives.
+//     FAKE_GPU_NVRTC  the minor version of NVRTC
+//     FAKE_GPU_PITCH  if set, it refuses to copy rows in one call
+//     FAKE_GPU_LOG    a file that gets a line for each compilation, allocation, copy, launch and
+//                     replay. That of a copy ends in its bytes.
 //
 // A copy of it whose name ends in .so.13 refuses architectures before sm_75, as NVRTC 13 does.
+
+#include "driver.h"
 
 #include <dlfcn.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -24,6 +31,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -33,6 +41,7 @@
 using Commands = std::vector<std::function<int()>>;
 
 struct CUstream_st {
+  std::mutex mutex;
   Commands waiting;
   Commands* captured = nullptr;
 };
@@ -49,17 +58,14 @@ struct CUevent_st {
 namespace {
 
 using namespace tw::cu;
+using fake_gpu::injected_failure;
+using fake_gpu::is_allocated;
+using fake_gpu::note;
+using fake_gpu::setting;
 
 constexpr int kUnits = 3;
-constexpr Status kInvalidValue = 1;
-constexpr Status kInvalidImage = 200;
 constexpr Status kInvalidContext = 201;
-constexpr Status kIllegalAddress = 700;
-
-std::string setting(const char* name, const char* otherwise = "") {
-  const char* const value = std::getenv(name);
-  return value != nullptr ? value : otherwise;
-}
+constexpr Status kCaptureUnsupported = 900;
 
 int capability() { return std::stoi(setting("FAKE_GPU_ARCH", "90")); }
 int warp_size() { return capability() < 30 ? 128 : 32; }
@@ -73,23 +79,15 @@ std::mutex mutex;
 std::map<const char*, size_t> allocations;
 std::map<Function, unsigned> dynamic_shared_limits;
 thread_local int contexts_pushed = 0;
+std::atomic<int> clock_hours = 0;
 
-void note(const std::string& line) {
-  if (std::FILE* const file = std::fopen(setting("FAKE_GPU_LOG").c_str(), "a")) {
-    std::fprintf(file, "%s\n", line.c_str());
-    std::fclose(file);
-  }
-}
+CUstream_st default_stream;
+std::mutex streams_mutex;
+std::set<Stream> streams = {&default_stream};
 
-Status injected_failure(const std::string& call) {
-  static int uses = 0;
-  const std::string wanted = setting("FAKE_GPU_FAIL");
-  if (!wanted.starts_with(call + ':')) return kSuccess;
-  int status = 0;
-  int first = 1;
-  std::sscanf(wanted.c_str() + call.size(), ":%d:%d", &status, &first);
-  const std::scoped_lock lock(mutex);
-  return ++uses >= first ? status : kSuccess;
+/// The numbers up to 2 name the default streams.
+CUstream_st& stream_of(Stream stream) {
+  return reinterpret_cast<uintptr_t>(stream) <= 2 ? default_stream : *stream;
 }
 
 bool needs_context(const std::string& call) {
@@ -98,10 +96,15 @@ bool needs_context(const std::string& call) {
 }
 
 void* allocate(size_t bytes) {
+  const std::scoped_lock lock(mutex);
+  if (const std::string limit = setting("FAKE_GPU_BYTES"); !limit.empty()) {
+    size_t total = bytes;
+    for (const auto& [start, size] : allocations) total += size;
+    if (total > std::stoull(limit)) return nullptr;
+  }
   void* memory = nullptr;
   if (posix_memalign(&memory, 256, bytes) != 0) return nullptr;
   std::memset(memory, 0xfd, bytes);
-  const std::scoped_lock lock(mutex);
   allocations[static_cast<char*>(memory)] = bytes;
   return memory;
 }
@@ -113,30 +116,25 @@ Status release(void* memory) {
   return kSuccess;
 }
 
-bool is_allocated(const void* address, size_t bytes) {
-  const auto* const start = static_cast<const char*>(address);
-  const std::scoped_lock lock(mutex);
-  auto found = allocations.upper_bound(start);
-  return found != allocations.begin() && (--found, start + bytes <= found->first + found->second);
-}
-
 char* pointer_to(Address address) { return reinterpret_cast<char*>(address); }
 
 Status enqueue(Stream stream, std::function<int()> command) {
-  (stream->captured != nullptr ? *stream->captured : stream->waiting).push_back(std::move(command));
+  CUstream_st& queue = stream_of(stream);
+  const std::scoped_lock lock(queue.mutex);
+  (queue.captured != nullptr ? *queue.captured : queue.waiting).push_back(std::move(command));
   return kSuccess;
 }
 
 Status enqueue_copy(const char* kind, void* to, const void* from, const void* on_device,
                     size_t bytes, Stream stream) {
   const bool pinned = is_allocated(on_device == to ? from : to, bytes);
-  if (stream->captured != nullptr && !pinned) return kInvalidValue;
+  if (stream_of(stream).captured != nullptr && !pinned) return kInvalidValue;
   return enqueue(stream, [=] {
     if (!is_allocated(on_device, bytes) ||
         pinned != is_allocated(on_device == to ? from : to, bytes))
       return kIllegalAddress;
     note(std::string(kind) + (pinned ? " pinned " : " pageable ") +
-         std::to_string(reinterpret_cast<uintptr_t>(stream)));
+         std::to_string(reinterpret_cast<uintptr_t>(stream)) + ' ' + std::to_string(bytes));
     std::memcpy(to, from, bytes);
     return kSuccess;
   });
@@ -251,14 +249,65 @@ Status MemcpyDtoHAsync(void* to, Address from, size_t bytes, Stream stream) {
   return enqueue_copy("download", to, pointer_to(from), pointer_to(from), bytes, stream);
 }
 
-Status StreamCreate(Stream* stream, unsigned) { return give(stream, new CUstream_st); }
+Status copy_rows(const Copy2D& copy, Stream stream) {
+  return enqueue(stream, [copy] {
+    for (size_t row = 0; row < copy.height; ++row) {
+      const char* const from = pointer_to(copy.from.device) + row * copy.from.pitch;
+      char* const to = pointer_to(copy.to.device) + row * copy.to.pitch;
+      if (!is_allocated(from, copy.width_bytes) || !is_allocated(to, copy.width_bytes))
+        return kIllegalAddress;
+      std::memcpy(to, from, copy.width_bytes);
+    }
+    note("copy " + std::to_string(copy.width_bytes * copy.height));
+    return kSuccess;
+  });
+}
+Status MemcpyDtoDAsync(Address to, Address from, size_t bytes, Stream stream) {
+  return copy_rows({{.device = from}, {.device = to}, bytes, 1}, stream);
+}
+Status Memcpy2DAsync(const Copy2D* copy, Stream stream) {
+  for (const Copy2D::Side& side : {copy->from, copy->to}) {
+    if (side.memory_type != kDeviceMemory || side.pitch < copy->width_bytes) return kInvalidValue;
+  }
+  return setting("FAKE_GPU_PITCH").empty() ? copy_rows(*copy, stream) : kInvalidValue;
+}
+Status MemsetD8Async(Address to, unsigned char value, size_t bytes, Stream stream) {
+  return enqueue(stream, [=] {
+    if (!is_allocated(pointer_to(to), bytes)) return kIllegalAddress;
+    std::memset(pointer_to(to), value, bytes);
+    return kSuccess;
+  });
+}
+Status PointerGetAttribute(void* value, int attribute, Address address) {
+  if (attribute != kPointerDevice || !is_allocated(pointer_to(address), 1)) return kInvalidValue;
+  return give(static_cast<int*>(value), 0);
+}
+
+Status StreamCreate(Stream* stream, unsigned) {
+  const std::scoped_lock lock(streams_mutex);
+  return give(stream, *streams.insert(new CUstream_st).first);
+}
 Status StreamSynchronize(Stream stream) {
+  CUstream_st& queue = stream_of(stream);
+  const std::scoped_lock lock(queue.mutex);
+  if (queue.captured != nullptr) return kCaptureUnsupported;
   Status status = kSuccess;
-  for (const auto& command : stream->waiting) status = std::max(status, command());
-  stream->waiting.clear();
+  for (const auto& command : queue.waiting) status = std::max(status, command());
+  queue.waiting.clear();
   return status;
 }
-Status StreamDestroy(Stream stream) { return destroy(stream); }
+Status StreamDestroy(Stream stream) {
+  const std::scoped_lock lock(streams_mutex);
+  streams.erase(stream);
+  return destroy(stream);
+}
+Status CtxSynchronize() {
+  note("synchronize");
+  const std::scoped_lock lock(streams_mutex);
+  Status status = contexts_pushed > 0 ? kSuccess : kInvalidContext;
+  for (const Stream stream : streams) status = std::max(status, StreamSynchronize(stream));
+  return status;
+}
 
 Status LaunchKernel(Function function, unsigned blocks, unsigned, unsigned, unsigned threads,
                     unsigned, unsigned, unsigned shared_bytes, Stream stream, void** arguments,
@@ -286,13 +335,21 @@ Status LaunchKernel(Function function, unsigned blocks, unsigned, unsigned, unsi
 Status EventCreate(Event* event, unsigned) { return give(event, new CUevent_st); }
 Status EventDestroy(Event event) { return destroy(event); }
 Status EventRecord(Event event, Stream stream) {
-  return enqueue(stream, [event] { return give(&event->time, std::chrono::steady_clock::now()); });
+  return enqueue(stream, [event] {
+    return give(&event->time, std::chrono::steady_clock::now() + std::chrono::hours(clock_hours));
+  });
 }
 Status EventElapsedTime(float* ms, Event start, Event end) {
   return give(ms, std::chrono::duration<float, std::milli>(end->time - start->time).count());
 }
 
-Status StreamBeginCapture(Stream stream, int) { return give(&stream->captured, new Commands); }
+Status StreamBeginCapture(Stream stream, int) {
+  if (&stream_of(stream) == &default_stream) return kCaptureUnsupported;
+  return give(&stream->captured, new Commands);
+}
+Status StreamIsCapturing(Stream stream, int* status) {
+  return give(status, stream_of(stream).captured != nullptr ? 1 : 0);
+}
 Status StreamEndCapture(Stream stream, Graph* graph) {
   *graph = new CUgraph_st{*stream->captured};
   destroy(stream->captured);
@@ -328,22 +385,60 @@ Status checked(Parameters... arguments) {
 
 }  // namespace
 
+namespace fake_gpu {
+
+std::string setting(const char* name, const char* otherwise) {
+  const char* const value = std::getenv(name);
+  return value != nullptr ? value : otherwise;
+}
+
+void note(const std::string& line) {
+  if (std::FILE* const file = std::fopen(setting("FAKE_GPU_LOG").c_str(), "a")) {
+    std::fprintf(file, "%s\n", line.c_str());
+    std::fclose(file);
+  }
+}
+
+int injected_failure(const std::string& call) {
+  static std::map<std::string, int> uses;
+  const std::string wanted = setting("FAKE_GPU_FAIL");
+  if (!wanted.starts_with(call + ':')) return kSuccess;
+  int status = 0;
+  int first = 1;
+  std::sscanf(wanted.c_str() + call.size(), ":%d:%d", &status, &first);
+  const std::scoped_lock lock(mutex);
+  return ++uses[wanted] >= first ? status : kSuccess;
+}
+
+bool has_context() { return contexts_pushed > 0; }
+
+bool is_allocated(const void* address, size_t bytes) {
+  const auto* const start = static_cast<const char*>(address);
+  const std::scoped_lock lock(mutex);
+  auto found = allocations.upper_bound(start);
+  return found != allocations.begin() && (--found, start + bytes <= found->first + found->second);
+}
+
+void enqueue_on(void* stream, std::function<int()> command) {
+  enqueue(static_cast<Stream>(stream), std::move(command));
+}
+
+void move_clock(int hours) { clock_hours += hours; }
+
+}  // namespace fake_gpu
+
 #pragma GCC visibility push(default)
 
 // Exports each function under both vendors' names, as indirect functions: those need no names for
 // their parameters.
-#define FAKE_EXPORT(name, suffix, ...)                                                   \
-  static constexpr char kNameOf##name[] = #name;                                         \
-  extern "C" auto resolve##name() { return &checked<name, kNameOf##name, __VA_ARGS__>; } \
-  extern "C" [[gnu::ifunc("resolve" #name)]] Status cu##name##suffix(__VA_ARGS__);       \
+#define FAKE_EXPORT(name, suffix, ...)                                                        \
+  static constexpr char kNameOf##name[] = #name;                                              \
+  extern "C" Status (*resolve##name())(__VA_ARGS__) { return &checked<name, kNameOf##name>; } \
+  extern "C" [[gnu::ifunc("resolve" #name)]] Status cu##name##suffix(__VA_ARGS__);            \
   extern "C" [[gnu::ifunc("resolve" #name)]] Status mu##name##suffix(__VA_ARGS__);
 TW_CUDA_FUNCTIONS(FAKE_EXPORT)
 TW_CUDA_GRAPH_FUNCTIONS(FAKE_EXPORT)
-
-extern "C" Status cuCtxSynchronize() {
-  note("synchronize");
-  return admit("Synchronize");
-}
+TW_CUDA_SHARING_FUNCTIONS(FAKE_EXPORT)
 
 // NVRTC. A program is its source, and compiling puts the architecture in front.
 extern "C" {
@@ -352,8 +447,13 @@ int nvrtcCreateProgram(std::string** program, const char* source, const char*, i
   return give(program, new std::string(source));
 }
 int nvrtcDestroyProgram(std::string** program) { return destroy(*program); }
+int nvrtcVersion(int* major, int* minor) {
+  *major = is_nvrtc_13() ? 13 : 12;
+  return give(minor, std::stoi(setting("FAKE_GPU_NVRTC", "0")));
+}
 int nvrtcCompileProgram(std::string* program, int count, const char** options) {
   constexpr int kInvalidOption = 5;
+  note("compile");
   for (int i = 0; i < count; ++i) {
     const std::string option = options[i];
     if (!option.starts_with("--gpu-architecture=sm_")) continue;

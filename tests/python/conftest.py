@@ -3,6 +3,7 @@
 Both come from `build/`, or from the folder that TILEWRIGHT_BUILD names.
 """
 
+import gc
 import os
 import subprocess
 import sys
@@ -61,12 +62,22 @@ class FakeGpu:
         for api in ("CUDA", "NVRTC", "MUSA"):
             self.set(f"TILEWRIGHT_{api}_LIBRARY", str(library))
         self.set("TILEWRIGHT_MCC", str(ROOT / "tests/fake_gpu/compiler.sh"))
+        self.set("TILEWRIGHT_CUBLASLT_LIBRARY", "off")
         self.set("FAKE_GPU_LOG", str(self.file))
 
     def take_log(self):
+        self.file.touch()
         lines = self.file.read_text().splitlines()
         self.file.unlink()
         return lines
+
+
+@pytest.fixture
+def closed_gpu():
+    """Drops the models that caught exceptions keep alive, so that the device is opened anew."""
+    gc.collect()
+    yield
+    gc.collect()
 
 
 @pytest.fixture

@@ -60,6 +60,7 @@ def test_the_ranker_is_one_launch_of_resident_blocks(binary, fake, device, archi
     assert log[-1] == "close 0"
 
 
+@pytest.mark.usefixtures("closed_gpu")
 def test_waves_are_replayed_as_a_graph_and_allocate_nothing(tilewright, fake):
     fake.set("FAKE_GPU_WAVES", "1")
     model = tilewright.load(MLP / "model.onnx", device="cuda")
@@ -78,7 +79,7 @@ def test_a_large_batch_goes_in_slices_on_several_queues(tilewright, fake, tmp_pa
     model = tilewright.load(onnx_file(tmp_path, graph), device="cuda")
     x, ids = RANDOM.random((530, 8192), np.float32), RANDOM.integers(0, 3, 530)
     np.testing.assert_allclose(model.run({"x": x, "ids": ids})["y"], x[:, 0] + ids + 1, rtol=1e-6)
-    uploads = [line for line in fake.take_log() if line.startswith("upload pinned")]
+    uploads = [line.split()[2] for line in fake.take_log() if line.startswith("upload pinned")]
     assert (len(uploads), len(set(uploads))) == (4, 3)
     ids[500] = 3
     with pytest.raises(tilewright.Error, match="index 3 at position 500 is outside"):
@@ -113,10 +114,15 @@ def test_tuning_a_device_changes_its_tiles_and_no_bit(tilewright, fake, tmp_path
 
 
 def test_a_compiled_file_runs_on_any_device(cli, tilewright, fake, tmp_path):
-    for target in ("cpu", "cuda:sm_80"):
-        cli("compile", GOOD, "--target", target, "-o", tmp_path / "model.twm")
-        assert_good_score(tilewright.load(tmp_path / "model.twm", device="cuda").run(good_inputs()))
-        assert "launch 1" in fake.take_log()
+    path = tmp_path / "model.twm"
+    cli("compile", GOOD, "-o", path)
+    assert_good_score(tilewright.load(path, device="cuda").run(good_inputs()))
+    assert "launch 1" in fake.take_log()
+    cli("compile", GOOD, "--target", "cuda:sm_80", "-o", path)
+    for device, here in [("cuda", "cuda:0 is cuda:sm_90"), ("cpu", "this machine is cpu")]:
+        with pytest.warns(UserWarning, match=f"holds code for cuda:sm_80, and {here}"):
+            assert_good_score(tilewright.load(path, device=device).run(good_inputs()))
+    assert "launch 1" in fake.take_log()
 
 
 def test_a_bad_id_is_reported_as_on_the_cpu(cli, fake):
@@ -132,9 +138,14 @@ def test_a_bad_id_is_reported_as_on_the_cpu(cli, fake):
         ("cuda", "MemAlloc:2", "cuda:0 is out of memory"),
         ("musa", "MemAlloc:2:3", "musa:0 is out of memory"),
         ("cuda", "MemHostAlloc:2", "cuda:0 is out of memory"),
-        ("cuda", "ModuleLoadData:209", "cuModuleLoadData failed"),
+        ("cuda", "ModuleLoadData:209", "for another architecture: cuModuleLoadData failed"),
+        ("musa", "ModuleLoadData:209", "musa:0 cannot run kernels that are for another arch"),
+        ("cuda", "ModuleLoadData:200", "the driver of cuda:0 rejects the kernels"),
+        ("cuda", "DevicePrimaryCtxRetain:46", "cuda:0 is busy or unavailable"),
         ("cuda", "LaunchKernel:701", "cuLaunchKernel failed"),
-        ("cuda", "StreamSynchronize:700:3", "cuStreamSynchronize failed"),
+        ("cuda", "StreamSynchronize:700:3", "is lost to this process: cuStreamSynchronize failed"),
+        ("cuda", "LaunchKernel:214", "cuda:0 is lost to this process"),
+        ("musa", "StreamSynchronize:719:3", "musa:0 is lost to this process"),
         ("cuda:1", "", "the last is cuda:0"),
         ("cuda:x", "", "give a device's number"),
     ],
@@ -142,7 +153,22 @@ def test_a_bad_id_is_reported_as_on_the_cpu(cli, fake):
 def test_a_failure_is_explained_and_leaks_nothing(cli, fake, device, failure, message):
     fake.set("FAKE_GPU_FAIL", failure)
     assert message in cli("run", GOOD, "--inputs", GOOD_INPUTS, "--device", device, status=2).stderr
-    assert not fake.file.exists() or fake.take_log()[-1] == "close 0"
+    assert fake.take_log()[-1:] in ([], ["close 0"])
+
+
+@pytest.mark.parametrize(
+    ("failure", "message"),
+    [
+        ("clCreateBuffer:-4", "opencl:0 is out of memory: clCreateBuffer"),
+        ("clEnqueueNDRangeKernel:-5", "opencl:0 is out of memory or other resources"),
+        ("clFinish:-36", "opencl:0 is lost to this process: clFinish"),
+    ],
+)
+def test_a_failure_of_opencl_is_explained(cli, fake, failure, message):
+    fake.set("TILEWRIGHT_OPENCL_LIBRARY", str(fake.library))
+    fake.set("FAKE_GPU_FAIL", failure)
+    run = ["run", GOOD, "--inputs", GOOD_INPUTS, "--device", "opencl"]
+    assert message in cli(*run, status=2).stderr
 
 
 @pytest.mark.parametrize("device", [[], ["--device", "cuda"]])

@@ -116,6 +116,7 @@ class GpuCompilation final : public Tunable {
     const auto runtime =
         std::make_shared<GpuRuntime>(lower_to_gpu(std::move(sources), target_), program.kernels,
                                      std::move(constants), std::move(options));
+    runtime->set_plain_gemms(find_plain_gemms(sources_, runtime->code()));
     program.code = runtime;
     return {std::move(program), runtime.get()};
   }
@@ -143,7 +144,7 @@ Preferences gpu_preferences(const GpuTarget& target) {
 }
 
 Program compile_for_device(const Graph& graph, const CompileOptions& options, GpuTarget target,
-                           const std::string& device, bool loads_now) {
+                           const std::string& device) {
   Dump dump(options.dump_directory);
   const GpuCompilation compilation(graph, options, std::move(target), device, dump);
   auto [program, runtime] =
@@ -155,7 +156,6 @@ Program compile_for_device(const Graph& graph, const CompileOptions& options, Gp
       keys += cat("tuned as ", quote(compilation.machine()), ' ', quote(key), '\n');
     dump.stage("tuning_keys", keys);
   }
-  if (loads_now) runtime->load();
   return std::move(program);
 }
 

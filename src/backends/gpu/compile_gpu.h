@@ -20,10 +20,9 @@ inline constexpr Preferences kGpuPreferences{.schedules = ScheduleTarget::Gpu,
 
 /// Compiles a graph to source for a GPU, once for all values of its symbolic sizes.
 ///
-/// `device` is where it will run, as in `cuda:0`. The first request opens it, unless `loads_now`.
+/// `device` is where it will run, as in `cuda:0`. The first request opens it.
 [[nodiscard]] Program compile_for_device(const Graph& graph, const CompileOptions& options,
-                                         GpuTarget target, const std::string& device,
-                                         bool loads_now = false);
+                                         GpuTarget target, const std::string& device);
 
 /// Runs the graph passes once. Each build then calls the vendor's compiler, and uploads its own
 /// weights. Throws UserError if `device` cannot be opened.

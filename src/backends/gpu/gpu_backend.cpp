@@ -2,10 +2,26 @@
 
 #include "backends/gpu/compile_gpu.h"
 #include "backends/gpu/drivers/driver.h"
+#include "backends/gpu/gpu_runtime.h"
 #include "runtime/compiled_model.h"
 
 namespace tw {
 namespace {
+
+/// With a target alone, it is the first device of the target's API.
+std::string gpu_named_by(const ModelOptions& options) {
+  return names_gpu(options.device) ? options.device : gpu_target(options.compile.target).api();
+}
+
+std::unique_ptr<Executable> load_on_gpu(Program program, const ModelOptions& options) {
+  auto& runtime = static_cast<GpuRuntime&>(*program.code);
+  runtime.configure(
+      {.uses_cache = !options.no_cache, .uses_vendor_gemms = true, .notice = options.notice});
+  // With a target alone no device is needed until the first request. Under a memory budget,
+  // requests upload the weights as they need them.
+  if (names_gpu(options.device) && options.memory_budget == 0) runtime.load();
+  return load_program(std::move(program));
+}
 
 class GpuBackend final : public Backend {
   bool has_device(std::string_view device) const override { return names_gpu(device); }
@@ -27,6 +43,7 @@ class GpuBackend final : public Backend {
   Abilities abilities() const override {
     return {.has_own_memory = true,
             .keeps_budget = true,
+            .saves_code = true,
             .exports = true,
             .precisions = {ProductPrecision::Tf32, ProductPrecision::F16, ProductPrecision::Bf16}};
   }
@@ -38,15 +55,41 @@ class GpuBackend final : public Backend {
                                       const ModelOptions& options) const override {
     const std::string& named = options.compile.target;
     if (!has_device(options.device)) {
-      // With a target alone no device is needed until the first request.
-      const GpuTarget target = gpu_target(named);
-      return load_program(compile_for_device(graph, options.compile, target, target.api()));
+      return load_on_gpu(
+          compile_for_device(graph, options.compile, gpu_target(named), gpu_named_by(options)),
+          options);
     }
     const std::shared_ptr<Device> device = open_device(options.device);
     if (!named.empty()) require_target(device->info(), named);
-    // Under a memory budget, requests upload the weights as they need them.
-    return load_program(compile_for_device(graph, options.compile, gpu_target(device->info()),
-                                           options.device, options.memory_budget == 0));
+    return load_on_gpu(
+        compile_for_device(graph, options.compile, gpu_target(device->info()), options.device),
+        options);
+  }
+
+  std::string objection_to_code(const std::string& target,
+                                const ModelOptions& options) const override {
+    const std::string& named = options.compile.target;
+    if (!named.empty() && named != target) return "holds code for " + target;
+    if (!has_device(options.device)) return "";
+    const DeviceInfo device = open_device(options.device)->info();
+    if (device.target() == target) return "";
+    return cat("holds code for ", target, ", and ", device.id(), " is ", device.target());
+  }
+
+  std::unique_ptr<Executable> load_code(std::string_view bytes, const Blobs& blobs,
+                                        const ModelOptions& options) const override {
+    const std::shared_ptr<Device> device =
+        has_device(options.device) ? open_device(options.device) : nullptr;
+    const GpuTarget limits = device != nullptr ? gpu_target(device->info()) : GpuTarget();
+    std::optional<Program> program = decode_gpu_program(bytes, blobs, gpu_named_by(options),
+                                                        device != nullptr ? &limits : nullptr);
+    return program ? load_on_gpu(std::move(*program), options) : nullptr;
+  }
+
+  std::shared_ptr<DeviceMemory> shared_memory(const ModelOptions& options) const override {
+    // DLPack has no number for MUSA, and an OpenCL buffer belongs to one library's context.
+    const std::string device = gpu_named_by(options);
+    return device.starts_with("cuda") ? GpuMemory::of(open_device(device)) : nullptr;
   }
 
   bool can_tune(const ModelOptions& options) const override { return has_device(options.device); }

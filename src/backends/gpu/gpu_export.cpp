@@ -50,7 +50,7 @@ std::string build_gpu_code(const GpuRuntime& gpu, const Program& program,
   std::string text;
   for (const GpuEntry& entry : code.entries) {
     if (entry.source.empty()) continue;
-    const std::string log = compile_for_gpu(code.target.name, entry.source).log;
+    const std::string log = gpu.kernel_store().binary(nullptr, entry).value_or(KernelBinary()).log;
     if (const std::string spills = report_line(log, "spill"); !spills.empty())
       text += cat(entry.name, ": ", report_line(log, "registers"), "; ", spills, '\n');
   }

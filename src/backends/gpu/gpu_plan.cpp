@@ -126,6 +126,7 @@ class GpuBinder {
       for (size_t i = 0; given == nullptr && i < segment_.tensors.size(); ++i) {
         const SegmentTensor& tensor = segment_.tensors[i];
         if (tensor.home != SegmentTensor::Home::Slot ||
+            std::ranges::binary_search(context_.device_slots, tensor.slot) ||
             (std::ranges::count(output_slots, tensor.slot) > 0) != written)
           continue;
         const int64_t bytes = values_[outline_.tensor_bytes[i]];
@@ -217,6 +218,7 @@ class GpuBinder {
       const std::vector<int64_t> arguments = arguments_of(task);
       table.insert(table.end(), {task.function, counter(index), task.blocks, blocks_in_chunk(index),
                                  std::ssize(arguments), std::ssize(task.after)});
+      plan_.calls.push_back({outline_.entries[task.unit].use, task.launch, std::ssize(table)});
       table.insert(table.end(), arguments.begin(), arguments.end());
       for (const int before : task.after)
         table.insert(table.end(), {counter(before), chunks(before)});

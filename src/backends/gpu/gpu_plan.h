@@ -37,6 +37,13 @@ struct GpuSlot {
   int64_t bytes = 0;
 };
 
+/// One task in the table.
+struct GpuCall {
+  int use = 0;
+  int launch = 0;
+  int64_t arguments = 0;  ///< Where they start in the table.
+};
+
 /// A segment's range plan, in which each use of a kernel is a unit of its own.
 struct GpuRangePlan {
   GpuRangePlan(const Segment& segment, std::span<const KernelInfo> kernels);
@@ -68,6 +75,7 @@ struct GpuPlan {
   std::vector<int64_t> table;
   std::vector<GpuSlot> inputs;
   std::vector<GpuSlot> outputs;
+  std::vector<GpuCall> calls;  ///< In an order in which they can run.
 
   int64_t zeros_at = 0;  ///< From here to `upload_end` must be zero before every run.
   int64_t fault_at = 0;
@@ -84,6 +92,8 @@ struct GpuPlanContext {
   /// Under a memory budget: offsets in one buffer that is both `constants` and `memory`. The
   /// counters, the fault record and the arena go in its workspace.
   const PartPlaces* places = nullptr;
+  /// Sorted. These get no place in `memory`: the runtime adds their offsets to the table.
+  std::span<const int> device_slots;
 };
 
 /// Fills in a range plan for one set of sizes, and picks each kernel's algorithm. `output_slots`

@@ -27,7 +27,7 @@ class GpuTiers final : public TierDevice {
     if (computing == nullptr) computing = device.make_queue();
     if (copying_ == nullptr) copying_ = device.make_queue();
     pool.reset();
-    pool = device.allocate(bytes);
+    pool = runtime.memory().allocate_buffer(bytes);
   }
 
   void reserve_spill_space(int64_t bytes) override {

@@ -2,13 +2,16 @@
 
 #include <algorithm>
 #include <array>
+#include <mutex>
 #include <optional>
+#include <shared_mutex>
 
 #include "backends/gpu/drivers/cuda_api.h"
 #include "backends/gpu/drivers/cuda_memory.h"
 #include "backends/gpu/drivers/driver.h"
 #include "backends/gpu/drivers/fork.h"
 #include "base/error.h"
+#include "runtime/device_tensor.h"
 
 // Calls a function of the API with the session's context current, and checks its status.
 #define TW_CALL(session, function, ...) \
@@ -48,8 +51,15 @@ class Session {
       api.check(status, name, info.id());
   }
 
+  void synchronize() const {
+    const std::scoped_lock lock(capture_mutex);
+    call("CtxSynchronize", [&] { return api.CtxSynchronize(); });
+  }
+
   Api api;
   DeviceInfo info;
+  /// Shared while a stream is captured, since the context must not be synchronised then.
+  mutable std::shared_mutex capture_mutex;
 
  private:
   int device_ = 0;
@@ -75,13 +85,24 @@ struct Held {
 
 struct CuBuffer final : DeviceBuffer, Held<Address> {
   CuBuffer(const SharedSession& owner, int64_t bytes) : Held(owner, owner->api.MemFree) {
-    TW_CALL(*session, MemAlloc, &handle, std::max<int64_t>(bytes, 1));
+    session->call(cat("MemAlloc of ", with_commas(bytes), " bytes").c_str(),
+                  [&] { return session->api.MemAlloc(&handle, std::max<int64_t>(bytes, 1)); });
   }
+
+  [[nodiscard]] uint64_t address() const override { return handle; }
 };
 
-Address address_of(const DeviceBuffer& buffer) {
-  return static_cast<const CuBuffer&>(buffer).handle;
-}
+class CuBorrowedBuffer final : public DeviceBuffer {
+ public:
+  explicit CuBorrowedBuffer(uint64_t address) : address_(address) {}
+  [[nodiscard]] uint64_t address() const override { return address_; }
+
+ private:
+  uint64_t address_;
+};
+
+/// DLPack numbers the two default streams as the driver does.
+Stream stream_numbered(int64_t number) { return reinterpret_cast<Stream>(number); }
 
 struct CuKernel final : DeviceKernel, Held<Module> {
   CuKernel(const SharedSession& owner, const std::string& code, const char* name, int64_t shared)
@@ -109,40 +130,78 @@ class CuQueue final : public DeviceQueue, Held<Stream> {
     TW_CALL(*session, StreamCreate, &handle, kNonBlocking);
   }
   ~CuQueue() override {
-    session->attempt([&] { return session->api.StreamSynchronize(handle); });
+    session->attempt([&] { return session->api.StreamSynchronize(stream()); });
   }
 
   void upload(const DeviceBuffer& to, int64_t offset, std::span<const std::byte> from) override {
     if (from.empty()) return;
-    TW_CALL(*session, MemcpyHtoDAsync, address_of(to) + offset, from.data(), from.size(), handle);
+    TW_CALL(*session, MemcpyHtoDAsync, to.address() + offset, from.data(), from.size(), stream());
   }
 
   void download(std::span<std::byte> to, const DeviceBuffer& from, int64_t offset) override {
     if (to.empty()) return;
-    TW_CALL(*session, MemcpyDtoHAsync, to.data(), address_of(from) + offset, to.size(), handle);
+    TW_CALL(*session, MemcpyDtoHAsync, to.data(), from.address() + offset, to.size(), stream());
+  }
+
+  void copy(BufferRows to, BufferRows from, int64_t width, int64_t count) override {
+    if (width == 0) return;
+    const auto side = [](BufferRows rows) {
+      return Copy2D::Side{.memory_type = kDeviceMemory,
+                          .device = rows.buffer->address() + rows.offset,
+                          .pitch = static_cast<size_t>(rows.pitch)};
+    };
+    const Copy2D rows{side(from), side(to), static_cast<size_t>(width), static_cast<size_t>(count)};
+    if (count > 1) {
+      // Within a device, the driver may refuse a pitch that it has not chosen itself.
+      const Status status =
+          session->attempt([&] { return session->api.Memcpy2DAsync(&rows, stream()); });
+      if (status == kSuccess) return;
+      if (status != kInvalidValue) session->call("Memcpy2DAsync", [&] { return status; });
+    }
+    for (int64_t row = 0; row < count; ++row) {
+      TW_CALL(*session, MemcpyDtoDAsync, rows.to.device + row * to.pitch,
+              rows.from.device + row * from.pitch, width, stream());
+    }
+  }
+
+  void zero(const DeviceBuffer& to, int64_t offset, int64_t bytes) override {
+    if (bytes > 0) TW_CALL(*session, MemsetD8Async, to.address() + offset, 0, bytes, stream());
   }
 
   void launch(const KernelLaunch& launch) override {
     std::array<Address, 3> addresses{};
-    for (size_t i = 0; i < addresses.size(); ++i) addresses[i] = address_of(*launch.buffers[i]);
+    for (size_t i = 0; i < addresses.size(); ++i) addresses[i] = launch.buffers[i]->address();
     int64_t scalar = launch.scalar;
     std::array<void*, 4> arguments = {addresses.data(), &addresses[1], &addresses[2], &scalar};
     const auto& kernel = static_cast<const CuKernel&>(*launch.kernel);
     TW_CALL(*session, LaunchKernel, kernel.function, launch.blocks, 1, 1, launch.threads, 1, 1,
-            kernel.shared_bytes, handle, arguments.data(), nullptr);
+            kernel.shared_bytes, stream(), arguments.data(), nullptr);
   }
 
-  void finish() override { TW_CALL(*session, StreamSynchronize, handle); }
+  void call_library(FunctionRef<void(void*)> add_commands) override {
+    std::exception_ptr failure;
+    session->call("CtxPushCurrent", [&] {
+      try {
+        add_commands(stream());
+      } catch (...) {
+        failure = std::current_exception();  // The context must be popped first.
+      }
+      return kSuccess;
+    });
+    if (failure) std::rethrow_exception(failure);
+  }
 
-  int64_t time(const KernelLaunch& timed) override {
+  void finish() override { TW_CALL(*session, StreamSynchronize, stream()); }
+
+  int64_t time(FunctionRef<void()> add_launches) override {
     Held<Event> start(session, session->api.EventDestroy);
     Held<Event> end(session, session->api.EventDestroy);
     TW_CALL(*session, EventCreate, &start.handle, 0);
     TW_CALL(*session, EventCreate, &end.handle, 0);
     finish();
-    TW_CALL(*session, EventRecord, start.handle, handle);
-    launch(timed);
-    TW_CALL(*session, EventRecord, end.handle, handle);
+    TW_CALL(*session, EventRecord, start.handle, stream());
+    add_launches();
+    TW_CALL(*session, EventRecord, end.handle, stream());
     finish();
     float ms = 0;
     TW_CALL(*session, EventElapsedTime, &ms, start.handle, end.handle);
@@ -151,6 +210,9 @@ class CuQueue final : public DeviceQueue, Held<Stream> {
 
   std::function<void()> record(FunctionRef<void()> add_commands) override {
     const Api& api = session->api;
+    // A default stream cannot be captured, but a graph can be launched on any stream.
+    const CallerStream none(0);
+    const std::shared_lock lock(session->capture_mutex);
     const auto begin = [&] { return api.StreamBeginCapture(handle, kCaptureRelaxed); };
     if (!api.has_graphs || session->attempt(begin) != kSuccess) return nullptr;
     Held<Graph> graph(session, api.GraphDestroy);
@@ -164,7 +226,13 @@ class CuQueue final : public DeviceQueue, Held<Stream> {
     session->call("StreamEndCapture", end);
     const auto recording = std::make_shared<Held<GraphExec>>(session, api.GraphExecDestroy);
     TW_CALL(*session, GraphInstantiateWithFlags, &recording->handle, graph.handle, 0);
-    return [this, recording] { TW_CALL(*session, GraphLaunch, recording->handle, handle); };
+    return [this, recording] { TW_CALL(*session, GraphLaunch, recording->handle, stream()); };
+  }
+
+ private:
+  [[nodiscard]] Stream stream() const {
+    const int64_t callers = CallerStream::current();
+    return callers != 0 ? stream_numbered(callers) : handle;
   }
 };
 
@@ -187,6 +255,33 @@ class CuDevice final : public Device {
     return {memory, static_cast<std::byte*>(memory->handle)};
   }
   std::unique_ptr<DeviceQueue> make_queue() override { return std::make_unique<CuQueue>(session_); }
+
+  [[nodiscard]] bool has_addresses() const override { return true; }
+  std::unique_ptr<DeviceBuffer> buffer_at(uint64_t address) override {
+    return std::make_unique<CuBorrowedBuffer>(address);
+  }
+
+  void check_address(uint64_t address) override {
+    int index = -1;
+    session_->call("PointerGetAttribute", [&] {
+      const Status status = session_->api.PointerGetAttribute(&index, kPointerDevice, address);
+      return status == kInvalidValue ? kSuccess : status;
+    });
+    if (index == info().index) return;
+    throw UserError(cat("its address is not in the memory of ", info().id()),
+                    "check the library that made it");
+  }
+
+  void check_stream(int64_t stream) override {
+    int capturing = 0;
+    TW_CALL(*session_, StreamIsCapturing, stream_numbered(stream), &capturing);
+    if (capturing == 0) return;
+    throw UserError(
+        "the stream is being captured into a graph, and a request waits for its results",
+        "run the model outside the capture; it replays its own launches as a graph");
+  }
+
+  void synchronize() override { session_->synchronize(); }
 
   [[nodiscard]] const SharedSession& session() const { return session_; }
 
@@ -272,11 +367,7 @@ class CuMemory final : public CudaMemory {
     TW_CALL(*stream_.session, StreamSynchronize, stream_.handle);
   }
 
-  void wait_for_device() override {
-    Status (*synchronize)() = nullptr;
-    open_driver_library("cuda").bind(synchronize, "cuCtxSynchronize");
-    stream_.session->call("CtxSynchronize", [&] { return synchronize(); });
-  }
+  void wait_for_device() override { stream_.session->synchronize(); }
 
  private:
   Held<Stream> stream_;

@@ -1,10 +1,34 @@
 #include "backends/gpu/drivers/cuda_api.h"
 
+#include "backends/gpu/drivers/device.h"
 #include "backends/gpu/drivers/fork.h"
 #include "backends/gpu/drivers/shared_library.h"
 #include "base/error.h"
 
 namespace tw::cu {
+namespace {
+
+DeviceFailure meaning_of(Status status) {
+  // These are all the ways in which a kernel can crash. The context is unusable afterwards.
+  if (status >= kStackError && status <= kLaunchFailed) return DeviceFailure::Lost;
+  switch (status) {
+    case kOutOfMemory: return DeviceFailure::OutOfMemory;
+    case kNoBinaryForGpu: return DeviceFailure::WrongArchitecture;
+    case kInvalidImage:
+    case kInvalidSource:
+    case kCodeTooNew: return DeviceFailure::BadBinary;
+    case kEccError:
+    case kLinkError:
+    case kContainedError:
+    case kIllegalAddress:
+    case kLaunchTimeout:
+    case kContextDestroyed:
+    case kFailedAssertion: return DeviceFailure::Lost;
+    default: return DeviceFailure::Other;
+  }
+}
+
+}  // namespace
 
 SharedLibrary open_driver_library(const std::string& name) {
   return name == "cuda"
@@ -27,6 +51,9 @@ Api::Api(std::string api) : name(std::move(api)) {
   if (has_graphs) {
     TW_CUDA_GRAPH_FUNCTIONS(TW_BIND)
   }
+  if (name == "cuda") {
+    TW_CUDA_SHARING_FUNCTIONS(TW_BIND)
+  }
 #undef TW_FIND
 #undef TW_BIND
   check(Init(0), "Init", name);
@@ -40,14 +67,13 @@ void Api::check(Status status, const char* call, const std::string& device) cons
   const std::string failure =
       cat(name.substr(0, 2), call, " failed with ", word, " (", status, ')');
   switch (status) {
-    case kOutOfMemory:
-      throw UserError(cat(device, " is out of memory: ", failure),
-                      "use a smaller batch, or stop other programs that use the device");
+    case kDeviceUnavailable:
+      throw UserError(cat(device, " is busy or unavailable: ", failure),
+                      "check whether another process has it in exclusive mode");
     case kNoDevice:
       throw UserError(cat("the ", name, " driver finds no device: ", failure),
                       "check that a card is installed and visible to this process");
-    default:
-      throw UserError(cat(device, ": ", failure), "check the device's driver, or use --device cpu");
+    default: throw_device_failure(meaning_of(status), device, failure);
   }
 }
 

@@ -29,12 +29,43 @@ using Event = CUevent_st*;
 using Graph = CUgraph_st*;
 using GraphExec = CUgraphExec_st*;
 
+/// CUDA_MEMCPY2D.
+struct Copy2D {
+  struct Side {
+    size_t x_bytes = 0;
+    size_t y = 0;
+    int memory_type = 0;
+    const void* host = nullptr;
+    Address device = 0;
+    void* array = nullptr;
+    size_t pitch = 0;
+  };
+  Side from;
+  Side to;
+  size_t width_bytes = 0;
+  size_t height = 0;
+};
+
 // X(our name, the header's name, value)
 #define TW_CUDA_CONSTANTS(X)                                                \
   X(kSuccess, CUDA_SUCCESS, 0)                                              \
+  X(kInvalidValue, CUDA_ERROR_INVALID_VALUE, 1)                             \
   X(kOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY, 2)                              \
+  X(kDeviceUnavailable, CUDA_ERROR_DEVICE_UNAVAILABLE, 46)                  \
   X(kNoDevice, CUDA_ERROR_NO_DEVICE, 100)                                   \
+  X(kInvalidImage, CUDA_ERROR_INVALID_IMAGE, 200)                           \
   X(kNoBinaryForGpu, CUDA_ERROR_NO_BINARY_FOR_GPU, 209)                     \
+  X(kEccError, CUDA_ERROR_ECC_UNCORRECTABLE, 214)                           \
+  X(kLinkError, CUDA_ERROR_NVLINK_UNCORRECTABLE, 220)                       \
+  X(kCodeTooNew, CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222)                   \
+  X(kContainedError, CUDA_ERROR_CONTAINED, 226)                             \
+  X(kInvalidSource, CUDA_ERROR_INVALID_SOURCE, 300)                         \
+  X(kIllegalAddress, CUDA_ERROR_ILLEGAL_ADDRESS, 700)                       \
+  X(kLaunchTimeout, CUDA_ERROR_LAUNCH_TIMEOUT, 702)                         \
+  X(kContextDestroyed, CUDA_ERROR_CONTEXT_IS_DESTROYED, 709)                \
+  X(kFailedAssertion, CUDA_ERROR_ASSERT, 710)                               \
+  X(kStackError, CUDA_ERROR_HARDWARE_STACK_ERROR, 714)                      \
+  X(kLaunchFailed, CUDA_ERROR_LAUNCH_FAILED, 719)                           \
   X(kMaxThreads, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1)              \
   X(kSharedBytes, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 8)       \
   X(kWarpSize, CU_DEVICE_ATTRIBUTE_WARP_SIZE, 10)                           \
@@ -43,6 +74,8 @@ using GraphExec = CUgraphExec_st*;
   X(kMinor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)               \
   X(kCooperativeLaunch, CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH, 95)         \
   X(kMostDynamicShared, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8) \
+  X(kDeviceMemory, CU_MEMORYTYPE_DEVICE, 2)                                 \
+  X(kPointerDevice, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                 \
   X(kNonBlocking, CU_STREAM_NON_BLOCKING, 1)                                \
   X(kCaptureRelaxed, CU_STREAM_CAPTURE_MODE_RELAXED, 2)
 
@@ -74,6 +107,9 @@ TW_CUDA_CONSTANTS(TW_DEFINE)
   X(MemFreeHost, , void*)                                                                 \
   X(MemcpyHtoDAsync, _v2, Address, const void*, size_t, Stream)                           \
   X(MemcpyDtoHAsync, _v2, void*, Address, size_t, Stream)                                 \
+  X(MemcpyDtoDAsync, _v2, Address, Address, size_t, Stream)                               \
+  X(Memcpy2DAsync, _v2, const Copy2D*, Stream)                                            \
+  X(MemsetD8Async, , Address, unsigned char, size_t, Stream)                              \
   X(StreamCreate, , Stream*, unsigned)                                                    \
   X(StreamDestroy, _v2, Stream)                                                           \
   X(StreamSynchronize, , Stream)                                                          \
@@ -93,6 +129,12 @@ TW_CUDA_CONSTANTS(TW_DEFINE)
   X(GraphExecDestroy, , GraphExec)                                      \
   X(GraphLaunch, , GraphExec, Stream)
 
+// For sharing memory and streams with other libraries. They are not asked of MUSA.
+#define TW_CUDA_SHARING_FUNCTIONS(X)            \
+  X(CtxSynchronize, , )                         \
+  X(PointerGetAttribute, , void*, int, Address) \
+  X(StreamIsCapturing, , Stream, int*)
+
 /// The driver of `cuda` or `musa`, not yet started. Throws UserError.
 [[nodiscard]] SharedLibrary open_driver_library(const std::string& name);
 
@@ -109,6 +151,7 @@ struct Api {
 #define TW_DECLARE(function, suffix, ...) Status (*function)(__VA_ARGS__) = nullptr;
   TW_CUDA_FUNCTIONS(TW_DECLARE)
   TW_CUDA_GRAPH_FUNCTIONS(TW_DECLARE)
+  TW_CUDA_SHARING_FUNCTIONS(TW_DECLARE)
 #undef TW_DECLARE
 };
 

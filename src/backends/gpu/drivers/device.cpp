@@ -48,6 +48,29 @@ DeviceInfo find_device(Driver& driver, std::string_view name) {
 
 }  // namespace
 
+void throw_device_failure(DeviceFailure kind, const std::string& device,
+                          const std::string& failure) {
+  switch (kind) {
+    case DeviceFailure::OutOfMemory:
+      throw OutOfDeviceMemory(
+          cat(device, " is out of memory: ", failure),
+          "use a smaller batch or --memory-budget, or stop other programs that use the device");
+    case DeviceFailure::Lost:
+      throw UserError(cat(device, " is lost to this process: ", failure),
+                      "start the process again, since no later request can succeed; if it recurs, "
+                      "check the card and the system's log, or use --device cpu");
+    case DeviceFailure::WrongArchitecture:
+      throw RejectedKernels(
+          cat(device, " cannot run kernels that are for another architecture: ", failure),
+          "leave --target out, or give the one that `tilewright devices` lists");
+    case DeviceFailure::BadBinary:
+      throw RejectedKernels(cat("the driver of ", device, " rejects the kernels: ", failure),
+                            "update the driver, or use a compiler that is no newer than it");
+    case DeviceFailure::Other: break;
+  }
+  throw UserError(cat(device, ": ", failure), "check the device's driver, or use --device cpu");
+}
+
 std::string DeviceInfo::id() const { return cat(api, ':', index); }
 
 std::string DeviceInfo::target() const { return cat(api, ':', architecture); }

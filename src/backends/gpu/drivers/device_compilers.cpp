@@ -1,8 +1,9 @@
 // From source to what a device loads: NVRTC for CUDA, and the program `mcc` for MUSA.
 
+#include <dlfcn.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-#include <array>
 #include <cstring>
 #include <optional>
 
@@ -52,10 +53,12 @@ std::optional<CompiledSource> try_nvrtc(const SharedLibrary& library,
     return bytes;
   };
 
-  // Only the multiply-adds that the source spells out may be fused.
   const std::string for_device = "--gpu-architecture=" + architecture;
-  const std::array options = {for_device.c_str(), "--fmad=false", "--ptxas-options=-v", "-w"};
-  const int status = call("CompileProgram", program, int{options.size()}, options.data());
+  const std::vector<std::string> usual = gpu_compiler_options("cuda:");
+  std::vector options = {for_device.c_str()};
+  for (const std::string& option : usual) options.push_back(option.c_str());
+  const int status =
+      call("CompileProgram", program, static_cast<int>(options.size()), options.data());
   std::string log = fetch("GetProgramLog");
   log.resize(std::strlen(log.c_str()));
   if (status == kInvalidOption) return std::nullopt;
@@ -96,13 +99,37 @@ std::string run_mcc(std::vector<std::string> words) {
 
 CompiledSource compile_with_mcc(const std::string& architecture, const std::string& source) {
   const ScratchFolder folder;
-  std::string log = run_mcc({folder.write("kernels.mu", source), "-O2", "-w", "-ffp-contract=off",
-                             "--cuda-device-only", "--offload-arch=" + architecture, "-o",
-                             folder.file("kernels.bin")});
+  std::vector<std::string> words = gpu_compiler_options("musa:");
+  words.insert(words.begin(), folder.write("kernels.mu", source));
+  words.insert(words.end(), {"--offload-arch=" + architecture, "-o", folder.file("kernels.bin")});
+  std::string log = run_mcc(std::move(words));
   return {folder.read("kernels.bin"), std::move(log)};
 }
 
 }  // namespace
+
+std::string gpu_compiler(std::string_view target) {
+  if (target.starts_with("musa:")) return "mcc " + run_mcc({"--version"});
+  if (!target.starts_with("cuda:")) return "";
+  const SharedLibrary library = open_nvrtc();
+  int (*get_version)(int*, int*) = nullptr;
+  library.bind(get_version, "nvrtcVersion");
+  int major = 0;
+  int minor = 0;
+  get_version(&major, &minor);
+  // NVRTC does not tell its patch level, but its file has another size.
+  Dl_info loaded{};
+  struct stat file = {};
+  if (dladdr(reinterpret_cast<void*>(get_version), &loaded) != 0) stat(loaded.dli_fname, &file);
+  return cat("NVRTC ", major, '.', minor, " of ", file.st_size, " bytes");
+}
+
+std::vector<std::string> gpu_compiler_options(std::string_view target) {
+  // Only the multiply-adds that the source spells out may be fused.
+  if (target.starts_with("cuda:")) return {"--fmad=false", "--ptxas-options=-v", "-w"};
+  if (target.starts_with("musa:")) return {"-O2", "-w", "-ffp-contract=off", "--cuda-device-only"};
+  return {};
+}
 
 CompiledSource compile_for_gpu(std::string_view target, const std::string& source) {
   const std::string architecture(target.substr(target.find(':') + 1));

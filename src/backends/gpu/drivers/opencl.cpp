@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <mutex>
+#include <optional>
+#include <utility>
 
 #include "backends/gpu/drivers/driver.h"
 #include "backends/gpu/drivers/fork.h"
@@ -81,6 +83,12 @@ struct Session {
                   static_cast<size_t>(std::max<int64_t>(bytes, 1)), nullptr);
   }
 
+  [[nodiscard]] std::string build_options() const {
+    const bool can_round =
+        (number_of<uint64_t>(api, device, kSingleConfig) & kRoundedDivision) != 0;
+    return can_round ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";
+  }
+
   Owned<Queue> create_queue() const {
     return create("clCreateCommandQueue", api.CreateCommandQueue, api.ReleaseCommandQueue,
                   context.get(), device, static_cast<uint64_t>(kQueueProfiling));
@@ -136,18 +144,25 @@ class MappedBuffer {
 
 class ClKernel final : public DeviceKernel {
  public:
-  ClKernel(std::shared_ptr<Session> session, const std::string& source, const char* name)
+  ClKernel(std::shared_ptr<Session> session, const std::string& code, bool is_binary,
+           const char* name)
       : session_(std::move(session)) {
     const Api& api = session_->api;
-    const char* text = source.c_str();
-    program_ = session_->create("clCreateProgramWithSource", api.CreateProgramWithSource,
-                                api.ReleaseProgram, session_->context.get(), 1U, &text, nullptr);
-    std::string options = "-w";
-    if ((number_of<uint64_t>(api, session_->device, kSingleConfig) & kRoundedDivision) != 0) {
-      options += " -cl-fp32-correctly-rounded-divide-sqrt";
+    if (is_binary) {
+      const size_t size = code.size();
+      const auto* bytes = reinterpret_cast<const unsigned char*>(code.data());
+      program_ = session_->create("clCreateProgramWithBinary", api.CreateProgramWithBinary,
+                                  api.ReleaseProgram, session_->context.get(), 1U,
+                                  &session_->device, &size, &bytes, nullptr);
+    } else {
+      const char* text = code.c_str();
+      program_ = session_->create("clCreateProgramWithSource", api.CreateProgramWithSource,
+                                  api.ReleaseProgram, session_->context.get(), 1U, &text, nullptr);
     }
-    const Status status =
-        api.BuildProgram(program_.get(), 1, &session_->device, options.c_str(), nullptr, nullptr);
+    const Status status = api.BuildProgram(program_.get(), 1, &session_->device,
+                                           session_->build_options().c_str(), nullptr, nullptr);
+    if (status == kBuildFailure && is_binary)
+      throw_device_failure(DeviceFailure::BadBinary, session_->info.id(), build_log());
     if (status == kBuildFailure) {
       throw InternalError(cat(session_->info.id(), " rejects the kernels:\n", build_log()));
     }
@@ -160,6 +175,15 @@ class ClKernel final : public DeviceKernel {
     return session_->info.compute_units;
   }
   [[nodiscard]] Kernel handle() const { return kernel_.get(); }
+
+  [[nodiscard]] std::string binary() const override {
+    size_t size = 0;
+    TW_CALL(*session_, GetProgramInfo, program_.get(), kBinarySizes, sizeof size, &size, nullptr);
+    std::string bytes(size, '\0');
+    if (char* place = bytes.data(); size > 0)
+      TW_CALL(*session_, GetProgramInfo, program_.get(), kBinaries, sizeof place, &place, nullptr);
+    return bytes;
+  }
 
  private:
   [[nodiscard]] std::string build_log() const {
@@ -196,20 +220,50 @@ class ClQueue final : public DeviceQueue {
     TW_CALL(*session_, Flush, queue_.get());
   }
 
-  void launch(const KernelLaunch& launch) override { enqueue(launch); }
+  void copy(BufferRows to, BufferRows from, int64_t width, int64_t count) override {
+    if (width == 0 || count == 0) return;
+    if (count == 1) {
+      TW_CALL(*session_, EnqueueCopyBuffer, queue_.get(), memory_of(*from.buffer),
+              memory_of(*to.buffer), from.offset, to.offset, width, 0, nullptr, nullptr);
+      return;
+    }
+    const auto triple = [](size_t x, size_t y, size_t z) { return std::array{x, y, z}; };
+    const auto origin = [&](BufferRows rows) {
+      return triple(rows.offset % rows.pitch, rows.offset / rows.pitch, 0);
+    };
+    TW_CALL(*session_, EnqueueCopyBufferRect, queue_.get(), memory_of(*from.buffer),
+            memory_of(*to.buffer), origin(from).data(), origin(to).data(),
+            triple(width, count, 1).data(), from.pitch, 0, to.pitch, 0, 0, nullptr, nullptr);
+  }
+
+  void zero(const DeviceBuffer& to, int64_t offset, int64_t bytes) override {
+    if (bytes == 0) return;
+    const std::byte pattern{};
+    TW_CALL(*session_, EnqueueFillBuffer, queue_.get(), memory_of(to), &pattern, 1, offset, bytes,
+            0, nullptr, nullptr);
+  }
+
+  void launch(const KernelLaunch& launch) override {
+    Owned<Event> event = enqueue(launch);
+    if (timed_) timed_->push_back(std::move(event));
+  }
 
   void finish() override { TW_CALL(*session_, Finish, queue_.get()); }
 
-  int64_t time(const KernelLaunch& launch) override {
+  int64_t time(FunctionRef<void()> add_launches) override {
     finish();
-    const Owned<Event> event = enqueue(launch);
+    timed_.emplace();
+    add_launches();
+    const std::vector<Owned<Event>> events = *std::exchange(timed_, std::nullopt);
     finish();
-    const auto moment = [&](uint32_t which) {
+    if (events.empty()) return 0;
+    const auto moment = [&](const Owned<Event>& event, uint32_t which) {
       uint64_t ns = 0;
       TW_CALL(*session_, GetEventProfilingInfo, event.get(), which, sizeof ns, &ns, nullptr);
       return ns;
     };
-    return static_cast<int64_t>(moment(kCommandEnd) - moment(kCommandStart));
+    return static_cast<int64_t>(moment(events.back(), kCommandEnd) -
+                                moment(events.front(), kCommandStart));
   }
 
  private:
@@ -234,6 +288,7 @@ class ClQueue final : public DeviceQueue {
 
   std::shared_ptr<Session> session_;
   Owned<Queue> queue_;
+  std::optional<std::vector<Owned<Event>>> timed_;  ///< The launches, while `time` runs.
 };
 
 class ClDevice final : public Device {
@@ -245,7 +300,18 @@ class ClDevice final : public Device {
   std::unique_ptr<DeviceKernel> load(const std::string& code, const char* name,
                                      int64_t dynamic_shared_bytes) override {
     TW_ASSERT(dynamic_shared_bytes == 0, name);
-    return std::make_unique<ClKernel>(session_, code, name);
+    return std::make_unique<ClKernel>(session_, code, false, name);
+  }
+
+  [[nodiscard]] std::string own_compiler() const override {
+    refuse_inherited_driver("opencl");
+    const auto text = [&](uint32_t what) { return text_of(session_->api, session_->device, what); };
+    return cat(info().name, '\n', text(kDeviceVersion), '\n', text(kDriverVersion), '\n',
+               session_->build_options());
+  }
+  std::unique_ptr<DeviceKernel> load_binary(const std::string& binary, const char* name,
+                                            int64_t /*dynamic_shared_bytes*/) override {
+    return std::make_unique<ClKernel>(session_, binary, true, name);
   }
 
   std::unique_ptr<DeviceBuffer> allocate(int64_t bytes) override {

@@ -1,5 +1,6 @@
 #include "backends/gpu/drivers/opencl_api.h"
 
+#include "backends/gpu/drivers/device.h"
 #include "backends/gpu/drivers/fork.h"
 #include "backends/gpu/drivers/shared_library.h"
 #include "base/error.h"
@@ -20,14 +21,20 @@ Api::Api() {
 void check(Status status, const char* call, const std::string& device) {
   if (status == kSuccess) return;
   const std::string failure = cat(call, " failed with OpenCL error ", status);
-  if (status == kNoDeviceMemory || status == kNoHostMemory || status == kInvalidBufferSize) {
-    throw UserError(cat(device, " is out of memory: ", failure),
-                    "use a smaller batch, or stop other programs that use the device");
+  switch (status) {
+    case kNoDeviceMemory:
+    case kNoHostMemory:
+    case kInvalidBufferSize: throw_device_failure(DeviceFailure::OutOfMemory, device, failure);
+    // OpenCL has no status for a lost device. Our queues are valid until a driver takes them away.
+    case kDeviceGone:
+    case kCommandFailed:
+    case kInvalidQueue: throw_device_failure(DeviceFailure::Lost, device, failure);
+    case kInvalidBinary: throw_device_failure(DeviceFailure::WrongArchitecture, device, failure);
+    case kOutOfResources:
+      throw OutOfDeviceMemory(cat(device, " is out of memory or other resources: ", failure),
+                              "use a smaller batch or a lower -O level, or --device cpu");
+    default: throw_device_failure(DeviceFailure::Other, device, failure);
   }
-  throw UserError(cat(device, ": ", failure),
-                  status == kOutOfResources
-                      ? "use a smaller batch or a lower -O level, or --device cpu"
-                      : "check the device's driver, or use --device cpu");
 }
 
 }  // namespace tw::cl

@@ -31,30 +31,38 @@ using Kernel = _cl_kernel*;
 using Event = _cl_event*;
 
 // X(our name, the header's name, value)
-#define TW_OPENCL_CONSTANTS(X)                                     \
-  X(kSuccess, CL_SUCCESS, 0)                                       \
-  X(kNoDeviceMemory, CL_MEM_OBJECT_ALLOCATION_FAILURE, -4)         \
-  X(kOutOfResources, CL_OUT_OF_RESOURCES, -5)                      \
-  X(kNoHostMemory, CL_OUT_OF_HOST_MEMORY, -6)                      \
-  X(kBuildFailure, CL_BUILD_PROGRAM_FAILURE, -11)                  \
-  X(kInvalidBufferSize, CL_INVALID_BUFFER_SIZE, -61)               \
-  X(kTypeCpu, CL_DEVICE_TYPE_CPU, 2)                               \
-  X(kTypeAll, CL_DEVICE_TYPE_ALL, 0xFFFFFFFF)                      \
-  X(kDeviceType, CL_DEVICE_TYPE, 0x1000)                           \
-  X(kComputeUnits, CL_DEVICE_MAX_COMPUTE_UNITS, 0x1002)            \
-  X(kMaxWorkGroupSize, CL_DEVICE_MAX_WORK_GROUP_SIZE, 0x1004)      \
-  X(kSingleConfig, CL_DEVICE_SINGLE_FP_CONFIG, 0x101B)             \
-  X(kGlobalMemorySize, CL_DEVICE_GLOBAL_MEM_SIZE, 0x101F)          \
-  X(kLocalMemorySize, CL_DEVICE_LOCAL_MEM_SIZE, 0x1023)            \
-  X(kDeviceName, CL_DEVICE_NAME, 0x102B)                           \
-  X(kDeviceExtensions, CL_DEVICE_EXTENSIONS, 0x1030)               \
-  X(kRoundedDivision, CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, 1 << 7) \
-  X(kQueueProfiling, CL_QUEUE_PROFILING_ENABLE, 2)                 \
-  X(kReadWrite, CL_MEM_READ_WRITE, 1)                              \
-  X(kAllocateOnHost, CL_MEM_ALLOC_HOST_PTR, 1 << 4)                \
-  X(kMapReadWrite, CL_MAP_READ | CL_MAP_WRITE, 3)                  \
-  X(kBuildLog, CL_PROGRAM_BUILD_LOG, 0x1183)                       \
-  X(kCommandStart, CL_PROFILING_COMMAND_START, 0x1282)             \
+#define TW_OPENCL_CONSTANTS(X)                                         \
+  X(kSuccess, CL_SUCCESS, 0)                                           \
+  X(kDeviceGone, CL_DEVICE_NOT_AVAILABLE, -2)                          \
+  X(kNoDeviceMemory, CL_MEM_OBJECT_ALLOCATION_FAILURE, -4)             \
+  X(kOutOfResources, CL_OUT_OF_RESOURCES, -5)                          \
+  X(kNoHostMemory, CL_OUT_OF_HOST_MEMORY, -6)                          \
+  X(kBuildFailure, CL_BUILD_PROGRAM_FAILURE, -11)                      \
+  X(kCommandFailed, CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST, -14) \
+  X(kInvalidQueue, CL_INVALID_COMMAND_QUEUE, -36)                      \
+  X(kInvalidBinary, CL_INVALID_BINARY, -42)                            \
+  X(kInvalidBufferSize, CL_INVALID_BUFFER_SIZE, -61)                   \
+  X(kTypeCpu, CL_DEVICE_TYPE_CPU, 2)                                   \
+  X(kTypeAll, CL_DEVICE_TYPE_ALL, 0xFFFFFFFF)                          \
+  X(kDeviceType, CL_DEVICE_TYPE, 0x1000)                               \
+  X(kComputeUnits, CL_DEVICE_MAX_COMPUTE_UNITS, 0x1002)                \
+  X(kMaxWorkGroupSize, CL_DEVICE_MAX_WORK_GROUP_SIZE, 0x1004)          \
+  X(kSingleConfig, CL_DEVICE_SINGLE_FP_CONFIG, 0x101B)                 \
+  X(kGlobalMemorySize, CL_DEVICE_GLOBAL_MEM_SIZE, 0x101F)              \
+  X(kLocalMemorySize, CL_DEVICE_LOCAL_MEM_SIZE, 0x1023)                \
+  X(kDeviceName, CL_DEVICE_NAME, 0x102B)                               \
+  X(kDriverVersion, CL_DRIVER_VERSION, 0x102D)                         \
+  X(kDeviceVersion, CL_DEVICE_VERSION, 0x102F)                         \
+  X(kDeviceExtensions, CL_DEVICE_EXTENSIONS, 0x1030)                   \
+  X(kRoundedDivision, CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, 1 << 7)     \
+  X(kQueueProfiling, CL_QUEUE_PROFILING_ENABLE, 2)                     \
+  X(kReadWrite, CL_MEM_READ_WRITE, 1)                                  \
+  X(kAllocateOnHost, CL_MEM_ALLOC_HOST_PTR, 1 << 4)                    \
+  X(kMapReadWrite, CL_MAP_READ | CL_MAP_WRITE, 3)                      \
+  X(kBinarySizes, CL_PROGRAM_BINARY_SIZES, 0x1165)                     \
+  X(kBinaries, CL_PROGRAM_BINARIES, 0x1166)                            \
+  X(kBuildLog, CL_PROGRAM_BUILD_LOG, 0x1183)                           \
+  X(kCommandStart, CL_PROFILING_COMMAND_START, 0x1282)                 \
   X(kCommandEnd, CL_PROFILING_COMMAND_END, 0x1283)
 
 #define TW_DEFINE(name, theirs, value) inline constexpr auto name = value;
@@ -74,6 +82,9 @@ TW_OPENCL_CONSTANTS(TW_DEFINE)
   X(CreateBuffer, Memory(Context, uint64_t, size_t, void*, Status*))                              \
   X(ReleaseMemObject, Status(Memory))                                                             \
   X(CreateProgramWithSource, Program(Context, uint32_t, const char**, const size_t*, Status*))    \
+  X(CreateProgramWithBinary, Program(Context, uint32_t, const DeviceId*, const size_t*,           \
+                                     const unsigned char**, Status*, Status*))                    \
+  X(GetProgramInfo, Status(Program, uint32_t, size_t, void*, size_t*))                            \
   X(BuildProgram,                                                                                 \
     Status(Program, uint32_t, const DeviceId*, const char*, void (*)(Program, void*), void*))     \
   X(GetProgramBuildInfo, Status(Program, DeviceId, uint32_t, size_t, void*, size_t*))             \
@@ -85,6 +96,13 @@ TW_OPENCL_CONSTANTS(TW_DEFINE)
     Status(Queue, Memory, uint32_t, size_t, size_t, const void*, uint32_t, const Event*, Event*)) \
   X(EnqueueReadBuffer,                                                                            \
     Status(Queue, Memory, uint32_t, size_t, size_t, void*, uint32_t, const Event*, Event*))       \
+  X(EnqueueCopyBuffer,                                                                            \
+    Status(Queue, Memory, Memory, size_t, size_t, size_t, uint32_t, const Event*, Event*))        \
+  X(EnqueueCopyBufferRect,                                                                        \
+    Status(Queue, Memory, Memory, const size_t*, const size_t*, const size_t*, size_t, size_t,    \
+           size_t, size_t, uint32_t, const Event*, Event*))                                       \
+  X(EnqueueFillBuffer,                                                                            \
+    Status(Queue, Memory, const void*, size_t, size_t, size_t, uint32_t, const Event*, Event*))   \
   X(EnqueueMapBuffer, void*(Queue, Memory, uint32_t, uint64_t, size_t, size_t, uint32_t,          \
                             const Event*, Event*, Status*))                                       \
   X(EnqueueUnmapMemObject, Status(Queue, Memory, void*, uint32_t, const Event*, Event*))          \

@@ -163,6 +163,8 @@ void import_numpy() {
   if (_import_array() < 0) throw nb::python_error();
 }
 
+bool is_numpy_array(nb::handle value) { return PyArray_Check(value.ptr()); }
+
 nb::object bind_tensor(nb::handle value, const std::string& name, Tensor& tensor) {
   const bool ready = PyArray_CheckExact(value.ptr()) && PyArray_ISCARRAY_RO(as_array(value));
   if (!ready && nb::hasattr(value, "filled") && nb::bool_(value.attr("mask").attr("any")())) {

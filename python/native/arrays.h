@@ -15,6 +15,8 @@ namespace tw::python {
 
 void import_numpy();
 
+[[nodiscard]] bool is_numpy_array(nanobind::handle value);
+
 /// Points `tensor` at the elements of `value`, and returns the object that keeps them alive.
 /// Copies only what is not yet a contiguous, aligned array of numbers. `name` is for errors.
 [[nodiscard]] nanobind::object bind_tensor(nanobind::handle value, const std::string& name,

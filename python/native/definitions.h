@@ -9,6 +9,7 @@ namespace tw::python {
 void define_bench(nanobind::module_& module);
 void define_command(nanobind::module_& module);
 void define_cuda(nanobind::module_& module);
+void define_device_array(nanobind::module_& module);
 void define_inspect(nanobind::module_& module);
 void define_model(nanobind::module_& module);
 void define_profile(nanobind::module_& module);

@@ -28,12 +28,17 @@ class PythonModel {
   nanobind::bytes saved_content();
   /// Whether it is proved that requests may be joined and split along the first axis.
   bool rows_stay_apart();
-  nanobind::dict run(nanobind::handle mapping, const RunOptions& options = {});
+  /// `stream` is the caller's, or 0 if none is given.
+  nanobind::dict run(nanobind::handle mapping, const RunOptions& options = {}, int64_t stream = 0);
 
  private:
   class Call;
 
+  /// Null unless the model's device shares tensors by DLPack.
+  [[nodiscard]] DeviceMemory* shared_memory();
+
   Model model_;
+  std::shared_ptr<DeviceMemory> shared_memory_;
   std::shared_ptr<EntryPoint> usual_entry_;
   std::vector<std::unique_ptr<Call>> idle_;  ///< Latest last. Guarded by the GIL.
 };

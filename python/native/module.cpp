@@ -47,6 +47,7 @@ void define_module(nb::module_& module) {
   define_bench(module);
   define_command(module);
   define_cuda(module);
+  define_device_array(module);
   define_inspect(module);
   define_model(module);
   define_profile(module);

@@ -5,7 +5,7 @@
 """
 
 from ._bench import bench
-from ._core import Error, State, __version__
+from ._core import DeviceArray, Error, State, __version__
 from ._execution_provider import provider_library
 from ._inspect import explain, inspect
 from ._interface import ModelMetadata, NodeArg
@@ -30,6 +30,7 @@ from ._tune import tune
 from ._verify import verify
 
 __all__ = [
+    "DeviceArray",
     "Error",
     "ExecutionMode",
     "ExecutionOrder",

@@ -15,6 +15,23 @@ _Types: TypeAlias = dict[str, tuple[str | None, list[int | str]]]
 
 class Error(Exception): ...
 
+class DeviceArray:
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> str: ...
+    def numpy(self) -> NDArray[Any]: ...
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any: ...
+
 class State:
     @property
     def length(self) -> int: ...
@@ -51,8 +68,13 @@ class Model:
     def _placement(self) -> dict[str, Any]: ...
     def _new_state(self, pairs: Mapping[str, str], initial: Mapping[str, Input], /) -> State: ...
     def run(
-        self, inputs: Mapping[str, Input], *, state: State | None = None, last: int | None = None
-    ) -> dict[str, NDArray[Any]]: ...
+        self,
+        inputs: Mapping[str, Input],
+        *,
+        state: State | None = None,
+        last: int | None = None,
+        stream: object = None,
+    ) -> dict[str, NDArray[Any] | Any]: ...  # The latter is a DeviceArray.
 
 class StopFlag:
     is_set: bool

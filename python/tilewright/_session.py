@@ -172,6 +172,9 @@ class InferenceSession:
             if isinstance(feed, Mapping) and any(i.name not in feed for i in self._model.inputs):
                 raise SessionError(str(error)) from None
             raise
+        for name, result in results.items():
+            if isinstance(result, _core.DeviceArray):
+                results[name] = result.numpy()
         outputs = [self._interface.output(name, results) for name in names]
         if self._profile:
             self._profile.add("model_run", start_ns)

@@ -304,7 +304,8 @@ def test_only_an_append_is_taken_for_one(tilewright, nodes, grows, tmp_path):
     assert state.length == (past.shape[1] if grows else 0)
 
 
-def test_each_state_has_its_own_variables(tilewright, tmp_path):
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_each_state_has_its_own_variables(tilewright, fake, tmp_path, device):
     import tensorflow as tf
 
     module = tf.Module()
@@ -312,10 +313,12 @@ def test_each_state_has_its_own_variables(tilewright, tmp_path):
     add = tf.function(lambda x: {"y": module.total.assign_add(x)})
     signature = add.get_concrete_function(tf.TensorSpec([2], name="x"))
     tf.saved_model.save(module, str(tmp_path), signatures=signature)
-    model, inputs = tilewright.load(tmp_path), {"x": np.float32([1, 2])}
+    model, inputs = tilewright.load(tmp_path, device=device), {"x": np.float32([1, 2])}
     model.run(inputs)
     first = model.new_state()
     assert [model.run(inputs, state=first)["y"][0] for _ in range(3)] == [2, 3, 4]
     second = first.copy()
     assert [model.run(inputs)["y"][0] for _ in range(3)] == [2, 3, 4]
     assert [model.run(inputs, state=s)["y"][0] for s in (first, first, second)] == [5, 6, 5]
+    assert [value.tolist() for value in first.tensors().values()] == [[6, 12]]
+    assert pickle.loads(pickle.dumps(model)).run(inputs)["y"][0] == 5

@@ -218,3 +218,17 @@ def test_the_library_rounds_when_asked_and_a_file_holds_its_epilogue(
     model = tilewright.load(tmp_path / "gemm.twm", device="cuda")
     assert_near(model.run({"a": A})["y"], np.maximum(A @ B, 0), 3e-2)
     assert products(fake) == [TF32] * 5
+
+
+@pytest.mark.parametrize("precision", ["f16", "bf16"])
+def test_the_library_takes_the_factors_that_tensor_cores_do(gemm, fake, precision):
+    model = gemm("p = MatMul(a, b)  y = Relu(p)", precision=precision)
+    assert_near(model.run({"a": A})["y"], np.maximum(A @ B, 0), 0.1)
+    assert products(fake) == ["matmul 68"] * 5
+
+
+def test_the_library_multiplies_float16_inputs(gemm, fake):
+    a, b = np.float16(A), np.float16(B)
+    y = gemm(inputs={"a": a, "b": b}, constants={}).run({"a": a, "b": b})["y"]
+    assert_near(y, np.float32(a) @ np.float32(b), 2e-3)
+    assert products(fake) == ["matmul 68"] * 5

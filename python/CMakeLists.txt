@@ -36,9 +36,11 @@ endif()
 
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION tilewright COMPONENT wheel)
-  # Debian has no static ISA-L, nor an RE2 that a module can hold, so these lie beside the module.
+  # Debian has no static ISA-L, nor an RE2 or image libraries that a module can hold, so these lie
+  # beside the module.
   set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)
-  foreach(library ${ISAL_LIBRARY} ${SNAPPY_LIBRARY} ${RE2_LIBRARY})
+  foreach(library ${ISAL_LIBRARY} ${SNAPPY_LIBRARY} ${RE2_LIBRARY} ${PNG_CODEC_LIBRARY}
+          ${JPEG_CODEC_LIBRARY})
     file(REAL_PATH ${library} path)
     string(REGEX MATCH "[^/]+\\.so\\.[0-9]+" soname ${path})
     install(FILES ${path} DESTINATION tilewright RENAME ${soname} COMPONENT wheel)

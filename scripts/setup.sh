@@ -37,11 +37,16 @@ install_packages() {
     fail "cannot install ${missing[*]}" "LLVM 19 needs Debian 12, Ubuntu 24.04 or later, or apt.llvm.org"
 }
 
+# Debian and Ubuntu name libjpeg-turbo differently.
+jpeg_package() {
+  if grep -qs '^ID.*ubuntu' /etc/os-release; then echo libjpeg-turbo8-dev; else echo libjpeg62-turbo-dev; fi
+}
+
 install_build_tools() {
   install_packages g++ cmake ninja-build ccache mold llvm-19-dev libzstd-dev zlib1g-dev \
     libprotozero-dev libfarmhash-dev libcli11-dev libtomlplusplus-dev nlohmann-json3-dev libgtest-dev \
     libxxhash-dev libsqlite3-dev libeigen3-dev libicu-dev libisal-dev libsnappy-dev rapidjson-dev \
-    libre2-dev
+    libre2-dev libpng-dev "$(jpeg_package)"
 }
 
 # install_python NAME: makes the environment hold scripts/requirements/NAME.txt.

@@ -9,12 +9,13 @@ build_command
 out=$root/build-aarch64
 
 # The libraries are unpacked, not installed, so the system gains no second architecture.
-if [[ ! -d $out/sysroot/usr/include/re2 ]]; then
+if [[ ! -f $out/sysroot/usr/include/jpeglib.h ]]; then
   mkdir -p "$out/apt/partial"
   apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64
     -o Dir::State::Lists="$out/apt" -o Dir::Cache="$out/apt" -o Dir::State::Status=/dev/null)
   "${apt[@]}" update
-  (cd "$out/apt" && "${apt[@]}" download libfarmhash-dev zlib1g-dev libre2-dev '^libre2-[0-9]+$')
+  (cd "$out/apt" && "${apt[@]}" download libfarmhash-dev zlib1g-dev libre2-dev '^libre2-[0-9]+$' \
+    libpng-dev '^libpng16-16(t64)?$' "$(jpeg_package)" '^libjpeg(62-turbo|-turbo8)$')
   for package in "$out"/apt/*.deb; do dpkg-deb -x "$package" "$out/sysroot"; done
 fi
 

@@ -5,6 +5,7 @@
 #include "library/accumulate.h"
 #include "library/bags/group_entries.h"
 #include "library/bags/pool_bags.h"
+#include "library/beam_search.h"
 #include "library/boxes.h"
 #include "library/definition.h"
 #include "library/estimators.h"
@@ -13,10 +14,12 @@
 #include "library/forest_runner.h"
 #include "library/fourier.h"
 #include "library/hashing.h"
+#include "library/images.h"
 #include "library/linear_algebra.h"
 #include "library/ngrams.h"
 #include "library/ordering.h"
 #include "library/ragged.h"
+#include "library/random.h"
 #include "library/records.h"
 #include "library/regex.h"
 #include "library/special_functions.h"
@@ -80,6 +83,19 @@ const library::Definition* library::find_definition(std::string_view name) {
       {"rows_of_splits", rows_of_splits},
       {"splits_of_rows", splits_of_rows},
       {"unbox", unbox},
+
+      // Random numbers.
+      {"derive_stream", derive_stream},
+      {"random_classes", random_classes},
+      {"random_integers", random_integers},
+      {"random_permutation", random_permutation},
+      {"random_reals", random_reals},
+      {"seed_stream", seed_stream},
+
+      // Images and speech.
+      {"ctc_beam_search", {ctc_beam_search, ctc_beam_search_tasks}},
+      {"decode_image", {decode_image, decode_image_tasks}},
+      {"jpeg_shape", jpeg_shape},
 
       // Records and text.
       {"change_full_case", {change_full_case, by_elements<80>}},

@@ -26,19 +26,28 @@ target_compile_definitions(runtime_library PRIVATE TILEWRIGHT_RUNTIME_ONLY)
 target_link_libraries(runtime_library PRIVATE tw_model tw_cpu_runtime)
 set_target_properties(runtime_library PROPERTIES DEFINE_SYMBOL "")
 
-# It links no RE2. For a model with a regular expression it opens this module, from its own folder.
-add_library(pattern_module MODULE pattern_module.cpp)
-target_link_libraries(pattern_module PRIVATE tw_re2)
-target_link_options(pattern_module PRIVATE LINKER:--no-undefined
-                    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-set_target_properties(pattern_module PROPERTIES OUTPUT_NAME tilewright_regex-${PROJECT_VERSION}
-                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-install(TARGETS pattern_module LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
-add_dependencies(runtime_library pattern_module)
-target_sources(runtime_library PRIVATE runtime_pattern.cpp)
-target_compile_definitions(runtime_library PRIVATE
-                           TILEWRIGHT_PATTERN_MODULE="$<TARGET_FILE_NAME:pattern_module>")
-set_target_properties(runtime_library PROPERTIES OPENS_RE2 ON INSTALL_RPATH $ORIGIN
+# It links neither RE2 nor an image library. For a model that needs one it opens a module, from its
+# own folder.
+# runtime_module(KIND FILE_NAME LIBRARY)
+function(runtime_module kind name library)
+  set(module ${kind}_module)
+  add_library(${module} MODULE ${module}.cpp)
+  target_link_libraries(${module} PRIVATE ${library})
+  target_link_options(${module} PRIVATE LINKER:--no-undefined
+                      LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  set_target_properties(${module} PROPERTIES OUTPUT_NAME ${name}-${PROJECT_VERSION}
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  install(TARGETS ${module} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+  add_dependencies(runtime_library ${module})
+  string(TOUPPER ${module} macro)
+  target_compile_definitions(runtime_library PRIVATE
+                             TILEWRIGHT_${macro}="$<TARGET_FILE_NAME:${module}>")
+endfunction()
+
+runtime_module(pattern tilewright_regex tw_re2)
+runtime_module(codec tilewright_images tw_codecs)
+target_sources(runtime_library PRIVATE runtime_pattern.cpp runtime_codecs.cpp)
+set_target_properties(runtime_library PROPERTIES OPENS_RE2 ON OPENS_CODECS ON INSTALL_RPATH $ORIGIN
                       BUILD_WITH_INSTALL_RPATH ON)
 
 if(TILEWRIGHT_COMPILER)

@@ -41,6 +41,7 @@ nb::dict placement_of(PythonModel& model) {
   keywords["device"] = options.device;
   keywords["no_cache"] = options.no_cache;
   if (options.compile.threads > 0) keywords["threads"] = options.compile.threads;
+  if (options.seed) keywords["seed"] = *options.seed;
   keywords["precision"] =
       std::string(kProductPrecisionNames[static_cast<size_t>(options.compile.precision)]);
   return keywords;

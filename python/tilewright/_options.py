@@ -35,6 +35,8 @@ class Options(TypedDict, total=False):
     """Caps the fast memory for weights and results: bytes, or a size such as "16MB"."""
     relaxed_math: bool
     """Allows rewrites that change rounding, NaN, Inf or overflow."""
+    seed: int | None
+    """Makes random operators repeat from one load to the next."""
     tuning_db: StrPath
     """Where `tune` keeps its results, or "off". Default: in the user's data folder."""
     no_cache: bool

@@ -78,6 +78,8 @@ std::span<const OptionSpec> option_specs() {
       {"relaxed_math", "--relaxed-math",
        "Allows rewrites that change rounding, NaN, Inf or overflow",
        [](Value value, To to) { to.compile.relaxed_math = value.as_flag(); }},
+      {"seed", "--seed N", "Makes random operators repeat from one run to the next",
+       [](Value value, To to) { to.seed = value.as_integer(0, INT64_MAX); }},
       {"tuning_db", "--tuning-db FILE", "Where tune keeps its results, or off",
        [](Value value, To to) { to.tuning_db = value.text == "off" ? "off" : value.as_path(); }},
       {"no_cache", "--no-cache", "Neither reads nor writes the compile cache",

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,7 +22,8 @@ struct ModelOptions {
   /// Fills in what the model leaves open of an input's shape; -1 leaves a size open.
   std::map<std::string, Dims> shapes;
   custom::Catalog operators;
-  std::string tuning_db;  ///< See `tuning_database_path`.
+  std::string tuning_db;        ///< See `tuning_database_path`.
+  std::optional<int64_t> seed;  ///< Of random operators. Absent: another at each load.
   /// Hears of conversions and the like. May be called from any thread that runs a request.
   NoticeSink notice = [](const std::string&) {};
 };

@@ -6,6 +6,7 @@
 
 #include "expr/owner.h"
 #include "io/file_lease.h"
+#include "model/random_keys.h"
 #include "model/state_store.h"
 #include "model/toolchain.h"
 
@@ -32,6 +33,7 @@ struct LoadedModel {
   /// Held for a whole request that updates variables.
   std::mutex variables_mutex;
   StateStore store;  ///< Of the variables, for requests that bring no state.
+  RandomKeys random_keys;
 };
 
 }  // namespace tw

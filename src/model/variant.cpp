@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "io/literals.h"
+#include "library/random_key.h"
 #include "model/feeds.h"
 #include "model/twm_source.h"
 #include "model/variant_search.h"
@@ -261,6 +262,7 @@ std::vector<Blob> Variant::saved_parts(std::span<const SavedGraph> graphs) const
   }
   std::vector<NamedTensor> state;
   for (const Tensor& value : variables()) state.push_back({variable_names_[state.size()], value});
+  if (draws()) state.back().tensor = Tensor::zeros(DType::U64, {random_key::kWords});
   return twm_parts(graphs, state, fixed_inputs, twm_options(model_.options.compile));
 }
 
@@ -303,11 +305,12 @@ RequestStats Variant::run(std::span<const Tensor> inputs, std::vector<Tensor>& o
     }
     return run_with(*state, inputs, outputs, last);
   }
-  if (has_variables()) {
+  // A request brings its own random key, so that alone does not make requests take turns.
+  if (variable_count() > (draws() ? 1 : 0)) {
     const std::scoped_lock lock(model_.variables_mutex);
     return run_with(model_.store, inputs, outputs, last);
   }
-  if (form_.layout != nullptr) {
+  if (form_.layout != nullptr || draws()) {
     StateStore nothing;
     return run_with(nothing, inputs, outputs, last);
   }
@@ -326,17 +329,32 @@ std::vector<Tensor> Variant::variables() const {
   std::vector<Tensor> values;
   for (const std::string& name : variable_names_)
     values.push_back(to_host(model_.store.variables.at(name)));
+  if (draws()) values.back() = model_.random_keys.peek(model_.options.seed);
   return values;
+}
+
+bool Variant::draws() const {
+  return has_variables() && variable_names_.back() == random_key::kName;
 }
 
 RequestStats Variant::run_with(StateStore& store, std::span<const Tensor> inputs,
                                std::vector<Tensor>& outputs, int64_t last) const {
   const StateStore::Request request{wiring_, variable_names_, inputs, order_,
                                     last,    device_memory()};
-  const std::span<const Tensor> arguments = store.arguments(request);
-  const RequestStats stats = execute(arguments, store.results(request, outputs));
-  store.commit(request, outputs);
-  return stats;
+  Tensor key;
+  if (draws()) {
+    key = model_.random_keys.take(model_.options.seed);
+    store.variables[variable_names_.back()] = key;
+  }
+  try {
+    const std::span<const Tensor> arguments = store.arguments(request);
+    const RequestStats stats = execute(arguments, store.results(request, outputs));
+    store.commit(request, outputs);
+    return stats;
+  } catch (const UserError&) {
+    if (draws()) model_.random_keys.give_back(key);
+    throw;
+  }
 }
 
 RequestStats Variant::execute(std::span<const Tensor> arguments,

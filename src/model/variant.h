@@ -82,6 +82,8 @@ class Variant {
   };
 
   void match_inputs(size_t count);
+  /// Whether the last variable is the key of random operators.
+  [[nodiscard]] bool draws() const;
   void compile_for_state();
   /// Null unless the program takes and gives device tensors.
   [[nodiscard]] DeviceMemory* device_memory() const;

@@ -13,9 +13,13 @@ class RuntimeToolchain final : public Toolchain, public CpuLoader {
   ModelOptions read_options(Setting keywords) const override {
     ModelOptions options;
     for (const Setting& entry : keywords.as_keywords()) {
+      if (entry.key == "seed") {
+        options.seed = entry.as_integer(0, INT64_MAX);
+        continue;
+      }
       if (entry.key != "threads") {
         throw UserError(cat("the runtime-only library has no option ", quote(entry.key)),
-                        "give it when compiling; only `threads` applies here");
+                        "give it when compiling; only `threads` and `seed` apply here");
       }
       options.compile.threads = static_cast<int>(entry.as_integer(1, 1024));
     }

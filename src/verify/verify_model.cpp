@@ -90,7 +90,8 @@ std::optional<Trial> run_with_built_ins(const std::string& path, const ModelOpti
                 {.device = "reference",
                  .outputs = options.outputs,
                  .signature = options.signature,
-                 .shapes = options.shapes},
+                 .shapes = options.shapes,
+                 .seed = options.seed},
                 full_toolchain());
     Trial plain = run_trial(model, trial.request, {});
     if (plain.results.size() == trial.results.size()) return plain;

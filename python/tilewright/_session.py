@@ -190,6 +190,9 @@ class InferenceSession:
     def _feed_for_model(self, given: Mapping[str, _core.Input]) -> Mapping[str, _core.Input]:
         """Leaves out inputs that nothing reads, since feeding other tensors compiles again."""
         unused = self._interface.unused_inputs
+        if self._interface.optional_inputs and isinstance(given, Mapping):
+            optional = (input.name for input in self._interface.optional_inputs)
+            unused = unused | {name for name in optional if name in given and given[name] is None}
         if not (unused or self._initializers) or not isinstance(given, Mapping):
             return given
         return {**self._initializers, **{k: v for k, v in given.items() if k not in unused}}

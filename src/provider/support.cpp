@@ -105,6 +105,8 @@ class TrialImport {
       return error.cause();
     } catch (const onnx::NeedsListedSequences&) {
       return "the items of a sequence differ in rank";
+    } catch (const ops::NeedsRandomKey&) {
+      return "it draws random numbers, which are left to follow ONNX Runtime's seeds";
     } catch (const InternalError& error) {
       return cat("a bug in Tilewright: ", error.what());
     }
@@ -124,7 +126,7 @@ class TrialImport {
 }  // namespace
 
 bool can_cross(const onnx::ValueInfo& info) {
-  return info.is_tensor && onnx::dtype_of(info.element_type).has_value();
+  return info.is_tensor && !info.is_optional && onnx::dtype_of(info.element_type).has_value();
 }
 
 bool has_unknown_operator(const onnx::GraphProto& graph, const custom::Catalog& operators) {

@@ -17,6 +17,7 @@ COUNTED_TYPES = {
 }
 NARROW_TYPES = range(TensorProto.FLOAT8E4M3FN, TensorProto.INT2 + 1)
 UNCOUNTED_OPERATORS = re.compile("Sequence(?!$)|(To|From)Sequence|Optional|Random|Bernoulli|Image")
+RANDOM_CASES = re.compile("test_(bernoulli|random|multinomial|training_dropout(?!_zero_ratio))")
 UNCOUNTED_DOMAINS = ("ai.onnx.ml", "ai.onnx.preview.training")
 
 
@@ -79,7 +80,7 @@ def tensor_pairs(results, outputs):
 
 
 def check(prepared, case):
-    """Compares within the case's own tolerance, as ONNX's runner does."""
+    """Compares within the case's own tolerance, as ONNX's runner does. Random values cannot be."""
     for inputs, outputs in case.data_sets:
         results = prepared.run([as_array(value) for value in inputs])
         for got, output in tensor_pairs(results, outputs):
@@ -89,6 +90,8 @@ def check(prepared, case):
                 assert got.tolist() == expected.tolist()
                 continue
             assert got.dtype == expected.dtype, f"type {got.dtype}, not {expected.dtype}"
+            if RANDOM_CASES.match(getattr(case, "name", "")):
+                continue
             if expected.dtype.kind in "biu":
                 np.testing.assert_array_equal(got, expected)
             elif expected.dtype.name == "bfloat16":

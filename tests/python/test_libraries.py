@@ -13,6 +13,7 @@ import pytest
 import tiny_decoders
 from small_models import GOOD, identity_file, onnx_file
 from test_changed_files import LAST, table_file
+from test_image_files import DECODER, PIXELS, encoded
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 STRING, FLOAT32, INT64 = 16, 12, 8
@@ -63,9 +64,10 @@ def test_only_our_symbols_are_exported_and_the_runtime_is_small(libraries):
     assert (libraries / "libtilewright_runtime.so").stat().st_size < 3_000_000
 
 
-def test_the_runtime_links_neither_re2_nor_icu(libraries):
+def test_the_runtime_links_no_library_for_text_or_images(libraries):
     needed = output_of("readelf", "--dynamic", libraries / "libtilewright_runtime.so")
-    assert "libstdc++" in needed and "re2" not in needed and "icu" not in needed
+    assert "libstdc++" in needed
+    assert not [name for name in ("re2", "icu", "png", "jpeg") if name in needed]
 
 
 class Tensor(ctypes.Structure):
@@ -172,6 +174,35 @@ def test_runtime_library_opens_what_text_needs(tilewright, libraries, tmp_path):
     assert "keep libtilewright_regex" in run_with(alone)[1]
     runtime, error = run_with(libraries / "libtilewright_runtime.so")
     assert (error, ctypes.string_at(runtime.outputs()[0].data, 1)) == ("", b"\x01")
+
+
+def test_runtime_library_opens_what_images_need(tilewright, libraries, tmp_path):
+    (tmp_path / "model.pbtxt").write_text(DECODER)
+    tilewright.compile(tmp_path / "model.pbtxt", tmp_path / "model.twm")
+    png = encoded("PNG")
+
+    def run_with(library, file):
+        runtime = Caller(library)
+        assert runtime.load(tmp_path / "model.twm") == ""
+        x = String(ctypes.cast(file, ctypes.POINTER(ctypes.c_char)), len(file))
+        return runtime, runtime.run(b"file", STRING, [], ctypes.addressof(x))
+
+    alone = shutil.copy(libraries / "libtilewright_runtime.so", tmp_path)
+    assert "keep libtilewright_images" in run_with(alone, png)[1]
+    assert "ends early" in run_with(libraries / "libtilewright_runtime.so", png[:99])[1]
+    runtime, error = run_with(libraries / "libtilewright_runtime.so", png)
+    assert error == ""
+    assert ctypes.string_at(runtime.outputs()[0].data, PIXELS.nbytes) == PIXELS.tobytes()
+
+
+def test_runtime_library_takes_a_seed(tilewright, runtime, tmp_path):
+    path = onnx_file(tmp_path, "g (float[4] x) => (float[4] y) {y = RandomNormalLike(x)}")
+    tilewright.compile(path, tmp_path / "model.twm")
+    x = np.zeros(4, np.float32)
+    assert runtime.load(tmp_path / "model.twm", b"seed = 5") == ""
+    assert runtime.run(b"x", FLOAT32, [4], x.ctypes.data) == ""
+    expected = tilewright.load(path, seed=5).run({"x": x})["y"]
+    assert ctypes.string_at(runtime.outputs()[0].data, x.nbytes) == expected.tobytes()
 
 
 def test_runtime_library_broadcasts_either_input(tilewright, runtime, tmp_path):

@@ -30,7 +30,7 @@ def switch_case(x, n):
 
 def untaken_arm_is_not_converted(x, n):
     training = tf.compat.v1.placeholder_with_default(False, [])
-    return [tf.cond(training, lambda: x * tf.random.uniform([3]), lambda: x + 1), n + 1]
+    return [tf.cond(training, lambda: x * tf.random.gamma([3], 1.0), lambda: x + 1), n + 1]
 
 
 def arm_that_would_fail(x, n):

@@ -15,6 +15,7 @@ pytest.importorskip("tensorflow_operators.cases")
 
 from tensorflow_operators import (
     arrays,
+    decoding,
     elementwise,
     features,
     indexing,
@@ -29,7 +30,7 @@ from tensorflow_operators.cases import Cases
 
 SEED = int(os.environ.get("TILEWRIGHT_SEED", "0"))
 MODULES = (elementwise, arrays, reductions, indexing, networks, signals, strings, layers, state)
-MODULES += (features,)
+MODULES += (features, decoding)
 FAMILIES = [family for module in MODULES for family in module.FAMILIES]
 TOLERANCES = {"float16": 4e-3, "float64": 1e-6, "complex128": 1e-6}
 

@@ -180,6 +180,7 @@ std::vector<Binding> map_sequences(Call& call) {
   std::vector<Crossing> crossings(body.outputs.size(), {true});
   const Values stacks =
       ops::repeat(builder, count, {}, [&](Builder& inner, Value step, const Values&) {
+        const Scope::LoopStep in_loop(call.scope(), step);
         Values arguments;
         for (const Binding& input : inputs) {
           arguments.push_back(input.sequence ? boxed_item(boxed(inner, *input.sequence),

@@ -45,6 +45,7 @@ struct Binding {
   const NarrowType* narrow = nullptr;  ///< The type that `tensor` stands for, if not its own.
   /// The data of a narrow initializer, so that a subgraph gets it packed too.
   const TensorMessage* initializer = nullptr;
+  bool is_empty_optional = false;  ///< Converters see it as an input that is left out.
 };
 
 using Attributes = std::map<std::string_view, const Attribute*>;

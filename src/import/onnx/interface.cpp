@@ -82,7 +82,8 @@ DeclaredTensor as_declared(const ValueInfo& info) {
 std::vector<const ValueInfo*> required_inputs(const ModelProto& model) {
   std::vector<const ValueInfo*> inputs;
   for (const ValueInfo& input : model.graph.inputs) {
-    if (!model.graph.initializers.contains(input.name)) inputs.push_back(&input);
+    if (!input.is_optional && !model.graph.initializers.contains(input.name))
+      inputs.push_back(&input);
   }
   return inputs;
 }
@@ -102,7 +103,8 @@ OnnxInterface describe_interface(const ModelProto& model,
   for (const auto& [key, value] : model.metadata_props) result.properties.emplace(key, value);
   for (const ValueInfo* input : inputs) result.inputs.push_back(describe_value(*input));
   for (const ValueInfo& input : graph.inputs) {
-    if (model.ir_version >= kFirstIrWithOptionalInputs && graph.initializers.contains(input.name))
+    if (input.is_optional ||
+        (model.ir_version >= kFirstIrWithOptionalInputs && graph.initializers.contains(input.name)))
       result.optional_inputs.push_back(describe_value(input));
   }
   const Producers producers(model, graph);

@@ -46,8 +46,14 @@ void parse_tensor_type(std::string_view bytes, ValueInfo& info) {
 ValueInfo parse_value_info(std::string_view bytes) {
   constexpr uint32_t kSequenceType = 4;
   constexpr uint32_t kDenotation = 6;
+  constexpr uint32_t kOptionalType = 9;
   ValueInfo info{.name = one_field(bytes, 1)};
-  for (ProtoReader type(one_field(bytes, 2)); type.next();) {
+  std::string_view type_bytes = one_field(bytes, 2);
+  if (const std::string_view optional = one_field(type_bytes, kOptionalType); !optional.empty()) {
+    info.is_optional = true;
+    type_bytes = one_field(optional, 1);
+  }
+  for (ProtoReader type(type_bytes); type.next();) {
     if (type.number() == 1) {
       parse_tensor_type(type.bytes(), info);
     } else if (type.number() == kSequenceType) {

@@ -65,7 +65,8 @@ struct Dimension {
 
 struct ValueInfo {
   std::string_view name;
-  bool is_tensor = true;  ///< And not a sequence, map, optional or sparse tensor.
+  bool is_tensor = true;     ///< And not a sequence, map or sparse tensor.
+  bool is_optional = false;  ///< The other fields then describe its value.
   int64_t element_type = 0;
   std::optional<std::vector<Dimension>> shape;
   int64_t item_element_type = 0;  ///< Of a sequence of tensors.

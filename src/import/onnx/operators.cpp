@@ -11,11 +11,13 @@ const std::map<std::string_view, Converter>& all_converters() {
   static const auto converters = [] {
     std::map<std::string_view, Converter> merged;
     for (const auto table :
-         {elementwise_operators, shape_operators, indexing_operators, reduction_operators,
-          linear_operators, normalization_operators, convolution_operators, image_operators,
-          signal_operators, quantized_operators, block_quantized_operators, attention_operators,
-          recurrent_operators, control_flow_operators, sequence_operators, classical_operators,
-          encoder_operators, support_vector_operators, string_operators}) {
+         {elementwise_operators, shape_operators,           indexing_operators,
+          reduction_operators,   linear_operators,          normalization_operators,
+          convolution_operators, image_operators,           signal_operators,
+          quantized_operators,   block_quantized_operators, attention_operators,
+          recurrent_operators,   control_flow_operators,    sequence_operators,
+          classical_operators,   encoder_operators,         support_vector_operators,
+          string_operators,      random_operators,          optional_operators}) {
       for (const auto& [name, converter] : table()) {
         TW_ASSERT(merged.emplace(name, converter).second, name, " has two converters");
       }

@@ -33,6 +33,8 @@ using OperatorTable = std::vector<Operator>;
 [[nodiscard]] OperatorTable convolution_operators();
 [[nodiscard]] OperatorTable image_operators();
 [[nodiscard]] OperatorTable signal_operators();
+[[nodiscard]] OperatorTable random_operators();
+[[nodiscard]] OperatorTable optional_operators();
 [[nodiscard]] OperatorTable quantized_operators();
 [[nodiscard]] OperatorTable block_quantized_operators();
 [[nodiscard]] OperatorTable attention_operators();

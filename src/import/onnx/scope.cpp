@@ -249,6 +249,8 @@ void Scope::convert(const NodeProto& node) {
   } else if (const FunctionProto* function = model_->function_of(node)) {
     results = inline_function(*function, node, inputs);
     blame_node();
+  } else if (node.is_identity() && inputs[0].is_empty_optional) {
+    results = inputs;
   } else {
     const Converter* converter = find_converter(node.domain, node.op);
     if (converter == nullptr) builder_->fail("this operator is not supported", "replace it");
@@ -262,7 +264,7 @@ void Scope::convert(const NodeProto& node) {
   results.resize(std::max(results.size(), node.outputs.size()));
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     if (node.outputs[i].empty()) continue;
-    if (!results[i].tensor.defined() && !results[i].sequence) {
+    if (!results[i].tensor.defined() && !results[i].sequence && !results[i].is_empty_optional) {
       builder_->fail(cat("output ", i, " (", quote(node.outputs[i]), ") is not supported"),
                      "export the model for inference, without it");
     }

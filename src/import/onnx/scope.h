@@ -8,6 +8,7 @@
 #include "custom/catalog.h"
 #include "import/onnx/call.h"
 #include "import/onnx/model.h"
+#include "ops/random.h"
 
 namespace tw::onnx {
 
@@ -36,6 +37,27 @@ class Scope {
   [[nodiscard]] bool may_box() const { return root_->may_box_; }
 
   void bind(std::string_view name, Value tensor) { bindings_[name] = {tensor}; }
+  void bind_empty_optional(std::string_view name) { bindings_[name] = {.is_empty_optional = true}; }
+
+  void set_random_key(Value key) { root_->random_key_ = key; }
+  /// For the node being converted. See ops::RandomStreams.
+  [[nodiscard]] Value random_stream(const Dims& own_seed) const {
+    return root_->random_streams_.next(*builder_, root_->random_key_, root_->steps_, own_seed);
+  }
+
+  /// Lives while a loop's body is converted, so that random operators draw anew in each iteration.
+  class LoopStep {
+   public:
+    LoopStep(const Scope& scope, Value step) : steps_(&scope.root_->steps_) {
+      steps_->push_back(step);
+    }
+    LoopStep(const LoopStep&) = delete;
+    LoopStep& operator=(const LoopStep&) = delete;
+    ~LoopStep() { steps_->pop_back(); }
+
+   private:
+    Values* steps_;
+  };
 
   /// Converts the nodes behind `wanted`.
   std::vector<Binding> resolve(const Names& wanted);
@@ -70,6 +92,11 @@ class Scope {
   int depth_ = 0;
   int64_t converted_nodes_ = 0;  ///< Counted in the root.
   std::unordered_map<std::string_view, Binding> bindings_;
+
+  // Only the root's are used.
+  Value random_key_;
+  ops::RandomStreams random_streams_;
+  Values steps_;
 };
 
 }  // namespace tw::onnx

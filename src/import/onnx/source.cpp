@@ -56,7 +56,7 @@ class InputSymbols {
 TensorType input_type(const ValueInfo& info, const Feed& feed, InputSymbols& symbols) {
   const std::string subject = cat("the input ", quote(info.name));
   if (!info.is_tensor) {
-    throw UserError(cat(subject, " is a sequence, map or optional, which is not supported"),
+    throw UserError(cat(subject, " is a sequence or a map, which is not supported"),
                     "export the model with tensors as its inputs");
   }
   const std::optional<DType> dtype =
@@ -113,6 +113,10 @@ void check_opset(const Opsets& opsets, const MappedFile& file) {
 void add_output(Builder& builder, std::string_view name, const Binding& result, const Names& all) {
   if (result.narrow != nullptr)
     throw unsupported_type(cat("the output ", quote(name)), result.narrow->number);
+  if (result.is_empty_optional) {
+    throw UserError(cat("the output ", quote(name), " is an optional that has no value"),
+                    "feed the optional inputs, or choose other outputs with --output");
+  }
   if (!result.sequence) {
     builder.output(std::string(name), result.tensor);
     return;
@@ -161,11 +165,12 @@ class OnnxSource : public ModelSource {
       outputs.push_back(&tensors_.at(name));
       summary.outputs.push_back(as_declared(*outputs.back()));
     }
-    const auto is_initializer = [&](const Feed& feed) {
-      return model_.graph.initializers.contains(feed.name);
+    const auto is_optional = [&](const Feed& feed) {
+      const auto found = tensors_.find(feed.name);
+      return model_.graph.initializers.contains(feed.name) ||
+             (found != tensors_.end() && found->second.is_optional);
     };
-    const bool whole =
-        request.outputs.empty() && std::ranges::all_of(request.feeds, is_initializer);
+    const bool whole = request.outputs.empty() && std::ranges::all_of(request.feeds, is_optional);
     summary.onnx =
         describe_interface(model_, whole ? required_inputs(model_) : selection.inputs, outputs);
     count_operators(model_, request.operators, selection.nodes, summary);
@@ -176,11 +181,16 @@ class OnnxSource : public ModelSource {
     const Selection selection = select_part(request);
     refuse_unsupported(selection, request.operators);
     const AssumptionLog log_before = request.log != nullptr ? *request.log : AssumptionLog();
-    try {
-      return import_part(request, selection, true);
-    } catch (const NeedsListedSequences&) {
+    for (bool may_box = true, draws = false;;) {
+      try {
+        return import_part(request, selection, may_box, draws);
+      } catch (const NeedsListedSequences&) {
+        if (!may_box) throw;
+        may_box = false;
+      } catch (const ops::NeedsRandomKey&) {
+        draws = true;
+      }
       if (request.log != nullptr) *request.log = log_before;
-      return import_part(request, selection, false);
     }
   }
 
@@ -194,7 +204,7 @@ class OnnxSource : public ModelSource {
   };
 
   [[nodiscard]] ImportedModel import_part(const ImportRequest& request, const Selection& selection,
-                                          bool may_box) const {
+                                          bool may_box, bool draws) const {
     Builder builder(request.log);
     Scope scope(model_, request.operators, builder, may_box);
     InputSymbols symbols(selection.inputs);
@@ -205,10 +215,20 @@ class OnnxSource : public ModelSource {
       const Value input = builder.input(std::string(info->name), input_type(*info, feed, symbols));
       scope.bind(info->name, feed.value ? builder.constant(*feed.value) : input);
     }
+    for (const ValueInfo& input : model_.graph.inputs) {
+      const bool has_value =
+          selection.feeds.contains(input.name) || model_.graph.initializers.contains(input.name);
+      if (input.is_optional && !has_value) scope.bind_empty_optional(input.name);
+    }
+    const Value key = draws ? ops::add_random_key(builder) : Value();
+    scope.set_random_key(key);
     const std::vector<Binding> results = scope.resolve(selection.outputs);
     for (size_t i = 0; i < results.size(); ++i)
       add_output(builder, selection.outputs[i], results[i], selection.outputs);
-    return {compute_halves_in_float32(builder.finish())};
+    ImportedModel imported;
+    if (draws) imported.variables.push_back(ops::finish_random_key(key));
+    imported.graph = compute_halves_in_float32(builder.finish());
+    return imported;
   }
 
   [[nodiscard]] Names select_outputs(const ImportRequest& request) const {
@@ -246,8 +266,8 @@ class OnnxSource : public ModelSource {
       if (added.insert(name).second) selection.inputs.push_back(&tensors_.at(name));
     };
     for (const ValueInfo& input : model_.graph.inputs) {
-      const bool required =
-          read.contains(input.name) && !model_.graph.initializers.contains(input.name);
+      const bool required = read.contains(input.name) && !input.is_optional &&
+                            !model_.graph.initializers.contains(input.name);
       if (required || is_fed(input.name)) add_input(input.name);
     }
     for (const Feed& feed : request.feeds) {

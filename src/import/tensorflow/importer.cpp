@@ -262,6 +262,7 @@ const Handlers& handlers() {
     Handlers all;
     add_flow_handlers(all);
     add_list_handlers(all);
+    add_random_handlers(all);
     add_table_handlers(all);
     add_variable_handlers(all);
     add_variant_handlers(all);

@@ -11,6 +11,7 @@
 #include "import/tensorflow/list.h"
 #include "import/tensorflow/model.h"
 #include "import/tensorflow/survey.h"
+#include "ops/random.h"
 
 namespace tw::tf {
 
@@ -83,6 +84,8 @@ class Importer {
   /// Loaded variables that were assigned. If `root().variables` did not start with all of them,
   /// the graph is wrong, and the model must be converted again.
   [[nodiscard]] std::set<std::string>& updated() { return updated_; }
+  /// Their key is among a scope's variables, and so goes through loops and conditionals.
+  [[nodiscard]] ops::RandomStreams& random_streams() { return random_streams_; }
 
   /// Keeps a list for as long as the importer lives.
   [[nodiscard]] const List* keep(List list) { return &lists_.emplace_back(std::move(list)); }
@@ -97,6 +100,7 @@ class Importer {
   OperatorUses possibly_unsupported_;
   std::map<std::string, Value> loaded_values_;
   std::set<std::string> updated_;
+  ops::RandomStreams random_streams_;
   std::deque<List> lists_;
   int depth_ = 0;
   int64_t converted_nodes_ = 0;
@@ -145,6 +149,7 @@ class Handlers {
 [[nodiscard]] const Handlers& handlers();
 void add_flow_handlers(Handlers& handlers);
 void add_list_handlers(Handlers& handlers);
+void add_random_handlers(Handlers& handlers);
 void add_table_handlers(Handlers& handlers);
 void add_variable_handlers(Handlers& handlers);
 void add_variant_handlers(Handlers& handlers);

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "import/tensorflow/control_flow.h"
+#include "library/random_key.h"
 #include "ops/elementwise.h"
 #include "ops/shape.h"
 #include "ops/slicing.h"
@@ -66,12 +67,17 @@ class LoopTrial {
     Items state;
     for (size_t k = 0; k < uses_.size(); ++k) state.push_back(enter(slot(k), uses_[k]));
     take_variables(scope, state);
+    const int64_t streams_before = scope.importer.random_streams().count();
     Items next = body(scope, state);
     if (next.size() != state.size()) {
       builder_.fail(cat("its body takes ", state.size(), " values and gives ", next.size()),
                     "export the model again");
     }
     flag_ = condition(scope, next);
+    if (scope.importer.random_streams().count() != streams_before) {
+      Value& key = scope.variables.at(std::string(random_key::kName));
+      key = ops::next_iteration_key(builder_.capture(key));
+    }
     append_variables(*outer_, scope, next);
 
     bool settled = true;

@@ -9,6 +9,7 @@
 #include "import/tensorflow/interface.h"
 #include "import/tensorflow/text_schema.h"
 #include "io/protobuf.h"
+#include "library/random_key.h"
 #include "ops/shape.h"
 
 namespace tw::tf {
@@ -122,10 +123,10 @@ Value next_value(const Scope& scope, const std::string& name, const Tensor& firs
 }
 
 /// Imports with the variables in `updated` as state. Gives nothing, and adds to them, if the model
-/// turns out to assign others.
+/// turns out to assign others. If it `draws`, the key of random operators follows them.
 std::optional<ImportedModel> import_with_state(const ModelFile& model, const PrunedGraph& pruned,
                                                const ImportRequest& request,
-                                               std::set<std::string>& updated) {
+                                               std::set<std::string>& updated, bool draws) {
   Builder builder(request.log);
   Importer importer(model, builder, nullptr, request.operators);
   Items arguments(pruned.procedure().body.uses_argument.size());
@@ -141,6 +142,8 @@ std::optional<ImportedModel> import_with_state(const ModelFile& model, const Pru
     importer.root().variables[name] =
         builder.input(cat("variable ", name), {first.dtype(), to_shape(first.dims())});
   }
+  const Value key = draws ? ops::add_random_key(builder) : Value();
+  if (draws) importer.root().variables[std::string(random_key::kName)] = key;
 
   const Items results = importer.run(pruned.procedure(), arguments);
   if (!std::ranges::includes(updated, importer.updated())) {
@@ -156,6 +159,7 @@ std::optional<ImportedModel> import_with_state(const ModelFile& model, const Pru
     builder.output(cat("variable ", name),
                    next_value(importer.root(), name, importer.resource(name)->values));
   }
+  if (draws) imported.variables.push_back(ops::finish_random_key(key));
   imported.graph = compute_halves_in_float32(builder.finish());
   return imported;
 }
@@ -182,7 +186,15 @@ class TensorFlowSource final : public ModelSource {
       const PrunedGraph pruned(model_, request);
       std::set<std::string> updated;
       std::optional<ImportedModel> imported;
-      while (!imported) imported = import_with_state(model_, pruned, request, updated);
+      const AssumptionLog log_before = request.log != nullptr ? *request.log : AssumptionLog();
+      for (bool draws = false; !imported;) {
+        try {
+          imported = import_with_state(model_, pruned, request, updated, draws);
+        } catch (const ops::NeedsRandomKey&) {
+          draws = true;
+          if (request.log != nullptr) *request.log = log_before;
+        }
+      }
       return *std::move(imported);
     });
   }

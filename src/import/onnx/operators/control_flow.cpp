@@ -50,6 +50,7 @@ Values add_loop(Call& call, const GraphProto& body, const Values& initial, BodyE
   const Value enter = call.has_input(1) ? as_scalar(call.input(1), DType::Bool, "the condition")
                                         : ops::scalar(builder, DType::Bool, 1);
   const auto run_body = [&](Builder& inner, Value step, Values carried) {
+    const Scope::LoopStep in_loop(call.scope(), step);
     const Shape flag_shape = call.has_input(1) ? call.input(1).shape() : Shape();
     carried.insert(carried.begin(), {step, ops::fill(inner, flag_shape, boolean(true))});
     const Values results = evaluate(inner, carried);
@@ -110,6 +111,7 @@ Values scan_first_axis(Call& call, const Values& states, const Values& sequences
   for (const Value sequence : sequences)
     count = builder.same_size(count, sequence.dim(0), "the scanned inputs differ in length");
   return ops::repeat(builder, count, states, [&](Builder& inner, Value step, Values arguments) {
+    const Scope::LoopStep in_loop(call.scope(), step);
     for (size_t k = 0; k < sequences.size(); ++k) {
       const Expr time = ops::step_subscript(step, count, backwards[k] != 0);
       arguments.push_back(ops::step_slice(inner, sequences[k], 0, time));

@@ -223,20 +223,6 @@ Value bit_cast(Call& call) {
   return ops::bitcast(dtype, source);
 }
 
-Values dropout(Call& call) {
-  call.ignore({"ratio", "seed", "is_test"});
-  (void)call.optional_input(1);
-  if (call.has_input(2) &&
-      call.builder().static_tensor(call.input(2), "training_mode").to_ints() != Dims{0} &&
-      call.static_floats(1, "the ratio") != std::vector{0.0}) {
-    call.unsupported("training mode");
-  }
-  const Value x = call.input(0);
-  if (!call.wants_output(1)) return {x};
-  return {x, ops::fill(call.builder(), x.shape(),
-                       constant(call.opset() < 10 ? x.dtype() : DType::Bool, 1))};
-}
-
 }  // namespace
 
 OperatorTable elementwise_operators() {
@@ -264,7 +250,6 @@ OperatorTable elementwise_operators() {
       {"Cos", unary_op<Op::Cos>},
       {"Cosh", unary_op<Op::Cosh>},
       {"Div", binary_op<Op::Div>},
-      {"Dropout", dropout},
       {"Elu", [](Call& c) { return named_activation(c, "Elu"); }},
       {"Equal", [](Call& c) { return ops::equal(c.input(0), second_operand(c)); }},
       {"Erf", unary_op<Op::Erf>},

@@ -29,8 +29,16 @@ ops::ResizeAxis scaled_axis(Call& call, Value x, int axis, double scale) {
   if (numerator == std::floor(numerator)) {
     return {axis, x.dim(axis) * static_cast<int64_t>(numerator) / kDenominator, scale};
   }
-  const auto size = static_cast<float>(call.builder().static_size(x.dim(axis), "the resized axis"));
-  return {axis, static_cast<int64_t>(size * static_cast<float>(scale)), scale};
+  Builder& builder = call.builder();
+  try {
+    const auto size = static_cast<float>(builder.static_size(x.dim(axis), "the resized axis"));
+    return {axis, static_cast<int64_t>(size * static_cast<float>(scale)), scale};
+  } catch (const NeedsSpecialization& need) {
+    if (need.inputs().empty()) throw;
+    // The size comes from data, as a voice's length does. Fixing it would compile every request.
+    const Expr size = cast(DType::I64, cast(DType::F32, x.dim(axis)) * scale);
+    return {axis, builder.name_size(size), scale};
+  }
 }
 
 std::vector<ops::ResizeAxis> scaled_axes(Call& call, Value x, const ops::Axes& axes,

@@ -25,6 +25,9 @@ void add_quantization_operators(Registry& registry);
 void add_scientific_operators(Registry& registry);
 void add_speech_operators(Registry& registry);
 void add_ragged_operators(Registry& registry);
+void add_decoding_operators(Registry& registry);
+void add_projective_operators(Registry& registry);
+void add_random_operators(Registry& registry);  ///< In handlers/random.cpp.
 
 /// A row of a table, for an operator with one output.
 struct Simple {

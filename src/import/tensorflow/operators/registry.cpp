@@ -18,6 +18,9 @@ const Registry& registry() {
     add_scientific_operators(all);
     add_speech_operators(all);
     add_ragged_operators(all);
+    add_decoding_operators(all);
+    add_projective_operators(all);
+    add_random_operators(all);
     add_string_operators(all);
     add_text_operators(all);
     add_example_operators(all);

@@ -72,27 +72,25 @@ def check_piper(folder: Path | None) -> None:
 def check_kokoro(folder: Path | None) -> None:
     """Its vocoder reads the phases of a spectrum's near-empty bins, which rounding decides.
 
-    So the model is compared in two halves: up to that spectrum, and from ONNX Runtime's phases on.
+    So the model is compared in two halves: up to that spectrum, and from ONNX Runtime's on.
     """
-    spectrum, phases = (f"/decoder/decoder/generator/{n}_output_0" for n in ("STFT", "Where_1"))
+    cut = "/decoder/decoder/generator/STFT_output_0"
     repository = "onnx-community/Kokoro-82M-v1.0-ONNX"
     path = hf_hub_download(repository, "onnx/model.onnx")
     tokenizer = json.loads(Path(hf_hub_download(repository, "tokenizer.json")).read_bytes())
     ids = [0, *(tokenizer["model"]["vocab"][sign] for sign in SENTENCES[0]), 0]
     style = np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32)  # No real voice.
     inputs: Inputs = {"input_ids": np.array([ids]), "style": style, "speed": np.ones(1, "f")}
-    expect_sound("kokoro", speak(tilewright.load(path), inputs), 24000, folder)
+    whole = tilewright.load(path, outputs=["waveform", cut]).run(inputs)
+    expect_sound("kokoro", whole["waveform"].ravel(), 24000, folder)
 
     opened = onnx.load(path)
-    for name in (spectrum, phases):
-        opened.graph.output.add().name = name
-    runtime = onnxruntime.InferenceSession(opened.SerializeToString())
-    sound, their_spectrum, their_phases = runtime.run(None, inputs)
-    halves = tilewright.load(path, inputs=[*inputs, phases], outputs=["waveform", spectrum])
-    got = halves.run(inputs | {phases: their_phases})
-    for name, wanted in ((spectrum, their_spectrum), ("waveform", sound)):
-        error = np.linalg.norm(got[name] - wanted) / np.linalg.norm(wanted)
-        expect(error < 0.02, f"{name} differs by {error:.1e} of its norm")
+    opened.graph.output.add().name = cut
+    sound, spectrum = onnxruntime.InferenceSession(opened.SerializeToString()).run(None, inputs)
+    rest = speak(tilewright.load(path, inputs=[*inputs, cut]), inputs | {cut: spectrum})
+    for name, got, wanted in (("spectrum", whole[cut], spectrum), ("sound", rest, sound.ravel())):
+        error = float(np.linalg.norm(got - wanted) / np.linalg.norm(wanted))
+        expect(error < 0.02, f"the {name} differs by {error:.1e} of its norm")
 
 
 def main() -> None:

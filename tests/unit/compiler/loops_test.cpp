@@ -37,7 +37,7 @@ struct Recurrence {
   bool stacks_state = true;
 };
 
-constexpr int64_t kFeatures = 16;
+constexpr int64_t kLoopFeatures = 16;
 constexpr int64_t kFixedSteps = 5;
 constexpr int64_t kTableRows = 3;
 
@@ -45,9 +45,9 @@ Graph graph_of(const Recurrence& layer, Random& random) {
   Builder outer;
   const Expr steps = symbol("T");
   const Expr batch = symbol("N");
-  const Value x = outer.input("x", {DType::F32, {steps, batch, kFeatures}});
+  const Value x = outer.input("x", {DType::F32, {steps, batch, kLoopFeatures}});
   const Value first = outer.input("h", {DType::F32, {batch, layer.width}});
-  const Value table = outer.input("table", {DType::F32, {kTableRows, kFeatures}});
+  const Value table = outer.input("table", {DType::F32, {kTableRows, kLoopFeatures}});
   const Value wanted = outer.input("n", {layer.counter, {}});
   const Value id = outer.input("id", {DType::I64, {}});
   const auto integer = [&](Builder& builder, Expr size) {
@@ -79,7 +79,7 @@ Graph graph_of(const Recurrence& layer, Random& random) {
                                    : ops::add(dense(slice), dense(state));
     if (layer.has_context) {
       const Expr row = checked_index(inner.capture(id)(), 0, kTableRows, 0, "Gather 'context'");
-      sum = ops::add(sum, dense(inner.compute({1, kFeatures}, [&](const Indices& i) {
+      sum = ops::add(sum, dense(inner.compute({1, kLoopFeatures}, [&](const Indices& i) {
                        return carried[2](row, i[1]);
                      })));
     }
@@ -101,9 +101,9 @@ Graph graph_of(const Recurrence& layer, Random& random) {
 
 Tensors request_for(const Recurrence& layer, Random& random, int64_t steps, int64_t batch,
                     int64_t wanted, int64_t id = 1) {
-  return {random.tensor(DType::F32, {steps, batch, kFeatures}),
+  return {random.tensor(DType::F32, {steps, batch, kLoopFeatures}),
           random.tensor(DType::F32, {batch, layer.width}),
-          random.tensor(DType::F32, {kTableRows, kFeatures}),
+          random.tensor(DType::F32, {kTableRows, kLoopFeatures}),
           Tensor::of_ints(layer.counter, {}, std::vector{wanted}), ints({}, {id})};
 }
 
@@ -175,7 +175,7 @@ TEST(Loops, RandomRecurrencesGiveTheInterpretersResults) {
 
 TEST(Loops, OnlyTheStatesProductStaysInACountedLoop) {
   // The second loop is for requests that hoisting does not suit.
-  const Dims expected = {24, 24 + kFeatures};
+  const Dims expected = {24, 24 + kLoopFeatures};
   for (const Limit limit : {Limit::Steps, Limit::Fixed, Limit::Input}) {
     EXPECT_EQ(terms_in_loops({.limit = limit, .width = 24, .has_context = true}), expected);
     EXPECT_EQ(terms_in_loops(
@@ -184,7 +184,7 @@ TEST(Loops, OnlyTheStatesProductStaysInACountedLoop) {
   }
   EXPECT_EQ(terms_in_loops({.width = 24, .counts_down = true}), expected);
   EXPECT_EQ(terms_in_loops({.limit = Limit::State, .width = 24, .has_context = true}),
-            Dims{24 + kFeatures});
+            Dims{24 + kLoopFeatures});
 }
 
 TEST(Loops, FedWeightsAreTransposedOnce) {

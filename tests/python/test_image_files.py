@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 DECODER = """
+versions { producer: 1000 }
 node { name: "file" op: "Placeholder"
        attr { key: "dtype" value { type: DT_STRING } } attr { key: "shape" value { shape {} } } }
 node { name: "image" op: "DecodeImage" input: "file" attr { key: "channels" value { i: 3 } } }

@@ -5,7 +5,7 @@ import base64
 import numpy as np
 import tensorflow as tf
 
-from tensorflow_operators.strings import serialized_example, words
+from tensorflow_operators.strings import serialized, serialized_example, words
 
 TEXTS = ["", "Straße ΟΔΥΣΣΕΥΣ", "İstanbul ǅ ﬃ ΐ", "日本語 😀 Ёж", "a\tB\x01c"]
 MALFORMED = [b"a\xffb", b"\xe2\x82", b"\xf0\x9f\x98X\xc0\xaf", b"\xed\xa0\x80z", b"\x80\x80a"]
@@ -58,8 +58,7 @@ def serialized_sequence(c):
         lists["clicks"].feature.add().int64_list.value.extend(c.values(c.size(0, 3), dtype="int64"))
         lists["terms"].feature.add().bytes_list.value.extend(words(c, c.size(1, 3)))
         lists["page"].feature.add().bytes_list.value.append(b"p%d" % c.size())
-    # A file of inputs would lose a zero byte at the end, so an unknown field comes last.
-    return example.SerializeToString() + b"\x78\x01"
+    return serialized(example)
 
 
 def sequence_examples(c):

@@ -71,6 +71,12 @@ def string_conversions(c):
         c.StringSplitV2(lines, separator, maxsplit=c.size(1, 2))
 
 
+def serialized(message):
+    # A map's order changes from process to process, and a file of inputs would lose a zero byte at
+    # the end. So an unknown field comes last.
+    return message.SerializeToString(deterministic=True) + b"\x78\x01"
+
+
 def serialized_example(c):
     example = tf.train.Example()
     features = example.features.feature
@@ -79,7 +85,7 @@ def serialized_example(c):
     if c.flag():
         features["tags"].bytes_list.value.extend([b"a", b"bc"][: c.size(1, 2)])
         features["city"].bytes_list.value.append(b"Oslo")
-    return example.SerializeToString()
+    return serialized(example)
 
 
 def parsed_examples(c):

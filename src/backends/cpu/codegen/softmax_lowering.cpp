@@ -11,17 +11,21 @@
 namespace tw {
 namespace {
 
-/// Its scores and its copy of the keys fit the L1 cache beside the queries, for heads of 64. A
-/// guess, and a multiple of every micro-kernel's height.
+/// Its scores and its copy of the keys fit the L1 cache beside the queries, for heads of 64. It
+/// is a multiple of every micro-kernel's height; 72 and 96 measured the same.
 constexpr int kKeysInBlock = 48;
 /// Of the vectors that run along a head or along keys.
 constexpr int kRowLanes = 16;
+/// Between a micro-kernel's prefetches. At every term, their addresses took time from the FMAs.
+constexpr int kTermsInRun = 16;
 /// So few keys and values stay in the private cache between queries. A guess.
 constexpr int kCachedKeys = 256;
 /// `exp` of anything less is 0.
 constexpr double kVanishingExponent = -105;
 /// The kernel's last buffers, in this order.
 enum ScratchBuffer : uint8_t { kQueries, kSums, kScores, kRows, kScratchBuffers };
+
+int64_t runs_in(int64_t terms) { return (terms + kTermsInRun - 1) / kTermsInRun; }
 
 int widest_lanes(const Target& target) {
   return target.float_lanes() * target.vector_registers / 8;
@@ -271,12 +275,13 @@ class QueryLanes : SoftmaxWriter {
                   });
     });
     exchange_with_rows(kQueries, axes.depth, true, block);
-    if (may_skip()) {
-      repeat(axes.depth, axes.depth, block, [&](Expr term, Block& body) {
-        set(largest_query_,
-            max(largest_query_, magnitude_bits(read(kQueries, term * width + lane))), body);
-      });
-    }
+    repeat(axes.depth, axes.depth, block, [&](Expr term, Block& body) {
+      // What an idle lane holds could give subnormal weights, which are slow to multiply.
+      const Expr place = term * width + lane;
+      const Expr query = hold(select(lt(lane, active_), read(kQueries, place), 0.0), width, body);
+      write(kQueries, place, query, width, body);
+      if (may_skip()) set(largest_query_, max(largest_query_, magnitude_bits(query)), body);
+    });
     repeat(axes.columns, axes.columns, block, [&](Expr column, Block& body) {
       write(kSums, column * width + lane, zero, width, body);
     });
@@ -294,15 +299,23 @@ class QueryLanes : SoftmaxWriter {
   }
 
   /// The micro-kernel: for each of `height` rows, the sum of `scalar(row, term) * vector(term)`.
-  std::vector<Expr> multiply(int64_t height, Expr terms, Expr bound,
+  /// `meanwhile` is called with the number of each run of terms.
+  std::vector<Expr> multiply(int64_t height, Expr terms, int64_t bound,
                              FunctionRef<Expr(int, Expr)> scalar, ScratchBuffer vectors,
                              FunctionRef<void(Expr, Block&)> meanwhile, Block& block) {
     std::vector<Expr> sums;
     for (int row = 0; row < height; ++row) sums.push_back(hold(zero, width, block));
-    repeat(terms, bound, block, [&](Expr term, Block& body) {
-      meanwhile(term, body);
-      for (int row = 0; row < height; ++row)
-        set(sums[row], fma(scalar(row, term), read(vectors, term * width + lane), sums[row]), body);
+    repeat(ceil_div(terms, kTermsInRun), runs_in(bound), block, [&](Expr run, Block& outer) {
+      meanwhile(run, outer);
+      const Expr first = run * kTermsInRun;
+      const Expr count =
+          exact_quotient(terms, kTermsInRun) ? kTermsInRun : min(terms - first, kTermsInRun);
+      repeat(count, kTermsInRun, outer, [&](Expr step, Block& body) {
+        const Expr term = first + step;
+        for (int row = 0; row < height; ++row)
+          set(sums[row], fma(scalar(row, term), read(vectors, term * width + lane), sums[row]),
+              body);
+      });
     });
     return sums;
   }
@@ -311,10 +324,11 @@ class QueryLanes : SoftmaxWriter {
   void prefetch_block(Expr element, int axis, Expr first_key, Expr step, int64_t steps,
                       Block& block) const {
     if (provably_le(stage.extents[axes.key()], kCachedKeys)) return;
-    const int64_t lines = lines_in_row(axis);
-    const Expr line =
-        step / std::max<int64_t>(std::bit_floor<uint64_t>(steps / (lines * kKeysInBlock)), 1);
-    prefetch(element, axis, first_key + min(line / lines, kKeysInBlock - 1), line % lines, block);
+    const int64_t rows = (kKeysInBlock + steps - 1) / steps;
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t line = 0; line < lines_in_row(axis); ++line)
+        prefetch(element, axis, first_key + step * rows + row, line, block);
+    }
   }
 
   void add_block(Expr first_key, Expr count, Block& block) {
@@ -323,9 +337,10 @@ class QueryLanes : SoftmaxWriter {
       const auto key = [&](int row, Expr term) {
         return read(kRows, (tile * height_ + row) * axes.pitch + term);
       };
-      const auto fetch_values = [&](Expr term, Block& inside) {
-        prefetch_block(stage.value, axes.column(), first_key, tile * axes.depth + term,
-                       kKeysInBlock / height_ * axes.depth, inside);
+      const auto fetch_values = [&](Expr run, Block& inside) {
+        const int64_t runs = runs_in(axes.depth);
+        prefetch_block(stage.value, axes.column(), first_key, tile * runs + run,
+                       kKeysInBlock / height_ * runs, inside);
       };
       for (int row = 0; const Expr product : multiply(height_, axes.depth, axes.depth, key,
                                                       kQueries, fetch_values, body))
@@ -336,9 +351,10 @@ class QueryLanes : SoftmaxWriter {
     stage_rows(stage.value, axes.column(), first_key, count, block);
     const int64_t tiles = (axes.columns + height_ - 1) / height_;
     const auto add_columns = [&](Expr tile, Expr first, int64_t height, Block& body) {
-      const auto fetch_keys = [&](Expr key, Block& inside) {
-        prefetch_block(stage.term.arg(1), axes.term(), first_key + kKeysInBlock,
-                       tile * kKeysInBlock + key, tiles * kKeysInBlock, inside);
+      const auto fetch_keys = [&](Expr run, Block& inside) {
+        const int64_t runs = runs_in(kKeysInBlock);
+        prefetch_block(stage.term.arg(1), axes.term(), first_key + kKeysInBlock, tile * runs + run,
+                       tiles * runs, inside);
       };
       const auto value = [&](int column, Expr key) {
         return read(kRows, key * axes.pitch + first + column);

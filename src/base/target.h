@@ -27,12 +27,13 @@ struct Target {
   /// The memory that neighbouring workers share: a CPU's L3.
   int64_t cluster_bytes = int64_t{32} << 20;
 
-  // Rates of one worker. Guesses, the same for every processor: they only rank alternatives, so
-  // only their ratios need to be about right.
+  // Rates of one worker, the same for every processor: they only rank alternatives, so only their
+  // ratios need to be about right. Guesses, but for cluster and main memory, which are near an Ice
+  // Lake Xeon's. Faster ones make every worker read all the weights, for a few rows each.
   double cycles_per_ns = 3;
   double private_bytes_per_ns = 70;
-  double cluster_bytes_per_ns = 45;
-  double main_bytes_per_ns = 22;
+  double cluster_bytes_per_ns = 15;
+  double main_bytes_per_ns = 11;
   /// For bytes that another worker has just written, or still holds a copy of.
   double crossing_bytes_per_ns = 8;
   double handoff_ns = 250;  ///< From one worker finishing a task to another using its result.

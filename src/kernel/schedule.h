@@ -126,7 +126,7 @@ struct KernelSchedule {
   std::vector<Schedule> stages;
   /// For a GEMM's calls on a single row, which need more columns at once to hide latency.
   std::vector<Schedule> gemv;
-  /// For its calls on one micro-kernel of rows, which would not repay decoding B into a panel.
+  /// For its calls on few rows, which would not repay decoding B into a panel.
   std::vector<Schedule> few_rows;
 };
 

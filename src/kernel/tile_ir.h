@@ -123,6 +123,8 @@ struct MicroKernel {
   /// multiplied.
   int staged_a = -1;
   int staged_b = -1;
+  /// Up to so many rows decode B in registers, and not into that panel.
+  int64_t few_rows = 0;
   /// With K-blocking: a scratch buffer for the sums of a block of rows, between blocks of terms.
   int partial_sums = -1;
 

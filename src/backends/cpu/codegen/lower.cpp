@@ -183,7 +183,7 @@ void lower_box(const Kernel& kernel, const KernelSchedule& schedule, const LoopP
              : lower_stages(box, general);
   if (!schedule.few_rows.empty()) {
     const AxisRange& rows = box.ranges[kernel.tile.row_axis];
-    If few{le(rows.end - rows.begin, kernel.tile.rows), {}, std::move(general)};
+    If few{le(rows.end - rows.begin, kernel.tile.few_rows), {}, std::move(general)};
     lower_stage(kernel, kernel.stages[0], schedule.few_rows[0], 0, box, nest, few.if_true);
     general = {{std::move(few)}};
   }

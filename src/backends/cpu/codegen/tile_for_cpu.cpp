@@ -63,8 +63,12 @@ MicroKernel choose_micro_kernel(const Stage& stage, int row_axis, Expr columns,
 /// Two slabs. A sum of fewer terms may not even have blocks.
 constexpr int64_t kShallowestSlabbed = 2048;
 
-/// Narrow weights of a float32 GEMM are decoded once for a block of rows, if that is more than one
-/// micro-kernel. A panel that would crowd the private cache is taken in slabs.
+/// Measured on MiniLM in float16: so many micro-kernels each widen B sooner than they share a
+/// panel.
+constexpr int64_t kMostWideningTiles = 3;
+
+/// Narrow weights of a float32 GEMM are decoded once for a block of rows, unless those are few.
+/// A panel that would crowd the private cache is taken in slabs.
 void add_staging_buffers(Kernel& kernel, const Target& target) {
   const Stage& stage = kernel.stages[0];
   MicroKernel& tile = kernel.tile;
@@ -78,8 +82,10 @@ void add_staging_buffers(Kernel& kernel, const Target& target) {
     tile.partial_sums = kernel.add_scratch(DType::F32, kMostBlockTiles * tile.rows * tile.columns);
   const bool decodes =
       gemm.accumulator == DType::F32 && !gemm.scale.defined() && gemm.b.value != gemm.b.load;
+  const bool only_widens = decodes && gemm.b.value == cast(DType::F32, gemm.b.load);
+  tile.few_rows = tile.rows * (only_widens ? kMostWideningTiles : 1);
   if (decodes && tile.row_axis >= 0 && stage.terms().is_const() &&
-      !provably_le(stage.extents[tile.row_axis], tile.rows))
+      !provably_le(stage.extents[tile.row_axis], tile.few_rows))
     tile.staged_b = kernel.add_scratch(DType::F32, stage.terms() * tile.columns);
 }
 

@@ -93,7 +93,8 @@ Expr erf_polynomial(Expr x) {
 }
 
 Expr erfc_polynomial(Expr x) {
-  const Expr a = min(abs(x), 10.2);
+  // At these ends the result is 2 or 0, and is reached without a slow underflow.
+  const Expr a = abs(clamp(x, -4.5, 12));
   const Expr t = 1 / fma(a, 0.5, 1);
   const Expr scaled =
       t * polynomial(t, {2.820658876e-01, 2.828278570e-01, 2.389042151e-01, 2.242592444e-01,

@@ -1,6 +1,7 @@
 """Seeded comparisons with ONNX Runtime, for what ONNX's own node tests miss: old opsets, random
 attributes, sizes that change between requests, and ONNX Runtime's own operators."""
 
+import math
 import re
 
 import numpy as np
@@ -424,3 +425,11 @@ def test_only_a_long_head_of_values_is_multiplied_from_a_copy(tilewright, tmp_pa
     (matmul,) = (line for line in graph.splitlines() if " = sum[" in line)
     assert len(by_head) == copies
     assert all(f"{copy}[" in matmul for copy in by_head)
+
+
+def test_gelu_keeps_its_tail_until_it_is_zero(tilewright):
+    x = np.linspace(-20, 20, 4001, dtype=np.float32)
+    model = onnx_models.build("y = Gelu(x)", {"x": x}, None, opset=20)
+    [y] = tilewright.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+    exact = [v / 2 * math.erfc(-v / math.sqrt(2)) if v >= -10 else 0 for v in x.tolist()]
+    np.testing.assert_allclose(y, exact, rtol=3e-5)

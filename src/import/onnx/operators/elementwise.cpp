@@ -76,8 +76,15 @@ Value swish(Call& call, double default_alpha) {
   return map_floats(call.input(0), [&](Expr x) { return x * ops::sigmoid(x * alpha); });
 }
 
-/// Through erfc, because `1 + erf` keeps few digits of the negative tail.
-Expr exact_gelu(Expr x) { return x * 0.5 * unary(Op::Erfc, x * -(std::numbers::sqrt2 / 2)); }
+/// Through erfc, because `1 + erf` keeps few digits of the negative tail. Far out it is 0, as
+/// that sum is even in float64: a tail of subnormals would make the next product three times as
+/// slow.
+Expr exact_gelu(Expr x) {
+  constexpr double kEndOfTail = -10;
+  constexpr double kVanishes = 28;  // erfc is 0 here, in any type.
+  const Expr scaled = x * -(std::numbers::sqrt2 / 2);
+  return x * 0.5 * unary(Op::Erfc, select(lt(x, kEndOfTail), kVanishes, scaled));
+}
 
 Value gelu(Call& call) {
   using Formula = Expr (*)(Expr);

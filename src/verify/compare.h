@@ -1,19 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 
 #include "base/tensor.h"
+#include "graph/tolerance.h"
 
 namespace tw {
-
-/// A floating-point number may be off by `absolute + relative * |expected|`. What is absent is
-/// 1e-4 and 1e-3, or more for the 16-bit types.
-struct Tolerance {
-  std::optional<double> relative;
-  std::optional<double> absolute;
-};
 
 struct Comparison {
   int64_t wrong = 0;         ///< Elements. All of them, if the shapes differ.
@@ -27,13 +20,6 @@ struct Comparison {
 /// numbers, they must be equal. A NaN agrees with a NaN, and an infinity with itself.
 [[nodiscard]] Comparison compare_tensors(const Tensor& actual, const Tensor& expected,
                                          const Tolerance& tolerance);
-
-/// For a tensor inside a model, whose scale is arbitrary: a sum of large terms that cancel is off
-/// by a share of those terms. So the absolute part grows with the tensor's root mean square.
-[[nodiscard]] Tolerance scaled_to(const Tensor& expected, Tolerance tolerance);
-
-/// A complex tensor as real numbers, with a last axis of two. Any other as it is.
-[[nodiscard]] Tensor as_reals(const Tensor& tensor);
 
 /// The subscripts of a flat position.
 [[nodiscard]] Dims subscripts_of(int64_t position, const Dims& dims);

@@ -84,7 +84,8 @@ def product_loop(binary: Path, architecture: str, folder: Path) -> Counter[str]:
         raise RuntimeError("nvdisasm is missing: pip install nvidia-cuda-nvdisasm")
     model, project = folder / "product.onnx", folder / architecture
     onnx.save(onnx.parser.parse_model(PRODUCT), model)
-    output_of(binary, "compile", model, f"--target=cuda:{architecture}", "--emit-source", project)
+    options = [f"--target=cuda:{architecture}", "--no-expected"]
+    output_of(binary, "compile", model, *options, "--emit-source", project)
     (source,) = project.glob("*.cu")
     (folder / "product.cubin").write_bytes(compile_with_nvrtc(source, architecture))
     return main_loop(output_of(nvdisasm, "--print-code", folder / "product.cubin"))

@@ -14,7 +14,7 @@ target_link_options(tw_cpu INTERFACE LINKER:--exclude-libs,ALL LINKER:--gc-secti
 set_source_files_properties(cpu/roofline.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
 
 # What the back ends that print source share.
-tilewright_layer(source FOLDERS source USES tw_compiler)
+tilewright_layer(source FOLDERS source USES tw_compiler tw_saved)
 
 # Vendor libraries are opened at run time, so none is linked and none of their headers is needed.
 tilewright_layer(gpu FOLDERS gpu gpu/codegen gpu/drivers USES tw_source ${CMAKE_DL_LIBS})

@@ -316,6 +316,9 @@ void add_commands(CLI::App& app, Arguments& arguments) {
            arguments.save_file);
   add_text(compiling, "--emit-source", "DIR",
            "Writes a standalone project for a GPU or an accelerator", arguments.source_directory);
+  compiling.add_flag_callback(
+      "--no-expected", [&] { arguments.no_expected = true; },
+      "Leaves the inputs and the expected values out of that project");
   add_input_options(compiling, arguments);
   add_compile_options(compiling, arguments.options);
 

@@ -31,6 +31,7 @@ struct Arguments {
   std::vector<std::pair<std::string, std::string>> input_files;  ///< Name, then path.
   std::string save_file;
   std::string source_directory;
+  bool no_expected = false;
   BenchOptions bench;
   ProfileOptions profile;
   VerifyOptions verify;

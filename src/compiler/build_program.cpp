@@ -20,8 +20,12 @@ Program build_program(const Graph& graph, const CompileOptions& options,
 
   ProgramParts parts{kernels, options.level, preferences};
   Program program;
-  program.main =
-      build_routine(optimize(graph, pass_options(options, preferences), dump_graph), parts);
+  Graph optimized = optimize(graph, pass_options(options, preferences), dump_graph);
+  program.main = build_routine(optimized, parts);
+  if (options.keeps_graph) {
+    program.optimized = std::make_shared<const OptimizedGraph>(
+        OptimizedGraph{std::move(optimized), std::move(parts.values), options.precision});
+  }
   program.kernels = std::move(parts.library_kernels);
   program.segment_count = parts.segment_count;
   return program;

@@ -262,7 +262,9 @@ class RoutineBuilder {
       tensor.slot = slot_of(value);
       (made_here ? step_.outputs : step_.inputs).push_back(tensor.slot);
     }
-    return tensors_[value] = add_tensor(std::move(tensor));
+    const int index = add_tensor(std::move(tensor));
+    if (is_main_) parts_.values[{segment_.number, index}] = value;
+    return tensors_[value] = index;
   }
 
   int packed_tensor(int kernel, const BufferSource& source) {

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "compiler/kernel_table.h"
+#include "compiler/optimized_graph.h"
 #include "kernel/groups.h"
 #include "passes/pipeline.h"
 
@@ -20,6 +21,7 @@ struct ProgramParts {
   std::map<std::pair<const std::byte*, int64_t>, bool> moderate;
   /// The library calls in segments. As kernels, they are numbered after those of the table.
   std::vector<KernelInfo> library_kernels;
+  TensorValues values;  ///< Of the main routine.
 };
 
 /// Turns an optimised graph into a program's main routine, in the order of `order_steps`.

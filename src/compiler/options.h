@@ -23,6 +23,8 @@ struct CompileOptions {
   FusionRules rules;
   TunedPicks tuned;  ///< Overrules the default schedules. It changes no result.
   Refinement refinement = Refinement::WhenRepeated;
+  /// Sets `Program::optimized`, which keeps the unpacked weights alive. It changes no code.
+  bool keeps_graph = false;
 };
 
 [[nodiscard]] inline PassOptions pass_options(const CompileOptions& options,

@@ -190,8 +190,8 @@ void Variant::match_inputs(size_t count) {
   }
 }
 
-ExportReport Variant::export_project(std::span<const Tensor> inputs,
-                                     const std::string& directory) const {
+ExportReport Variant::export_project(std::span<const Tensor> inputs, const std::string& directory,
+                                     std::optional<std::vector<Tensor>> check_inputs) const {
   std::vector<Tensor> arguments;
   if (!inputs.empty()) {
     for (const size_t feed : order_) arguments.push_back(inputs[feed]);
@@ -202,7 +202,9 @@ ExportReport Variant::export_project(std::span<const Tensor> inputs,
                         has_variables(),
                         {},
                         output_names_,
-                        directory};
+                        directory,
+                        std::move(check_inputs),
+                        model_.options.notice};
   for (size_t i = 0; i < graph_.inputs().size(); ++i)
     request.input_names.push_back(name_of_input(graph_, i));
   return program()->code->export_project(*program(), request);

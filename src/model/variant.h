@@ -55,8 +55,10 @@ class Variant {
   [[nodiscard]] std::vector<Blob> saved_parts(std::span<const SavedGraph> graphs) const;
 
   /// Exports for the sizes of `inputs`. See ExportRequest. Requires a back end that exports.
+  /// `check_inputs` are in the graph's order, and of its types.
   [[nodiscard]] ExportReport export_project(std::span<const Tensor> inputs,
-                                            const std::string& directory) const;
+                                            const std::string& directory,
+                                            std::optional<std::vector<Tensor>> check_inputs) const;
 
   /// Null for the reference interpreter.
   [[nodiscard]] const Program* program() const;

@@ -18,6 +18,7 @@ namespace tw {
 // branches, and learning sizes from data, as some library calls do. It is immutable.
 
 class ProgramCode;
+struct OptimizedGraph;
 struct Routine;
 
 /// A tensor that outlives a step. Each request has its own.
@@ -99,6 +100,8 @@ struct Program {
   Routine main;
   std::vector<KernelInfo> kernels;  ///< The compiled ones, and then those that are library calls.
   int segment_count = 0;
+  /// Only for a standalone project's expected values. It is not saved.
+  std::shared_ptr<const OptimizedGraph> optimized;
   std::shared_ptr<ProgramCode> code;  ///< Last, so that it is destroyed before what it refers to.
 };
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -55,6 +57,9 @@ struct ExportRequest {
   std::vector<std::string> input_names;
   std::vector<std::string> output_names;
   std::string directory;  ///< Empty: build what can be built here, and write nothing.
+  /// The inputs from which the project's expected values are computed, if it is to have any.
+  std::optional<std::vector<Tensor>> check_inputs;
+  std::function<void(const std::string&)> notice = [](const std::string&) {};
 };
 
 /// What the user is told of an export.

@@ -80,6 +80,7 @@ PortableModel read_portable_model(std::string_view graph, const Blobs& blobs) {
 std::string code_options(CompileOptions options) {
   options.threads = 0;  // Plans are bound to workers at run time.
   options.target.clear();
+  options.keeps_graph = false;
   Blobs parts;
   Encoder encode(parts);
   encode(options);

@@ -1,5 +1,6 @@
 #include "backends/gpu/gpu_host_program.h"
 
+#include "backends/source/check_program.h"
 #include "base/text.h"
 
 namespace tw {
@@ -11,6 +12,10 @@ constexpr const char* kHostMain = R"(// Runs the model once.
 //
 // reads input0.bin, input1.bin and so on from FOLDER, and writes output0.bin and so on there. Each
 // file is one tensor's elements, row-major. With no FOLDER it lists their names, types and shapes.
+//
+//     host --check FOLDER
+//
+// compares each kernel, and then such a run, with the expected values there. check.sh does that.
 
 #include <algorithm>
 #include <cstdint>
@@ -51,19 +56,39 @@ std::string read_file(const std::string& path) {
   return bytes.str();
 }
 
+#include "check.h"
 #include "plan.h"
 #include "device.h"
 
+// Runs the kernels one at a time, in memory of their own.
+bool kernels_agree(const Check& check, Device& device, Buffer weights, const std::string& memory) {
+  const std::string table = read_file(SOURCE_DIR "/check/table.bin");
+  Buffer buffers[] = {weights, device.upload(memory.data(), kUploadEnd, kMemoryBytes),
+                      device.upload(table.data(), table.size(), table.size())};
+  device.wait();
+  std::vector<char> buffer(check.buffer_bytes());
+  return check.kernels_agree(
+      buffer.data(),
+      [&](int step) {
+        device.launch(kCheckLaunches.at(step), buffers);
+        device.wait();
+      },
+      [&](size_t offset, size_t bytes) { device.download(buffer.data(), buffers[1], offset, bytes); },
+      [&](size_t offset, size_t bytes) { device.overwrite(buffers[1], offset, buffer.data(), bytes); });
+}
+
 int main(int count, char** words) {
-  if (count != 2) {
-    std::printf("usage: host FOLDER\n");
+  const bool checks = count == 3 && std::string(words[1]) == "--check";
+  if (count != 2 && !checks) {
+    std::printf("usage: host [--check] FOLDER\n");
     for (size_t i = 0; i < kInputs.size(); ++i)
       std::printf("  input%zu.bin: %s\n", i, kInputs[i].description);
     for (size_t i = 0; i < kOutputs.size(); ++i)
       std::printf("  output%zu.bin: %s\n", i, kOutputs[i].description);
     return 2;
   }
-  const std::string folder = words[1];
+  const std::string folder = words[count - 1];
+  const Check check = checks ? Check(folder) : Check();
 
   // The inputs, zeroed counters, a record of failure and the outputs lie one after another.
   std::string memory(kDownloadEnd, '\0');
@@ -78,8 +103,9 @@ int main(int count, char** words) {
   Device device;
   const std::string weights = read_file(SOURCE_DIR "/weights.bin");
   const std::string table = read_file(SOURCE_DIR "/table.bin");
-  Buffer buffers[] = {device.upload(weights.data(), weights.size(), weights.size()),
-                      device.upload(memory.data(), kUploadEnd, kMemoryBytes),
+  const Buffer on_device = device.upload(weights.data(), weights.size(), weights.size());
+  if (checks && !kernels_agree(check, device, on_device, memory)) return 1;
+  Buffer buffers[] = {on_device, device.upload(memory.data(), kUploadEnd, kMemoryBytes),
                       device.upload(table.data(), table.size(), table.size())};
   for (const Launch& launch : kLaunches) device.launch(launch, buffers);
   device.download(&memory[kFaultAt], buffers[1], kFaultAt, kDownloadEnd - kFaultAt);
@@ -90,12 +116,14 @@ int main(int count, char** words) {
     fail(std::string(kChecks.at(fault[0] - 1)) + ": " + std::to_string(fault[1]) + " at position " +
          std::to_string(fault[4]) + " is not a valid index or divisor");
   }
+  std::vector<char*> outputs;
   for (size_t i = 0; i < kOutputs.size(); ++i) {
+    outputs.push_back(&memory[kOutputs[i].offset]);
     const std::string path = folder + "/output" + std::to_string(i) + ".bin";
     std::ofstream file(path, std::ios::binary);
-    if (!file.write(memory.data() + kOutputs[i].offset, kOutputs[i].bytes).flush())
-      fail("cannot write " + path);
+    if (!file.write(outputs[i], kOutputs[i].bytes).flush()) fail("cannot write " + path);
   }
+  return checks && !check.outputs_agree(outputs) ? 1 : 0;
 }
 )";
 
@@ -152,8 +180,15 @@ class Device {
 
   void download(char* to, Buffer from, size_t offset, size_t bytes) {
     CALL(MemcpyDtoHAsync, to, from + offset, bytes, stream_);
-    CALL(StreamSynchronize, stream_);
+    wait();
   }
+
+  void overwrite(Buffer to, size_t offset, const char* from, size_t bytes) {
+    CALL(MemcpyHtoDAsync, to + offset, from, bytes, stream_);
+    wait();
+  }
+
+  void wait() { CALL(StreamSynchronize, stream_); }
 
  private:
   int units_ = 0;
@@ -201,7 +236,9 @@ class Device {
       cl_device_fp_config floats = 0;
       CHECK(clGetDeviceInfo(device_, CL_DEVICE_SINGLE_FP_CONFIG, sizeof floats, &floats, nullptr), "asking the device");
       const char* options = floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";
-      CHECK(clBuildProgram(program, 1, &device_, options, nullptr, nullptr), "building the kernels");
+      status_ = clBuildProgram(program, 1, &device_, options, nullptr, nullptr);
+      if (status_ != CL_SUCCESS) print_build_log(program);
+      CHECK(status_, "building the kernels");
       kernel = clCreateKernel(program, launch.entry, &status_);
       CHECK(status_, "finding the kernel");
     }
@@ -215,7 +252,21 @@ class Device {
     CHECK(clEnqueueReadBuffer(queue_, from, CL_TRUE, offset, bytes, to, 0, nullptr, nullptr), "downloading");
   }
 
+  void overwrite(Buffer to, size_t offset, const char* from, size_t bytes) {
+    CHECK(clEnqueueWriteBuffer(queue_, to, CL_TRUE, offset, bytes, from, 0, nullptr, nullptr), "uploading");
+  }
+
+  void wait() { CHECK(clFinish(queue_), "running the kernels"); }
+
  private:
+  void print_build_log(cl_program program) const {
+    size_t bytes = 0;
+    clGetProgramBuildInfo(program, device_, CL_PROGRAM_BUILD_LOG, 0, nullptr, &bytes);
+    std::vector<char> log(bytes + 1);
+    clGetProgramBuildInfo(program, device_, CL_PROGRAM_BUILD_LOG, bytes, log.data(), nullptr);
+    std::fprintf(stderr, "%s\n", log.data());
+  }
+
   cl_int status_ = 0;
   cl_device_id device_;
   cl_context context_;
@@ -256,6 +307,12 @@ target_link_libraries(host PRIVATE ${DRIVER_LIBRARY})
 
 }  // namespace
 
+std::string source_file_of(const GpuEntry& entry, GpuDialect dialect) {
+  return cat(entry.name, dialect == GpuDialect::OpenCl ? ".cl"
+                         : dialect == GpuDialect::Cuda ? ".cu"
+                                                       : ".mu");
+}
+
 std::vector<ProjectFile> gpu_project_files(const GpuCode& code) {
   const GpuTarget& target = code.target;
   const bool is_cuda = target.dialect == GpuDialect::Cuda;
@@ -264,10 +321,11 @@ std::vector<ProjectFile> gpu_project_files(const GpuCode& code) {
   std::string kernels;
   for (const GpuEntry& entry : code.entries) {
     if (entry.source.empty()) continue;
-    files.push_back({cat(entry.name, is_opencl ? ".cl" : is_cuda ? ".cu" : ".mu"), entry.source});
+    files.push_back({source_file_of(entry, target.dialect), entry.source});
     kernels += ' ' + files.back().name;
   }
   files.push_back({"host.cpp", kHostMain});
+  files.push_back(check_header());
   if (is_opencl) {
     files.push_back({"device.h", kOpenClDevice});
     files.push_back({"CMakeLists.txt", cat(kCMakeStart, kCMakeOpenCl)});

@@ -48,7 +48,7 @@ SavedCode GpuRuntime::encode(const Program& program, Blobs& blobs) const {
   lock.unlock();
   Encoder encode(blobs);
   // A new field of Program stops this from compiling. `self` is stored as the later values.
-  const auto& [main, kernels, segment_count, self] = program;
+  const auto& [main, kernels, segment_count, optimized, self] = program;
   encode(main, kernels, segment_count, code_, options_.fusion, options_.batch, plain_gemms_,
          all_binaries(*this, opened));
   return {code_.target.name, std::move(encode.bytes)};

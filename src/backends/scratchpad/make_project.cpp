@@ -4,6 +4,7 @@
 
 #include "backends/scratchpad/fit_tiles.h"
 #include "backends/scratchpad/kit/files.h"
+#include "backends/source/check_program.h"
 #include "backends/source/scalar_text.h"
 #include "plan/first_fit.h"
 
@@ -79,6 +80,8 @@ class ProjectMaker {
     project_.files.push_back({cat("kernels.", dialect_.suffix), print_kernels()});
     project_.files.push_back({"plan.h", print_plan(ports)});
     for (ProjectFile& file : shipped_files(model_.chip)) project_.files.push_back(std::move(file));
+    project_.files.push_back(check_header());
+    project_.check = plan_check();
     add_data_files(project_.files, table_, constants_);
     tabulate_memory();
     return std::move(project_);
@@ -181,16 +184,30 @@ class ProjectMaker {
         text += cat("\n// ", c_string(lowered.node), '\n', dialect_.print_kernel(launch));
     }
     text += cat("\nvoid enqueue_kernels(", dialect_.queue_type,
-                " queue, char* weights, char* memory, char* table) {\n");
+                " queue, char* weights, char* memory, char* table, int only) {\n");
     for (int use = 0; use < std::ssize(segment_.uses); ++use) {
       const std::string arguments =
           cat("weights, memory, table + ", first_entries_[use] * sizeof(int64_t));
       for (const LoweredLaunch& launch : kernels_.at(segment_.uses[use].kernel).kernel.launches) {
-        text += cat("  ", dialect_.print_launch(launch, model_.chip, arguments), '\n');
+        text += cat("  if (only < 0 || only == ", use, ") ",
+                    dialect_.print_launch(launch, model_.chip, arguments), '\n');
         project_.launch_uses.push_back(use);
       }
     }
     return text + "}\n";
+  }
+
+  /// A step for each use, which `enqueue_kernels` makes by itself if that is its `only`.
+  [[nodiscard]] CheckPlan plan_check() const {
+    CheckPlan plan{model_.chip.name(), sizes_};
+    for (const KernelUse& use : segment_.uses) {
+      CheckStep step{static_cast<int>(plan.steps.size()),
+                     cat("kernel_", use.kernel, " in kernels.", dialect_.suffix)};
+      for (const KernelUse::Operand& operand : use.operands)
+        step.offsets.push_back(operand.tensor < 0 ? 0 : allocations_[operand.tensor].offset);
+      plan.steps.push_back(std::move(step));
+    }
+    return plan;
   }
 
   [[nodiscard]] std::string print_plan(const ProjectPorts& ports) const {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/scratchpad/chip.h"
-#include "backends/source/project.h"
+#include "backends/source/expected_values.h"
 #include "kernel/tile_ir.h"
 #include "runtime/program.h"
 
@@ -22,6 +22,7 @@ struct Project {
   int64_t slices = 1;
   int64_t memory_bytes = 0;
   std::vector<std::vector<std::string>> memory_table;  ///< A heading, and a row a kernel.
+  CheckPlan check;
 };
 
 /// Throws UserError if a kernel does not fit on the chip.

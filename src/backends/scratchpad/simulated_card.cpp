@@ -103,9 +103,12 @@ class SimulatedCard final : public SharedRunner {
     if (request.directory.empty() && !whole.obstacle.empty())
       return {{{cat("Its kernels get their sizes in a request, because of ", whole.obstacle)}}};
     whole.require_no_obstacle();
-    const Project project = make_project(model_, program.main, *whole.step, whole.sizes,
-                                         project_ports(program, request));
-    if (!request.directory.empty()) write_project(project.files, request.directory);
+    Project project = make_project(model_, program.main, *whole.step, whole.sizes,
+                                   project_ports(program, request));
+    if (!request.directory.empty()) {
+      add_expected_values(project.files, program, request, whole, project.check);
+      write_project(project.files, request.directory);
+    }
     return {project.memory_table};
   }
 

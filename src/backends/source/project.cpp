@@ -80,9 +80,13 @@ std::string c_string(std::string_view text) {
   return result + '"';
 }
 
+ProjectFile table_file(std::string name, std::span<const int64_t> table) {
+  return {std::move(name), {reinterpret_cast<const char*>(table.data()), table.size_bytes()}};
+}
+
 void add_data_files(std::vector<ProjectFile>& files, std::span<const int64_t> table,
                     const DeviceConstants& constants) {
-  files.push_back({"table.bin", {reinterpret_cast<const char*>(table.data()), table.size_bytes()}});
+  files.push_back(table_file("table.bin", table));
   std::string& weights = files.emplace_back(ProjectFile{"weights.bin"}).contents;
   weights.resize(constants.bytes());
   for (const Tensor& tensor : constants.tensors()) {

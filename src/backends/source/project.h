@@ -52,6 +52,8 @@ struct WholeRequest {
 /// A user's text as a C string. Octal escapes leave nothing that could end it, or a comment.
 [[nodiscard]] std::string c_string(std::string_view text);
 
+[[nodiscard]] ProjectFile table_file(std::string name, std::span<const int64_t> table);
+
 /// Adds `table.bin` and `weights.bin`.
 void add_data_files(std::vector<ProjectFile>& files, std::span<const int64_t> table,
                     const DeviceConstants& constants);

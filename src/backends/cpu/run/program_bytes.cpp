@@ -10,7 +10,7 @@ namespace tw {
 SavedCode CpuCode::encode(const Program& program, Blobs& blobs) const {
   Encoder encode(blobs);
   // A new field of Program stops this from compiling. `self` is stored as the last two values.
-  const auto& [main, kernels, segment_count, self] = program;
+  const auto& [main, kernels, segment_count, optimized, self] = program;
   const MachineCode* const code = machine_code_ ? &machine_code_->code() : nullptr;
   encode(main, kernels, segment_count, std::shared_ptr<const MachineCode>(machine_code_, code),
          sources_);

@@ -5,10 +5,15 @@
 // reads input0.bin, input1.bin and so on from FOLDER, and writes output0.bin and so on there. Each
 // file is one tensor's elements, row-major. With no FOLDER it lists their names, types and shapes.
 // weights.bin and table.bin lie beside the program.
+//
+//     host --check FOLDER
+//
+// compares each kernel, and then such a run, with the expected values there. check.sh does that.
 
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <string>
 #include <vector>
 
@@ -27,10 +32,12 @@ struct Port {
   bool is_sliced;  // Otherwise every slice needs all of it.
 };
 
+#include "check.h"
 #include "plan.h"
 #include "vendor.h"
 
-void enqueue_kernels(Queue queue, char* weights, char* memory, char* table);
+// All of them if `only` is negative, or else those of that step of the check.
+void enqueue_kernels(Queue queue, char* weights, char* memory, char* table, int only);
 
 namespace {
 
@@ -38,6 +45,11 @@ namespace {
 struct Fault {
   int64_t check, value, lowest, extent, position, unused[3];
 };
+constexpr size_t kFaultBytes = kTasks * sizeof(Fault);
+
+char* pinned_zeros(size_t bytes) {
+  return static_cast<char*>(std::memset(allocate_pinned(bytes), 0, bytes));
+}
 
 char* read_file(const std::string& path, size_t bytes) {
   char* const contents = allocate_pinned(bytes + 1);
@@ -62,6 +74,7 @@ char* file_on_card(const std::string& path, size_t bytes) {
 }
 
 size_t whole_bytes(const Port& port) { return port.bytes * (port.is_sliced ? kSlices : 1); }
+size_t start_of(const Port& port, int slice) { return port.is_sliced ? slice * port.bytes : 0; }
 
 // Checks are numbered as they run, so the lowest is the cause of any others.
 void fail_if_faulted(const Fault* faults, const std::string& folder) {
@@ -78,58 +91,70 @@ void fail_if_faulted(const Fault* faults, const std::string& folder) {
   }
 }
 
-}  // namespace
+// What every run reads.
+struct Model {
+  char* weights;
+  char* table;
+  std::vector<char*> inputs;  // On the host.
+};
 
-int main(int count, char** words) {
-  if (count != 2) {
-    std::printf("usage: host FOLDER\n");
-    for (size_t i = 0; i < kInputs.size(); ++i)
-      std::printf("  input%zu.bin: %s\n", i, kInputs[i].description);
-    for (size_t i = 0; i < kOutputs.size(); ++i)
-      std::printf("  output%zu.bin: %s\n", i, kOutputs[i].description);
-    return 2;
+void upload_slice(const Model& model, Queue queue, char* memory, int slice) {
+  for (size_t i = 0; i < kInputs.size(); ++i) {
+    const Port& port = kInputs[i];
+    if (port.offset >= 0 && port.bytes > 0)
+      upload(queue, memory + port.offset, model.inputs[i] + start_of(port, slice), port.bytes);
   }
-  const std::string folder = words[1];
-  const std::string program = words[0];
-  const std::string home = program.substr(0, program.rfind('/') + 1);
+}
 
+// Runs the kernels one at a time, on the first slice.
+bool kernels_agree(const Model& model, const Check& check) {
+  const Queue queue = new_queue();
+  char* const memory = allocate_on_card(kMemoryBytes);
+  char* const buffer = allocate_pinned(check.buffer_bytes());
+  upload_slice(model, queue, memory, 0);
+  upload(queue, memory + kFaultsAt, pinned_zeros(kFaultBytes), kFaultBytes);
+  wait_for(queue);
+  return check.kernels_agree(
+      buffer,
+      [&](int step) {
+        enqueue_kernels(queue, model.weights, memory, model.table, step);
+        wait_for(queue);
+      },
+      [&](size_t offset, size_t bytes) {
+        download(queue, buffer, memory + offset, bytes);
+        wait_for(queue);
+      },
+      [&](size_t offset, size_t bytes) {
+        upload(queue, memory + offset, buffer, bytes);
+        wait_for(queue);
+      });
+}
+
+// Writes the outputs to `folder`, and returns them.
+std::vector<char*> run(const Model& model, const std::string& folder) {
   // Allocation is slow, so all of it comes first.
-  open_card();
-  char* const weights = file_on_card(home + "weights.bin", kWeightBytes);
-  char* const table = file_on_card(home + "table.bin", kTableBytes);
   std::vector<Queue> queues;
-  std::vector<char*> memories, inputs, outputs;
+  std::vector<char*> memories, outputs;
   while (queues.size() < (kSlices > 1 ? 2 : 1)) {
     queues.push_back(new_queue());
     memories.push_back(allocate_on_card(kMemoryBytes));
   }
-  for (const Port& port : kInputs) {
-    const std::string path = folder + "/input" + std::to_string(inputs.size()) + ".bin";
-    inputs.push_back(port.offset < 0 ? nullptr : read_file(path, whole_bytes(port)));
-  }
   for (const Port& port : kOutputs) outputs.push_back(allocate_pinned(whole_bytes(port) + 1));
-  const size_t fault_bytes = kTasks * sizeof(Fault);
-  char* const faults = allocate_pinned(kSlices * fault_bytes);
-  for (size_t i = 0; i < kSlices * fault_bytes; ++i) faults[i] = 0;
+  char* const faults = pinned_zeros(kSlices * kFaultBytes);
 
   // The queues alternate, so one slice's copies overlap another's kernels.
   for (int slice = 0; slice < kSlices; ++slice) {
     const Queue queue = queues[slice % queues.size()];
     char* const memory = memories[slice % queues.size()];
-    const auto start_of = [&](const Port& port) { return port.is_sliced ? slice * port.bytes : 0; };
-    for (size_t i = 0; i < kInputs.size(); ++i) {
-      const Port& port = kInputs[i];
-      if (port.offset >= 0 && port.bytes > 0)
-        upload(queue, memory + port.offset, inputs[i] + start_of(port), port.bytes);
-    }
-    char* const own_faults = faults + slice * fault_bytes;
-    if (!kChecks.empty()) upload(queue, memory + kFaultsAt, own_faults, fault_bytes);
-    enqueue_kernels(queue, weights, memory, table);
-    if (!kChecks.empty()) download(queue, own_faults, memory + kFaultsAt, fault_bytes);
+    upload_slice(model, queue, memory, slice);
+    char* const own_faults = faults + slice * kFaultBytes;
+    if (!kChecks.empty()) upload(queue, memory + kFaultsAt, own_faults, kFaultBytes);
+    enqueue_kernels(queue, model.weights, memory, model.table, -1);
+    if (!kChecks.empty()) download(queue, own_faults, memory + kFaultsAt, kFaultBytes);
     for (size_t i = 0; i < kOutputs.size(); ++i) {
       const Port& port = kOutputs[i];
       if (port.bytes > 0)
-        download(queue, outputs[i] + start_of(port), memory + port.offset, port.bytes);
+        download(queue, outputs[i] + start_of(port, slice), memory + port.offset, port.bytes);
     }
   }
   for (const Queue queue : queues) wait_for(queue);
@@ -138,4 +163,35 @@ int main(int count, char** words) {
   for (size_t i = 0; i < kOutputs.size(); ++i)
     write_file(folder + "/output" + std::to_string(i) + ".bin", outputs[i],
                whole_bytes(kOutputs[i]));
+  return outputs;
+}
+
+}  // namespace
+
+int main(int count, char** words) {
+  const bool checks = count == 3 && std::string(words[1]) == "--check";
+  if (count != 2 && !checks) {
+    std::printf("usage: host [--check] FOLDER\n");
+    for (size_t i = 0; i < kInputs.size(); ++i)
+      std::printf("  input%zu.bin: %s\n", i, kInputs[i].description);
+    for (size_t i = 0; i < kOutputs.size(); ++i)
+      std::printf("  output%zu.bin: %s\n", i, kOutputs[i].description);
+    return 2;
+  }
+  const std::string folder = words[count - 1];
+  const std::string program = words[0];
+  const std::string home = program.substr(0, program.rfind('/') + 1);
+  const Check check = checks ? Check(folder) : Check();
+
+  open_card();
+  Model model = {file_on_card(home + "weights.bin", kWeightBytes),
+                 file_on_card(home + "table.bin", kTableBytes),
+                 {}};
+  for (const Port& port : kInputs) {
+    const std::string path = folder + "/input" + std::to_string(model.inputs.size()) + ".bin";
+    model.inputs.push_back(port.offset < 0 ? nullptr : read_file(path, whole_bytes(port)));
+  }
+  if (checks && !kernels_agree(model, check)) return 1;
+  const std::vector<char*> outputs = run(model, folder);
+  return checks && !check.outputs_agree(outputs) ? 1 : 0;
 }

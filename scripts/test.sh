@@ -9,6 +9,8 @@ install_python test
 # For the profiler's report. Ubuntu has Chromium only as a snap, so there its tests may be skipped.
 if grep -qsx ID=debian /etc/os-release; then install_packages chromium; fi
 install_packages pocl-opencl-icd ocl-icd-opencl-dev
+# Its CUDA mode reads the MUSA source.
+install_packages clang-19
 install_onnxruntime_headers
 build_with_python all
 cd "$root"

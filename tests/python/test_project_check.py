@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -125,6 +126,15 @@ def test_a_crash_a_hang_and_a_failed_build_are_reported(cli, fake, tmp_path):
     report = project.check(1)
     assert "FAILED: the project does not build" in report
     assert re.search("/bin/false .*tasks.mu", report)
+
+
+@pytest.mark.skipif(bool(shutil.which("cncc")), reason="Cambricon's SDK is installed")
+def test_the_simulator_is_never_taken_for_a_card(cli, fake, tmp_path):
+    project = Project(cli, fake, tmp_path, BANG, layers())
+    project.words = ["-G", "Ninja", f"-DNEUWARE_HOME={tmp_path}"]
+    report = project.check(1)
+    assert "Could not find CNCC" in report
+    assert "add --simulator" in report
 
 
 def test_a_fault_of_the_whole_run_is_not_blamed_on_a_kernel(cli, fake, tmp_path):

@@ -278,6 +278,7 @@ check() {
   echo
   if [ $status -ne 0 ]; then
     excerpt "$logs/build.log"
+    [ "${1:-}" = --simulator ] || [ ! -d "$project/simulator" ] || echo "With no SDK, add --simulator."
     echo "FAILED: the project does not build. The whole log is check/build.log"
     return 1
   fi

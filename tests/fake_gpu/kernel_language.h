@@ -70,8 +70,18 @@ inline float float_of_half(unsigned short bits) { return __builtin_bit_cast(_Flo
 inline unsigned short half_of_float(float value) {
   return __builtin_bit_cast(unsigned short, _Float16(value));
 }
-inline void round_to_tf32(unsigned& word) {
-  word = (word & 0x7fffffff) > 0x7f800000 ? 0x7fffe000 : (word + 0x1000) & ~0x1fff;
+inline unsigned tf32_of_float(float value) {
+  return value != value ? 0x7fffe000 : (__builtin_bit_cast(unsigned, value) + 0x1000) & ~0x1fff;
+}
+inline unsigned halves_of_floats(float lower, float upper) {
+  return half_of_float(lower) | unsigned{half_of_float(upper)} << 16;
+}
+inline unsigned bfloats_of_floats(float lower, float upper) {
+  const auto rounded = [](float value) {
+    const auto bits = __builtin_bit_cast(unsigned, value);
+    return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  };
+  return rounded(lower) | rounded(upper) << 16;
 }
 
 #define DYNAMIC_SHARED(name) float4* const name = (float4*)fake_machine->shared()

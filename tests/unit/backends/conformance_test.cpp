@@ -29,7 +29,8 @@ class Conformance : public testing::TestWithParam<DeviceCase> {
 
  protected:
   void SetUp() override {
-    if (std::getenv("TILEWRIGHT_TEST_DEVICE") != nullptr) return;
+    const char* const real = std::getenv("TILEWRIGHT_TEST_DEVICE");
+    if (real != nullptr && std::string_view(real).starts_with("cuda")) return;
     for (const char* api : {"CUDA", "NVRTC", "CUBLASLT"})
       setenv(cat("TILEWRIGHT_", api, "_LIBRARY").c_str(), FAKE_GPU_LIBRARY, 1);
     setenv("FAKE_GPU_ARCH", "90", 1);

@@ -16,7 +16,6 @@
 #include "support/control_flow.h"
 #include "support/operations.h"
 #include "support/random.h"
-#include "support/random_attention.h"
 #include "support/random_graph.h"
 
 #if __has_include(<CL/cl.h>)
@@ -39,8 +38,10 @@ namespace {
 std::unique_ptr<Executable> on_gpu(const Graph& graph, Warp warp,
                                    const CompileOptions& options = {}) {
   const char* const device = gpu_for_tests(warp);
-  return load_program(
-      compile_for_device(graph, options, gpu_target(open_device(device)->info()), device));
+  GpuTarget target = gpu_target(open_device(device)->info());
+  // As few as the fake GPU has, so that small models reach every algorithm on a real device too.
+  target.compute_units = 3;
+  return load_program(compile_for_device(graph, options, target, device));
 }
 
 TEST(Gpu, RandomGraphsGiveTheInterpretersResults) {
@@ -55,25 +56,6 @@ TEST(Gpu, RandomGraphsGiveTheInterpretersResults) {
                                  .persistent_blocks = !random.one_in(3)};
     expect_interpreters_results(
         *on_gpu(model.graph, seed % 2 == 0 ? Warp::Narrow : Warp::Wide, options), model);
-  }
-}
-
-TEST(Gpu, AttentionStreams) {
-  for (const uint64_t seed : seeds(6)) {
-    Random random(seed);
-    const RandomAttention model(random);
-    const auto executable = on_gpu(model.graph, seed % 2 == 0 ? Warp::Narrow : Warp::Wide,
-                                   {.tile_bytes = random.pick({0, 0, 4096})});
-    Tensors outputs;
-    for (const auto& [steps, past] : {std::pair(1, 0), {1, 300}, {0, 5}, {3, 0}, {37, 60}}) {
-      SCOPED_TRACE(cat("seed ", seed, ", ", steps, " steps after ", past));
-      const Tensors request = model.request(random, steps, past);
-      executable->run(request, outputs);
-      EXPECT_TRUE(same_results(interpret(model.graph, request), outputs, model.tolerance()));
-    }
-    const Tensors request = model.request(random, 300, 0);
-    const int64_t linear = 3 * request[0].size() / model.depth * (model.columns + 4) * 4;
-    EXPECT_LT(executable->run(request, outputs).arena_bytes, linear + (16 << 10));
   }
 }
 

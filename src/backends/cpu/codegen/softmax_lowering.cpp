@@ -6,6 +6,7 @@
 
 #include "expr/traverse.h"
 #include "graph/online_softmax.h"
+#include "kernel/masked_keys.h"
 #include "kernel/vector_math.h"
 
 namespace tw {
@@ -20,8 +21,6 @@ constexpr int kRowLanes = 16;
 constexpr int kTermsInRun = 16;
 /// So few keys and values stay in the private cache between queries. A guess.
 constexpr int kCachedKeys = 256;
-/// `exp` of anything less is 0.
-constexpr double kVanishingExponent = -105;
 /// The kernel's last buffers, in this order.
 enum ScratchBuffer : uint8_t { kQueries, kSums, kScores, kRows, kScratchBuffers };
 
@@ -54,34 +53,6 @@ struct SoftmaxAxes {
 
 /// Passes over a NaN, which reaches the result through its power.
 Expr larger(Expr score, Expr so_far) { return select(gt(score, so_far), score, so_far); }
-
-Expr magnitude_bits(Expr value) { return bitcast(DType::I32, value) & 0x7fffffff; }
-
-/// Whether `score` only rises, or only falls, with the product.
-bool is_monotonic(Expr score) {
-  const auto has_product = [](Expr part) {
-    return std::ranges::count(loads_in(part), score_product()) > 0;
-  };
-  if (score == score_product()) return true;
-  if (std::ranges::count_if(score.args(), has_product) != 1) return false;
-  const auto position = std::ranges::find_if(score.args(), has_product) - score.args().begin();
-  switch (score.op()) {
-    case Op::Add:
-    case Op::Sub:
-    case Op::Mul:
-    case Op::Min:
-    case Op::Max:
-    case Op::Neg:
-    case Op::Tanh: break;
-    case Op::Div:
-    case Op::Select:
-    case Op::Guard:
-      if ((position == 0) == (score.op() == Op::Div)) break;
-      [[fallthrough]];
-    default: return false;
-  }
-  return is_monotonic(score.args()[position]);
-}
 
 /// What the two ways of lowering share. `at` is the present value of each of the stage's axes.
 class SoftmaxWriter {
@@ -140,10 +111,6 @@ class SoftmaxWriter {
     return substitute(expr, values);
   }
 
-  [[nodiscard]] static Expr with_product(Expr score, Expr product) {
-    return replace_loads(score,
-                         [&](Expr part) { return part == score_product() ? product : part; });
-  }
   [[nodiscard]] Expr as_weight(Expr power) const {
     return stage.drops_nan ? select(eq(power, power), power, 0.0) : power;
   }
@@ -402,16 +369,13 @@ class QueryLanes : SoftmaxWriter {
   }
 
   [[nodiscard]] bool may_skip() const {
-    return stage.score.uses_var(axes.key()) && is_monotonic(stage.score) &&
-           !provably_le(stage.extents[axes.key()], kKeysInBlock);
+    return may_mask_keys(stage) && !provably_le(stage.extents[axes.key()], kKeysInBlock);
   }
 
   /// The lanes in which a key may count, if no product is larger in magnitude than `bound`.
   [[nodiscard]] Expr may_count(Expr key, Expr bound) const {
-    const Expr score = where(stage.score, {{axes.key(), key}});
-    const Expr highest = max(with_product(score, bound), with_product(score, -bound));
-    return lt(lane, active_) & ne(highest, minus_infinity) &
-           ~lt(highest - maximum_, kVanishingExponent);
+    return lt(lane, active_) &
+           key_may_count(where(stage.score, {{axes.key(), key}}), bound, maximum_);
   }
 
   Expr largest_in_block(Expr element, int axis, Expr first_key, Expr count, Block& block) {
@@ -435,10 +399,8 @@ class QueryLanes : SoftmaxWriter {
     const Expr largest_key =
         largest_in_block(stage.term.arg(1), axes.term(), first_key, count, body);
     const Expr largest_value = largest_in_block(stage.value, axes.column(), first_key, count, body);
-    // Twice the most that a product can be allows for its rounding.
     const Expr bound = hold(
-        bitcast(DType::F32, largest_query_) * largest_key * (2.0 * static_cast<double>(axes.depth)),
-        width, body);
+        bound_on_product(stage, bitcast(DType::F32, largest_query_), largest_key), width, body);
     repeat(count, kKeysInBlock, body, [&](Expr row, Block& inside) {
       set(counts, counts | may_count(first_key + row, bound), inside, active_);
     });

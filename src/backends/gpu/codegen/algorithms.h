@@ -37,10 +37,25 @@ inline constexpr int64_t kTypicalSize = 256;
 
 /// The rows of an online softmax that read the same keys: each query of each head in a group.
 [[nodiscard]] Expr softmax_rows(const Stage& stage);
+/// How many virtual blocks of so many rows cover it.
+[[nodiscard]] Expr count_softmax_blocks(const Stage& stage, int rows);
 
-/// Streamed attention. A virtual block takes up to `most_rows` rows, a power of two, through all
-/// the keys. Keys, weights and values pass through shared memory, and no score is stored.
-[[nodiscard]] LoweredFunction lower_softmax(const KernelContext& context, int most_rows);
+/// The most rows that a virtual block takes: as for decoding, and otherwise. Both are guesses.
+inline constexpr int kFewSoftmaxRows = 16;
+inline constexpr int kManySoftmaxRows = 64;
+enum class SoftmaxKind : uint8_t {
+  FewRows,
+  ManyRows,
+  Heavy,  ///< Many rows, with the registers and shared memory of an entry point of its own.
+};
+
+/// Streamed attention. A virtual block takes its rows through all the keys. Keys, weights and
+/// values pass through shared memory, and no score is stored.
+[[nodiscard]] LoweredFunction lower_softmax(const KernelContext& context, SoftmaxKind kind);
+
+/// The same as a heavy function on tensor cores, which rounds queries, keys, weights and values to
+/// the target's precision. Nothing if that is float32, or if the heads do not fit shared memory.
+[[nodiscard]] std::optional<LoweredFunction> lower_mma_softmax(const KernelContext& context);
 
 /// A kernel with a user's schedule. Loops bound to workers number the virtual blocks, those bound
 /// to threads are divided within a block, and each thread runs the other loops in order. If no

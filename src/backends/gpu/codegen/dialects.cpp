@@ -90,10 +90,24 @@ constexpr const char* kTensorCoreFunctions = R"(
   asm volatile(name " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
                : SUM(c[0]), SUM(c[1]), SUM(c[2]), SUM(c[3])                             \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-FUNCTION void round_to_tf32(unsigned& word) {
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(float_of_bits(word)));
+FUNCTION unsigned tf32_of_float(float value) {
+  unsigned word;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(value));
+  return word;
+}
+// The instruction's first source becomes the upper half.
+FUNCTION unsigned halves_of_floats(float lower, float upper) {
+  unsigned word;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(upper), "f"(lower));
+  return word;
+}
+FUNCTION unsigned bfloats_of_floats(float lower, float upper) {
+  unsigned word;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(upper), "f"(lower));
+  return word;
 }
 #endif
+FUNCTION void round_to_tf32(unsigned& word) { word = tf32_of_float(float_of_bits(word)); }
 )";
 
 constexpr const char* kOpenClMacros = R"(

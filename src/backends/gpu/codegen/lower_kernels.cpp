@@ -111,14 +111,25 @@ class CodeBuilder {
     code_.kernels.back().push_back(std::move(algorithm));
   }
 
-  /// Adds those that some size can reach of a short tile, as for decoding, and a tall one.
+  /// Adds those that some size can reach of: a short tile, as for decoding; a tall one that fills
+  /// the device, or half of it on tensor cores (a guess); and a tall one in the megakernel.
   void add_softmax(const KernelContext& context) {
-    constexpr int kFewRows = 16;   // A guess.
-    constexpr int kManyRows = 64;  // A guess.
-    const Expr has_few = le(softmax_rows(context.kernel.stages[0]), kFewRows);
-    if (has_few != boolean(false))
-      add_algorithm("attention of few rows", {lower_softmax(context, kFewRows)}, has_few);
-    if (has_few != boolean(true)) add_algorithm("attention", {lower_softmax(context, kManyRows)});
+    const Stage& stage = context.kernel.stages[0];
+    const Expr has_few = le(softmax_rows(stage), kFewSoftmaxRows);
+    if (has_few != boolean(false)) {
+      add_algorithm("attention of few rows", {lower_softmax(context, SoftmaxKind::FewRows)},
+                    has_few);
+    }
+    if (has_few == boolean(true)) return;
+    const std::optional<LoweredFunction> mma = lower_mma_softmax(context);
+    const Expr is_large = ge(count_softmax_blocks(stage, kManySoftmaxRows) * (mma ? 2 : 1),
+                             code_.target.compute_units);
+    if (is_large != boolean(false)) {
+      add_algorithm(mma ? "large attention on tensor cores" : "large attention",
+                    {mma ? *mma : lower_softmax(context, SoftmaxKind::Heavy)}, is_large, true);
+    }
+    if (is_large != boolean(true))
+      add_algorithm("attention", {lower_softmax(context, SoftmaxKind::ManyRows)});
   }
 
   /// Adds split-K for few, long sums. Returns whether some sizes still need another algorithm.

@@ -1,11 +1,8 @@
 #include <algorithm>
 #include <bit>
-#include <cmath>
 
 #include "backends/gpu/codegen/algorithms.h"
-#include "expr/index.h"
-#include "expr/traverse.h"
-#include "graph/online_softmax.h"
+#include "backends/gpu/codegen/softmax_writer.h"
 
 namespace tw::gpu {
 namespace {
@@ -23,6 +20,7 @@ struct SoftmaxTile {
   int columns = 0;  ///< Likewise.
   int down = 0;
   int across = 0;
+  int64_t skipping_bytes = 0;  ///< 0 unless it skips masked blocks.
 
   /// An odd number of vectors, so that neighbouring rows lie in different banks.
   [[nodiscard]] static int pitch(int floats) { return floats | kVector; }
@@ -31,78 +29,85 @@ struct SoftmaxTile {
   [[nodiscard]] int staged_floats() const { return keys * pitch(std::max(depth, columns)); }
   [[nodiscard]] int weight_floats() const { return rows * pitch(keys); }
   [[nodiscard]] int64_t bytes() const {
-    return int64_t{4} * (query_floats() + staged_floats() + weight_floats() + rows * across);
+    return int64_t{4} * (query_floats() + staged_floats() + weight_floats() + rows * across) +
+           skipping_bytes;
   }
   [[nodiscard]] int thread_rows() const { return rows / down; }
   [[nodiscard]] int thread_keys() const { return keys / across; }
   [[nodiscard]] int thread_vectors() const { return (columns / kVector + across - 1) / across; }
 };
 
-/// The largest tile of up to `most_rows` that fits shared memory and a thread's registers.
-SoftmaxTile choose_softmax_tile(const Stage& stage, const GpuTarget& target, int most_rows) {
+/// The largest tile of its kind that fits shared memory and a thread's registers.
+SoftmaxTile choose_softmax_tile(const Stage& stage, const GpuTarget& target, SoftmaxKind kind) {
   // Guesses.
   constexpr int kMostKeys = 64;
   constexpr int kMostAcross = 16;
-  constexpr int kMostSumVectors = 4;
-  constexpr int64_t kMostBytes = 40 << 10;
-  SoftmaxTile tile{most_rows, kMostKeys, whole_vectors(stage.extents.back()),
+  constexpr int64_t kMostLightBytes = 40 << 10;
+  const bool is_heavy = kind == SoftmaxKind::Heavy;
+  const int most_sum_vectors = is_heavy ? 8 : 4;
+  const int64_t most_bytes = !is_heavy ? std::min(target.shared_bytes, kMostLightBytes)
+                             : target.dialect == GpuDialect::Cuda
+                                 ? std::max(target.shared_bytes, half_of_shared(target))
+                                 : target.shared_bytes;
+  SoftmaxTile tile{kind == SoftmaxKind::FewRows ? kFewSoftmaxRows : kManySoftmaxRows, kMostKeys,
+                   whole_vectors(stage.extents.back()),
                    whole_vectors(stage.extents[stage.output_axes - 1])};
+  // Proving that a block is masked reads it, which is all that a few rows spend their time on.
+  if (kind != SoftmaxKind::FewRows && SoftmaxWriter::is_worth_skipping(stage))
+    tile.skipping_bytes = SoftmaxWriter::skipping_room(target.block_threads);
   for (;;) {
     const auto vectors = std::bit_ceil(static_cast<unsigned>(tile.columns / kVector));
     tile.across = std::clamp(static_cast<int>(vectors), kVector, std::min(kMostAcross, tile.keys));
     tile.down = std::min(target.block_threads / tile.across, tile.rows);
     const bool spills =
-        tile.thread_rows() > 1 && tile.thread_rows() * tile.thread_vectors() > kMostSumVectors;
-    if (!spills && tile.bytes() <= std::min(target.shared_bytes, kMostBytes)) return tile;
+        tile.thread_rows() > 1 && tile.thread_rows() * tile.thread_vectors() > most_sum_vectors;
+    if (!spills && tile.bytes() <= most_bytes) return tile;
     const bool drops_keys = !spills && tile.keys > kVector && tile.keys >= tile.rows;
     if (!drops_keys && tile.rows == 1) return tile;
     (drops_keys ? tile.keys : tile.rows) /= 2;
   }
 }
 
-class OnlineSoftmaxWriter : SoftmaxTile {
+SoftmaxWriter::Shares shares_of(const SoftmaxTile& tile, int threads) {
+  return {.threads = threads,
+          .rows = tile.rows,
+          .keys = tile.keys,
+          .thread_rows = tile.thread_rows(),
+          .thread_keys = tile.thread_keys(),
+          .own_row = cat("(down + i * ", tile.down, ')'),
+          .own_key = cat("(across + j * ", tile.across, ')'),
+          .working = tile.down * tile.across < threads ? cat("down < ", tile.down) : "",
+          .skipping_at = tile.skipping_bytes > 0 ? std::optional(tile.bytes() - tile.skipping_bytes)
+                                                 : std::nullopt};
+}
+
+class FloatSoftmaxWriter : SoftmaxTile, SoftmaxWriter {
  public:
-  OnlineSoftmaxWriter(const KernelContext& context, const SoftmaxTile& tile)
-      : SoftmaxTile(tile),
-        stage_(context.kernel.stages[0]),
-        column_(stage_.output_axes - 1),
-        threads_(context.target.block_threads),
-        at_(stage_.axes()),
-        out_(context) {}
+  FloatSoftmaxWriter(const KernelContext& context, const SoftmaxTile& tile)
+      : SoftmaxTile(tile), SoftmaxWriter(context, shares_of(tile, context.target.block_threads)) {}
 
   LoweredFunction write() {
-    Shape grid(stage_.extents.begin(), stage_.extents.begin() + query());
-    grid.push_back(ceil_div(softmax_rows(stage_), rows));
-    const Indices place = delinearize(out_.index("block", product(grid)), grid);
-    for (int axis = 0; axis < query(); ++axis)
-      at_[axis] = out_.index(out_.value(place[axis]), grid[axis]);
-    out_.line("const int first_row = ", out_.value(place.back() * rows), ';');
-    out_.line("const int rows = ", out_.count(softmax_rows(stage_)), ';');
-    out_.line("const int keys = ", out_.count(stage_.extents[key()]), ';');
     declare();
-    stage_rows("queries", rows, stage_.term.arg(0), term(), [&] { open_row("first_row + at"); });
-
-    out_.open("ROLLED for (int first_key = 0; first_key < keys; first_key += ", keys, ')');
-    const auto open_staged_key = [&] { open_key("first_key + at"); };
-    stage_rows("staged", keys, stage_.term.arg(1), term(), open_staged_key);
+    start();
+    stage_lines("queries", Operand::Queries, depth);
+    open_key_blocks();
+    stage_lines("staged", Operand::Keys, depth);
     out_.line("BARRIER;");
     score();
     out_.line("BARRIER;");
     exponentiate();
-    stage_rows("staged", keys, stage_.value, column_, open_staged_key);
+    stage_lines("staged", Operand::Values, columns);
     out_.line("BARRIER;");
     add_values();
     out_.line("BARRIER;");
     out_.close();
-    finish();
-    return out_.finish(product(grid), bytes());
+    store_rows();
+    return finish_function(bytes());
   }
 
  private:
-  [[nodiscard]] int query() const { return column_ - 2; }
-  [[nodiscard]] int head() const { return column_ - 1; }
-  [[nodiscard]] int key() const { return column_ + 1; }
-  [[nodiscard]] int term() const { return column_ + 2; }
+  [[nodiscard]] const std::string& own_row() const { return shares_.own_row; }
+  [[nodiscard]] const std::string& own_key() const { return shares_.own_key; }
 
   void declare() {
     out_.line("const int down = (u32)thread / ", across, ", across = (u32)thread % ", across, ';');
@@ -110,71 +115,17 @@ class OnlineSoftmaxWriter : SoftmaxTile {
     out_.line("SHARED float* staged = queries + ", query_floats(), ';');
     out_.line("SHARED float* weights = staged + ", staged_floats(), ';');
     out_.line("SHARED float* parts = weights + ", weight_floats(), ';');
-    const std::string each = cat('[', thread_rows(), ']');
-    out_.line("float maximum", each, ", total", each, ", rescale", each, ", scores", each, '[',
-              thread_keys(), "];");
-    out_.line("float sums", each, '[', thread_vectors() * kVector, "] = {{0.0f}};");
-    open_count("i", thread_rows());
-    out_.line("maximum[i] = ", out_.value(minus_infinity_), ';');
-    out_.line("total[i] = 0.0f;");
-    out_.close();
+    out_.line("float sums[", thread_rows(), "][", thread_vectors() * kVector, "] = {{0.0f}};");
   }
 
-  void open_count(const char* name, int count) {
-    out_.open("UNROLL for (int ", name, " = 0; ", name, " < ", count, "; ++", name, ')');
-  }
-  /// A small tile leaves some threads with nothing to compute.
-  void open_working() {
-    down* across < threads_ ? out_.open("if (down < ", down, ')') : out_.open();
-  }
-  [[nodiscard]] std::string own_row() const { return cat("(down + i * ", down, ')'); }
-  [[nodiscard]] std::string own_key() const { return cat("(across + j * ", across, ')'); }
-
-  // Each opens a scope that is entered if the row or key exists, and points `at_` to it.
-  void open_row(const std::string& number) {
-    out_.open("if (", number, " < rows)");
-    const Expr row = out_.index(cat('(', number, ')'), softmax_rows(stage_));
-    at_[query()] = row / stage_.extents[head()];
-    at_[head()] = row % stage_.extents[head()];
-  }
-  void open_key(const std::string& number) {
-    out_.open("if (", number, " < keys)");
-    at_[key()] = out_.index(cat('(', number, ')'), stage_.extents[key()]);
+  void stage_lines(const char* to, Operand operand, int width) {
+    read_lines(operand, width, [&] {
+      out_.line("*(SHARED float4*)(", to, " + at * ", pitch(width),
+                " + unit * 4) = FLOAT4(got[0], got[1], got[2], got[3]);");
+    });
   }
 
-  /// Copies `count` queries, keys or values to shared memory, with zeros past their ends.
-  void stage_rows(const char* to, int count, Expr element, int axis, FunctionRef<void()> open) {
-    const int64_t length = stage_.extents[axis].as_int().value();
-    const int padded = whole_vectors(length);
-    const int lanes = length == padded ? kVector : 1;
-    out_.open("UNROLL_SOME for (int item = thread; item < ", count * padded / lanes,
-              "; item += ", threads_, ')');
-    out_.line("const int at = (u32)item / ", padded / lanes, ", unit = (u32)item % ",
-              padded / lanes, ';');
-    out_.line("float got[", lanes, "] = {0.0f};");
-    open();
-    out_.open("if (unit < ", length / lanes, ')');
-    const Expr unit = out_.index("unit", length / lanes);
-    std::vector<Expr> reads;
-    for (int lane = 0; lane < lanes; ++lane) {
-      at_[axis] = unit * lanes + lane;
-      reads.push_back(substitute(element, at_));
-    }
-    out_.load_vectors(reads);
-    for (int lane = 0; lane < lanes; ++lane)
-      out_.line("got[", lane, "] = ", out_.value(reads[lane]), ';');
-    out_.close(2);
-    const std::string place = cat(to, " + at * ", pitch(padded), " + unit * ", lanes);
-    if (lanes == 1) {
-      out_.line("*(", place, ") = got[0];");
-    } else {
-      out_.line("*(SHARED float4*)(", place, ") = FLOAT4(got[0], got[1], got[2], got[3]);");
-    }
-    out_.close();
-  }
-
-  /// Leaves a thread's scores in its registers, and their maximum for each row in `parts`. That
-  /// passes over a NaN, which reaches the result through its power.
+  /// Leaves a thread's scores in its registers, and their maximum for each row in `parts`.
   void score() {
     open_working();
     out_.line("float products[", thread_rows(), "][", thread_keys(), "] = {{0.0f}};");
@@ -190,28 +141,12 @@ class OnlineSoftmaxWriter : SoftmaxTile {
     out_.close(3);
 
     open_count("i", thread_rows());
-    out_.line("float largest = maximum[i];");
-    open_count("j", thread_keys());
-    out_.line("scores[i][j] = ", out_.value(minus_infinity_), ';');
-    open_row("first_row + " + own_row());
-    open_key("first_key + " + own_key());
-    const Expr product = out_.named("products[i][j]", DType::F32);
-    const Expr own = replace_loads(substitute(stage_.score, at_), [&](Expr read) {
-      return read == score_product() ? product : read;
-    });
-    out_.line("scores[i][j] = ", out_.value(own), ';');
-    out_.close(2);
-    out_.line("if (scores[i][j] > largest) largest = scores[i][j];");
-    out_.close();
+    score_row("products[i][j]");
     out_.line("parts[", own_row(), " * ", across, " + across] = largest;");
     out_.close(2);
   }
 
-  [[nodiscard]] Expr as_weight(Expr power) const {
-    return stage_.drops_nan ? select(eq(power, power), power, 0.0) : power;
-  }
-
-  /// Every thread of a row follows its maximum, and keeps the total of its own keys.
+  /// Every thread of a row follows its maximum.
   void exponentiate() {
     open_working();
     open_count("i", thread_rows());
@@ -220,19 +155,10 @@ class OnlineSoftmaxWriter : SoftmaxTile {
     out_.line("const float part = parts[", own_row(), " * ", across, " + other];");
     out_.line("if (part > largest) largest = part;");
     out_.close();
-    const Expr shift = softmax_shift(out_.named("largest", DType::F32));
-    const Expr rescale = as_weight(exp(out_.named("maximum[i]", DType::F32) - shift));
-    out_.line("rescale[i] = ", out_.value(rescale), ';');
-    out_.line("float added = 0.0f;");
+    exponentiate_row();
     open_count("j", thread_keys());
-    const Expr power = exp(out_.named("scores[i][j]", DType::F32) - shift);
-    out_.line("added += ", out_.value(power), ';');
-    out_.line("weights[", own_row(), " * ", pitch(keys), " + ", own_key(),
-              "] = ", out_.value(as_weight(power)), ';');
-    out_.close();
-    out_.line("total[i] = FMA(total[i], rescale[i], added);");
-    out_.line("maximum[i] = largest;");
-    out_.close(2);
+    out_.line("weights[", own_row(), " * ", pitch(keys), " + ", own_key(), "] = scores[i][j];");
+    out_.close(3);
   }
 
   /// Opens a loop over the thread's vectors of columns, and a scope for those that exist.
@@ -265,15 +191,7 @@ class OnlineSoftmaxWriter : SoftmaxTile {
     out_.close(5);
   }
 
-  void store_part(SoftmaxPart part, const std::string& value) {
-    for (const Store& store : stage_.stores) {
-      if (store.value.arg(0) != static_cast<int64_t>(part)) continue;
-      const std::string offset = out_.value(substitute(store.offset, at_));
-      out_.line(out_.pointer(store.buffer), '[', offset, "] = ", value, ';');
-    }
-  }
-
-  void finish() {
+  void store_rows() {
     open_working();
     open_count("i", thread_rows());
     out_.line("parts[", own_row(), " * ", across, " + across] = total[i];");
@@ -282,7 +200,7 @@ class OnlineSoftmaxWriter : SoftmaxTile {
 
     open_working();
     open_count("i", thread_rows());
-    open_row("first_row + " + own_row());
+    open_own_row();
     out_.open("if (across == 0)");
     out_.line("float whole = 0.0f;");
     out_.line("for (int other = 0; other < ", across, "; ++other) whole += parts[", own_row(),
@@ -292,29 +210,16 @@ class OnlineSoftmaxWriter : SoftmaxTile {
     out_.close();
     open_vectors();
     open_count("lane", kVector);
-    out_.open("if (column + lane < ", stage_.extents[column_], ')');
-    at_[column_] = out_.index("(column + lane)", stage_.extents[column_]);
-    store_part(kSumPart, "sums[i][j * 4 + lane]");
-    out_.close(7);
+    store_sum("column + lane", "sums[i][j * 4 + lane]");
+    out_.close(6);
   }
-
-  const Stage& stage_;
-  int column_;  ///< The axis. The query and the head come before it, the key and the term after.
-  int threads_;
-  Indices at_;  ///< The present value of each axis.
-  FunctionWriter out_;
-  const Expr minus_infinity_ = constant(DType::F32, -INFINITY);
 };
 
 }  // namespace
 
-Expr softmax_rows(const Stage& stage) {
-  return stage.extents[stage.output_axes - 3] * stage.extents[stage.output_axes - 2];
-}
-
-LoweredFunction lower_softmax(const KernelContext& context, int most_rows) {
-  const SoftmaxTile tile = choose_softmax_tile(context.kernel.stages[0], context.target, most_rows);
-  return OnlineSoftmaxWriter(context, tile).write();
+LoweredFunction lower_softmax(const KernelContext& context, SoftmaxKind kind) {
+  const SoftmaxTile tile = choose_softmax_tile(context.kernel.stages[0], context.target, kind);
+  return FloatSoftmaxWriter(context, tile).write();
 }
 
 }  // namespace tw::gpu

@@ -13,11 +13,6 @@ constexpr int kFewestStages = 3;
 /// What the driver and the entry point may keep of a block's shared memory.
 constexpr int64_t kReservedBytes = 4 << 10;
 
-/// What a block may use, if a compute unit is to hold two.
-int64_t half_of_shared(const GpuTarget& target) {
-  return target.most_shared_bytes / 2 - kReservedBytes;
-}
-
 int64_t ring_bytes(const MmaTile& tile) {
   return int64_t{tile.stages} * (tile.rows + tile.columns) * tile.slab_bytes;
 }
@@ -37,6 +32,10 @@ int64_t known_size(const MmaGemm& gemm, Contraction::Role role) {
 }
 
 }  // namespace
+
+int64_t half_of_shared(const GpuTarget& target) {
+  return target.most_shared_bytes / 2 - kReservedBytes;
+}
 
 std::optional<MmaGemm> match_mma(const Kernel& kernel, const GpuTarget& target) {
   if (!target.has_tensor_cores || kernel.stages.size() != 1 || kernel.directives != nullptr)

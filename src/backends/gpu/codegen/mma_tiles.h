@@ -10,6 +10,9 @@ namespace tw::gpu {
 
 // The decisions behind a GEMM on tensor cores. lower_mma.cpp prints what is decided here.
 
+/// The dynamic shared memory that a block may use, if a compute unit is to hold two.
+[[nodiscard]] int64_t half_of_shared(const GpuTarget& target);
+
 /// A contraction whose operands lie as passes/narrow/tensor_cores.h leaves them.
 struct MmaGemm : Contraction {
   const MmaInstruction* instruction = nullptr;

@@ -39,6 +39,20 @@ FUNCTION void count_one(GLOBAL int* counter) {
 }
 #endif
 
+// Every thread of the block must call it. `room` has THREADS + 16 words, and may be used again at once.
+DEVICE_FUNCTION int largest_in_block(int value, SHARED int* room, const int thread) {
+  room[thread] = value;
+  BARRIER;
+  if (thread < 16) {
+    UNROLL for (int i = 16; i < THREADS; i += 16) value = room[thread + i] > value ? room[thread + i] : value;
+    room[THREADS + thread] = value;
+  }
+  BARRIER;
+  int largest = room[THREADS];
+  UNROLL for (int i = 1; i < 16; ++i) largest = room[THREADS + i] > largest ? room[THREADS + i] : largest;
+  return largest;
+}
+
 #define ADD_ROW(i, j, a, b)                                                                 \
   sums[i][j] = FMA(a, b.x, sums[i][j]); sums[i][j + 1] = FMA(a, b.y, sums[i][j + 1]);         \
   sums[i][j + 2] = FMA(a, b.z, sums[i][j + 2]); sums[i][j + 3] = FMA(a, b.w, sums[i][j + 3])

@@ -20,15 +20,17 @@ from gpu_stages import Stages
 
 # Each stage's share of the time. What one does not use goes to the later ones.
 SHARES = {
-    "drivers": 2,
+    "drivers": 3,
     "traps": 2,
+    "runtime": 1,
     "workloads": 5,
     "sanitizer": 2,
     "timings": 2,
     "rivals": 4,
     "tuning": 3,
 }
-CHECKS = ("drivers", "traps", "workloads", "sanitizer")
+CHECKS = ("drivers", "traps", "runtime", "workloads", "sanitizer")
+DRIVER_TESTS = "Gpu*:TensorCores.*:Conformance.*/cuda"
 ROWS = "ranker lstm bert:1:f16 resnet50:1:f16 bert:64:f16 resnet50:64:f16 gemm:2048:f16"
 
 
@@ -42,12 +44,12 @@ def parse_arguments() -> argparse.Namespace:
     add("--results", type=Path, default=Path("gpu-results"), help="the folder to write to")
     add("--stages", type=lambda text: text.split(","), default=list(SHARES), help=",".join(SHARES))
     add("--traps", default="*", help="a pattern for their names")
-    add("--driver-tests", default="Gpu*", help="a GoogleTest filter")
+    add("--driver-tests", default=DRIVER_TESTS, help="a GoogleTest filter")
     args = parser.parse_args()
     args.rows = list(dict.fromkeys(args.rows or map(Row.parse, ROWS.split())))
     if unknown := set(args.stages) - set(SHARES):
         parser.error(f"there is no stage {unknown.pop()!r}; choose among {', '.join(SHARES)}")
-    if set(args.stages) - {"drivers", "traps"}:
+    if set(args.stages) - {"drivers", "traps", "runtime"}:
         args.stages.append("workloads")  # It makes the cases of the later stages.
     args.stages = [stage for stage in SHARES if stage in args.stages]
     if not Path(args.binary).is_file():

@@ -3,10 +3,12 @@
 import argparse
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 from collections.abc import Callable
@@ -19,11 +21,13 @@ import numpy as np
 
 from gpu_cases import ROOT, Row, check_cases
 from gpu_journal import FAILED, NO_TIME, PASSED, Journal, Result
+from gpu_product import write_case
 from gpu_rivals import Rival, rivals_on
 
 Job = Callable[[], Result]
 Command = list[str | Path]
 MOST_AT_ONCE = 12  # Processes, each with a context on the device.
+WITHOUT_CUBLAS_LT = "TILEWRIGHT_CUBLASLT_LIBRARY=off"
 
 
 class Stopped(Exception):
@@ -42,6 +46,8 @@ class Stages:
         self.deadline = 0.0
         self.waiting_rivals: list[Rival] = []
         libraries = [str(ROOT / "build/bundled"), os.environ.get("LD_LIBRARY_PATH", "")]
+        # PyTorch brings NVRTC and cuBLASLt, so the machine needs no CUDA toolkit.
+        libraries += map(str, Path(sysconfig.get_path("purelib")).glob("nvidia/*/lib"))
         # Only our programs get the bundle's libraries. They start from an empty compile cache.
         self.ours: Command = [
             "env",
@@ -60,6 +66,7 @@ class Stages:
     def output_of(self, command: Command) -> str:
         if self.seconds_left() == 0:
             raise Stopped(NO_TIME)
+        allowed = self.seconds_left()
         with subprocess.Popen(
             command,
             stdout=subprocess.PIPE,
@@ -69,10 +76,10 @@ class Stages:
             start_new_session=True,
         ) as process:
             try:
-                output, _ = process.communicate(timeout=self.seconds_left())
+                output, _ = process.communicate(timeout=allowed)
             except subprocess.TimeoutExpired:
                 os.killpg(process.pid, signal.SIGKILL)
-                raise Stopped(NO_TIME) from None
+                raise Stopped(f"{NO_TIME}, after {allowed:.0f} s") from None
         if process.returncode != 0:
             raise Stopped(f"{FAILED}exit status {process.returncode}\n{output[-8000:]}")
         return output
@@ -98,12 +105,18 @@ class Stages:
         with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
             saved = Path(folder, "outputs.npz")
             outputs = [word for name in names for word in ("--output", name)]
-            self.output_of([*self.ours, *run, *outputs, "--save", saved])
+            output = self.output_of([*self.ours, *run, *outputs, "--save", saved])
+            # The results are right without the library, so they can still be timed.
+            for notice in re.findall(r".*cuBLASLt.*", output):
+                self.journal.record(self.stage, notice, FAILED + "cuBLASLt was left out")
             return dict(np.load(saved))
 
     def check_trap(self, inputs: Path, fusion: str, wrapper: Command) -> Result:
-        expected = np.load(inputs.with_name(inputs.name.replace("inputs", "expected")))
         run = [*wrapper, *self.command("run", inputs), "--block-fusion", fusion]
+        return self.check_run(run, inputs)
+
+    def check_run(self, run: Command, inputs: Path) -> Result:
+        expected = np.load(inputs.with_name(inputs.name.replace("inputs", "expected")))
         got = self.results_of(run, expected.files)
         faults = (check_cases.difference(got[name], expected[name]) for name in expected.files)
         return next((FAILED + fault for fault in faults if fault), PASSED)
@@ -158,6 +171,57 @@ class Stages:
             }
         )
 
+    def runtime(self) -> None:
+        """Warm starts, cuBLASLt and DLPack, on GEMMs that fill the device."""
+        device = self.args.device if ":" in self.args.device else f"{self.args.device}:0"
+        units = re.search(rf"{device}\s.* (\d+) compute units", self.journal.facts["devices"])
+        inputs = self.scratch / "product/inputs.npz"
+        write_case(inputs.parent, rows=128 * max(int(units[1]) if units else 0, 32))
+        jobs: dict[str, Job] = {
+            "warm from the cache": partial(self.check_warm_start, inputs, saves=False),
+            "warm from a .twm": partial(self.check_warm_start, inputs, saves=True),
+        }
+        if device.startswith("cuda"):
+            jobs["DLPack"] = partial(self.check_dlpack, inputs.parent)
+            for precision in ("f32", "tf32", "f16", "bf16"):
+                jobs[f"cuBLASLt {precision}"] = partial(self.check_cublas_lt, inputs, precision)
+        self.do(jobs)
+
+    def check_warm_start(self, inputs: Path, saves: bool) -> Result:
+        """The second process has no compiler."""
+        own: Command = [f"XDG_CACHE_HOME={tempfile.mkdtemp(dir=self.scratch)}", WITHOUT_CUBLAS_LT]
+        run = self.command("run", inputs)
+        if saves:
+            saved = inputs.with_name("saved.twm")
+            device = ["--device", self.args.device]
+            self.output_of([*self.ours, *own, run[0], "compile", run[2], *device, "-o", saved])
+            run = [run[0], "run", saved, *device, "--inputs", inputs, "--no-cache"]
+        elif (cold := self.check_run([*own, *run], inputs)) != PASSED:
+            return cold
+        nowhere = self.scratch / "nothing"
+        own += [f"TILEWRIGHT_NVRTC_LIBRARY={nowhere}", f"TILEWRIGHT_MCC={nowhere}"]
+        return self.check_run([*own, *run], inputs)
+
+    def check_cublas_lt(self, inputs: Path, precision: str) -> Result:
+        """Its trial compares it with our kernels, and leaves a verdict in the cache."""
+        cache = Path(tempfile.mkdtemp(dir=self.scratch))
+        run = [f"XDG_CACHE_HOME={cache}", *self.command("run", inputs, precision)]
+        if (ours := self.check_run([WITHOUT_CUBLAS_LT, *run], inputs)) != PASSED:
+            return ours
+        entries = set(cache.rglob("*"))
+        result = self.check_run(run, inputs)
+        was_tried = result != PASSED or set(cache.rglob("*")) != entries
+        return result if was_tried else "it is missing, or has no algorithm"
+
+    def check_dlpack(self, case: Path) -> Result:
+        folder = Path(self.args.binary).parent / "python"
+        if not (folder / f"tilewright/_core{sysconfig.get_config_var('EXT_SUFFIX')}").exists():
+            return f"the package is not built for Python {sysconfig.get_python_version()}"
+        chain: Command = [sys.executable, ROOT / "bench/gpu_product.py", case, self.args.device]
+        self.output_of([*self.ours, f"PYTHONPATH={folder}", *chain, self.args.rival_device])
+        on_device = self.args.rival_device == self.args.device
+        return PASSED if on_device else "only the host's tensors: PyTorch cannot use this device"
+
     def workloads(self) -> None:
         """Exports and checks each row. Its rivals then start to prepare."""
         names = rivals_on(self.args.rival_device) if "rivals" in self.args.stages else []
@@ -206,16 +270,21 @@ class Stages:
                 jobs[f"{inputs.parent.name}/{inputs.name} {tool}"] = check
         self.do({name: partial(unless_refused, job) for name, job in jobs.items()})
 
-    def time_row(self, row: Row, database: str | Path = "off") -> float:
+    def time_row(self, row: Row, database: str | Path = "off", *settings: str) -> float:
         case = self.case_of(row)
-        bench = self.command("bench", case / "inputs.npz", row.precision)
+        bench = [*settings, *self.command("bench", case / "inputs.npz", row.precision)]
         self.output_of([*self.ours, *bench, "--tuning-db", database, "--json", case / "bench.json"])
         return float(json.loads((case / "bench.json").read_text())["results"][0]["p50_ms"])
 
     def timings(self) -> None:
         for rival in self.waiting_rivals:
             rival.send(signal.SIGSTOP)
-        self.do({str(row): partial(self.time_row, row) for row in self.right_rows()}, at_once=1)
+        jobs: dict[str, Job] = {str(row): partial(self.time_row, row) for row in self.right_rows()}
+        for row in self.right_rows():
+            if row.batch > 1 and self.args.device.startswith("cuda"):
+                alone = partial(self.time_row, row, "off", WITHOUT_CUBLAS_LT)
+                jobs[f"{row} without cuBLASLt"] = alone
+        self.do(jobs, at_once=1)
         for rival in self.waiting_rivals:
             rival.send(signal.SIGCONT)
 

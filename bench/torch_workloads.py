@@ -44,11 +44,12 @@ class Behaviour(nn.Module):
 
     def forward(self, items: Tensor, length: Tensor, target: Tensor) -> Tensor:
         mask = torch.arange(STEPS, device=items.device) < length
-        x = self.project(items) * mask.unsqueeze(-1).float()
+        x = self.project(items) * mask.unsqueeze(-1).to(items.dtype)
         x = self.norm(x + functional.gelu(self.mix(x.transpose(1, 2))).transpose(1, 2))
         x = x + self.feed_forward(x)
         scores = self.query(target).unsqueeze(1) @ x.transpose(1, 2) / ITEM**0.5
-        return (scores.masked_fill(~mask.unsqueeze(1), -1e9).softmax(-1) @ x).flatten(1)
+        penalty = max(-1e9, torch.finfo(scores.dtype).min)
+        return (scores.masked_fill(~mask.unsqueeze(1), penalty).softmax(-1) @ x).flatten(1)
 
 
 class Mixer(nn.Module):
@@ -193,7 +194,8 @@ class Bert(nn.Module):
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
         x = self.norm(self.words(ids) + self.positions)
-        bias = (1 - mask.float()).reshape(-1, 1, 1, LENGTH) * -10_000
+        # PyTorch's attention kernels for CUDA take only a bias of the queries' type.
+        bias = (1 - mask.to(x.dtype)).reshape(-1, 1, 1, LENGTH) * -10_000
         for layer in self.layers:
             x = layer(x, bias)
         return x

@@ -20,13 +20,25 @@ if [[ ${1:-} == --bundle ]]; then
   for program in "${programs[@]}"; do
     [[ -x $program ]] || fail "$program is not built" "run scripts/test.sh"
   done
+  files=("${programs[@]}" scripts/check_gpu.sh bench/check_gpu.py bench/gpu_*.py bench/telemetry.py
+    bench/torch_workloads.py tests/check_cases.py tests/traps)
+  # Only the check of DLPack needs the Python package.
+  if compgen -G 'build/python/tilewright/_core.*.so' >/dev/null; then
+    files+=(build/python/tilewright)
+    programs+=(build/python/tilewright/_core.*.so)
+  fi
+  copy=$(mktemp -d)
+  trap 'rm -rf "$copy" "$bundle.part"' EXIT
+  cp -RL --parents "${files[@]}" "$copy"
+  cd "$copy"
+  strip "${programs[@]}"
   # Their libraries go with them, but for those of the C and C++ runtimes.
-  rm -rf build/bundled
   mkdir build/bundled
   ldd "${programs[@]}" | awk '$2 == "=>" && $1 !~ /^lib(c|m|stdc\+\+|gcc_s)\.so/ { print $3 }' |
     sort -u | xargs -r cp -L -t build/bundled
-  exec tar czf "$bundle" "${programs[@]}" build/bundled scripts/check_gpu.sh bench/check_gpu.py \
-    bench/gpu_*.py bench/telemetry.py bench/torch_workloads.py tests/check_cases.py tests/traps
+  tar czf "$bundle.part" --exclude __pycache__ bench build scripts tests
+  mv "$bundle.part" "$bundle"
+  exit
 fi
 
 python=${PYTHON:-python3}

@@ -42,6 +42,19 @@ def test_a_sanitizers_finding_fails_the_check_and_later_stages_still_run(check, 
     assert stages["timings"]["gemm:1:f32"] > 0
 
 
+def test_a_library_that_gives_wrong_results_fails_the_check_of_the_runtime(check, fake):
+    fake.set("TILEWRIGHT_CUBLASLT_LIBRARY", str(fake.library))
+    fake.set("FAKE_GPU_BLAS", "wrong")
+    status, stages = check("--stages", "runtime")
+    results = stages["runtime"]
+    assert status == 1
+    assert results["warm from the cache"] == results["warm from a .twm"] == "passed"
+    assert results["DLPack"].startswith(("only the host's", "the package is not built"))
+    failed = [name for name, result in results.items() if result.startswith("FAILED")]
+    assert failed
+    assert all("cuBLASLt's results differ" in name for name in failed)
+
+
 def test_a_run_with_no_time_says_what_it_left_out(check):
     status, stages = check("gemm", "--seconds", "0", "--driver-tests", "Gpu.Random*")
     assert status == 2

@@ -129,7 +129,9 @@ class FloatSoftmaxWriter : SoftmaxTile, SoftmaxWriter {
   void score() {
     open_working();
     out_.line("float products[", thread_rows(), "][", thread_keys(), "] = {{0.0f}};");
-    out_.open("UNROLL_SOME for (int d = 0; d < ", depth, "; d += 4)");
+    // Measured with NVRTC 13.0: unrolled over 16 products, MiniLM's megakernel spills registers.
+    const char* const unrolling = thread_rows() * thread_keys() < 16 ? "UNROLL_SOME" : "ROLLED";
+    out_.open(unrolling, " for (int d = 0; d < ", depth, "; d += 4)");
     open_count("i", thread_rows());
     out_.line("const float4 q = *(SHARED float4*)(queries + ", own_row(), " * ", pitch(depth),
               " + d);");

@@ -37,8 +37,9 @@ def write_case(folder: Path, rows: int) -> None:
 
 def check_chain(case: Path, device: str, torch_device: str) -> None:
     """Exits with a message if a result is wrong or copied. On the CPU there are no streams."""
-    import tilewright
     import torch
+
+    import tilewright
 
     model = tilewright.load(case / "model.onnx", device=device)
     given = torch.from_numpy(np.load(case / "inputs.npz")["x"][:100]).to(torch_device)

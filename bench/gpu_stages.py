@@ -51,6 +51,7 @@ class Stages:
         # Only our programs get the bundle's libraries. They start from an empty compile cache.
         self.ours: Command = [
             "env",
+            "--unset=TILEWRIGHT_CACHE_MB",
             f"LD_LIBRARY_PATH={':'.join(filter(None, libraries))}",
             f"XDG_CACHE_HOME={scratch / 'cache'}",
             f"TILEWRIGHT_TEST_DEVICE={args.device}",

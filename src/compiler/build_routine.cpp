@@ -282,7 +282,8 @@ class RoutineBuilder {
     Stage& stage = instance.kernel.stages[0];
     const Contraction gemm(stage);
     const bool is_float32 = gemm.is_plain() && gemm.accumulator == DType::F32;
-    if (!is_float32 && !parts_.preferences.keeps_narrow) stage.kind = StageKind::Reduce;
+    if (!is_float32 && !parts_.preferences.keeps_narrow && !parts_.preferences.tensor_cores)
+      stage.kind = StageKind::Reduce;
 
     const int b = gemm.b.load.id();
     instance.kernel.buffers[b].is_cold = cold_.contains(instance.sources[b].value);

@@ -95,7 +95,7 @@ std::span<const OptionSpec> option_specs() {
          to.compile.persistent_blocks = form == "persistent";
        }},
       {"precision", "--precision TYPE",
-       "Lets products round their factors: to bf16, or on CUDA to tf32 or f16; default: f32",
+       "Lets products round their factors: to bf16, tf32 or f16, by device; default: f32",
        read_precision},
       {"dump_ir", "--dump-ir DIR", "Writes the IR of every stage",
        [](Value value, To to) { to.compile.dump_directory = value.as_path(); }},

@@ -61,6 +61,7 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
     return guarded ? winograd(source, WinogradForm::Guarded) : source;
   };
   const auto integers = [wanted](const Graph& source) {
+    if (!wanted.keeps_narrow && !wanted.tensor_cores) return source;
     return integer_gemms(source, wanted.dots, !wanted.tensor_cores);
   };
   const auto for_tensor_cores = [precision = wanted.tensor_cores](auto* pass) {
@@ -71,6 +72,9 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
     if (keeps) return pass;
     return [](const Graph& source) { return source; };
   };
+  // Without `keeps_narrow`, tensor cores take whole matrices, with no decoding or padding in them.
+  const bool has_integer_gemms = wanted.keeps_narrow || has_tensor_cores;
+  const bool pads_in_gemms = wanted.keeps_narrow && has_tensor_cores;
   const auto bf16 = [rounds = wanted.rounds_to_bf16](const Graph& source) {
     return rounds ? round_to_bf16(source) : source;
   };
@@ -97,8 +101,8 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
       {1, "sink_decodes", sink_decodes},
       {1, "choose_layouts", choose_layouts},
       {1, "dead_code", dead_code},
-      {1, "integer_gemms", if_narrow(integers), wanted.keeps_narrow},
-      {1, "dead_code", dead_code, wanted.keeps_narrow},
+      {1, "integer_gemms", integers, has_integer_gemms},
+      {1, "dead_code", dead_code, has_integer_gemms},
       {1, "fold_constants", if_narrow(fold_without_widening), wanted.keeps_narrow},
       {1, "inline_decodes", if_narrow(inline_decodes), wanted.keeps_narrow},
       {1, "dead_code", dead_code, wanted.keeps_narrow},
@@ -128,8 +132,8 @@ std::vector<PipelineEntry> pipeline(const RewriteChoice& rewrites = {},
       {1, "fold_constants", fold_constants},
       // Fuse, and get ready for kernels.
       {0, "split_concats", split_concats},
-      {1, "inline_padding", for_tensor_cores(inline_padding), has_tensor_cores},
-      {1, "dead_code", dead_code, has_tensor_cores},
+      {1, "inline_padding", for_tensor_cores(inline_padding), pads_in_gemms},
+      {1, "dead_code", dead_code, pads_in_gemms},
       {1, "inline_elementwise", inline_elementwise},
       {1, "apply_rules", rules},
       {1, "lay_out_tables", lay_out_tables},

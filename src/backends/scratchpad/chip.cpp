@@ -4,6 +4,7 @@
 #include <bit>
 #include <vector>
 
+#include "backends/scratchpad/dialect.h"
 #include "backends/scratchpad/kit/files.h"
 #include "base/error.h"
 #include "io/mapped_file.h"
@@ -79,6 +80,12 @@ Chip parse_chip(std::string_view language, const std::string& text, const std::s
       value.refuse_value("give at most 256MB");
   }
   check_unions(chip, file);
+  // A description may give a memory's whole size, of which the vendor keeps a part.
+  const intrinsics::Architecture& listed = scratchpad::dialect_of(chip).architecture;
+  if (listed.name == chip.architecture && listed.local_bytes > 0) {
+    chip.local_bytes = std::min(chip.local_bytes, listed.local_bytes);
+    chip.weight_bytes = std::min(chip.weight_bytes, listed.weight_bytes);
+  }
   return chip;
 }
 

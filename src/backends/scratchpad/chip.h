@@ -28,6 +28,8 @@ struct Chip {
   int64_t host_bytes_per_us = 0;
 
   [[nodiscard]] int64_t cores() const { return clusters * cluster_cores; }
+  /// Ascend's are cores of their own, one to a cluster.
+  [[nodiscard]] int64_t matrix_units() const { return language == "bang" ? cores() : clusters; }
   [[nodiscard]] std::string name() const { return language + ':' + architecture; }
 };
 

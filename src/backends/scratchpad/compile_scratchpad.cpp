@@ -23,6 +23,17 @@ TiledKernel with_row_major_weights(Kernel kernel) {
 
 }  // namespace
 
+Preferences scratchpad_preferences(const CompileOptions& options) {
+  // Winograd would move work from the matrix unit to the slower vector unit. The matrix units take
+  // signed bytes on both sides, as Arm's dot product does.
+  return {.schedules = ScheduleTarget::Scratchpad,
+          .unrolls_loops = true,
+          .uses_winograd = false,
+          .takes_shortcuts = false,
+          .dots = DotSet::of_feature("dotprod"),
+          .tensor_cores = options.precision};
+}
+
 Program compile_for_scratchpad(const Graph& graph, const CompileOptions& options, Chip chip,
                                bool simulates) {
   constexpr int64_t kLeastLocalBytes = 64 << 10;
@@ -31,7 +42,7 @@ Program compile_for_scratchpad(const Graph& graph, const CompileOptions& options
 
   Dump dump(options.dump_directory);
   KernelTable kernels(with_row_major_weights);
-  Program program = build_program(graph, options, kScratchpadPreferences, kernels, dump);
+  Program program = build_program(graph, options, scratchpad_preferences(options), kernels, dump);
   scratchpad::ChipModel model{std::move(chip), {}, sliceable_batch(graph, program)};
   for (int number = 0; number < kernels.count(); ++number) {
     model.kernels.push_back(kernels.tiled(number).kernel);

@@ -6,11 +6,7 @@
 
 namespace tw {
 
-/// Winograd would move work from the matrix unit to the slower vector unit.
-inline constexpr Preferences kScratchpadPreferences{.schedules = ScheduleTarget::Scratchpad,
-                                                    .unrolls_loops = true,
-                                                    .uses_winograd = false,
-                                                    .takes_shortcuts = false};
+[[nodiscard]] Preferences scratchpad_preferences(const CompileOptions& options);
 
 /// Optimises a graph and cuts it into fused groups. Source is printed later, for each set of sizes.
 /// Unless `simulates`, the program can be exported but refuses to run.

@@ -1,5 +1,6 @@
 #include "backends/scratchpad/fit_tiles.h"
 
+#include "backends/scratchpad/lower_cube.h"
 #include "backends/scratchpad/lower_phase.h"
 #include "base/interrupt.h"
 
@@ -44,7 +45,11 @@ class TileFitter {
   }
   [[nodiscard]] int64_t matrix_bytes() const {
     const TileSizes pitches = pitches_of(phase_, tile_);
-    return 4 * pitches.terms * pitches.lanes;
+    return byte_size(phase_.right.dtype()) * pitches.terms * pitches.lanes;
+  }
+
+  [[nodiscard]] bool has_weights() const {
+    return dialect_of(chip_).products.at(phase_.right.dtype()).has_weights;
   }
 
   static bool halve(int64_t& piece, int64_t size, int64_t unit) {
@@ -58,7 +63,7 @@ class TileFitter {
            halve(tile_.lanes, phase_.lanes, is_gemm_ ? kColumnUnit : kPitchUnit);
   }
   bool halve_terms() {
-    return !phase_.needs_whole_rows && halve(tile_.terms, phase_.terms, kPitchUnit);
+    return !phase_.needs_whole_rows && halve(tile_.terms, phase_.terms, term_unit(phase_));
   }
 
   void start(int64_t most_rows, int64_t most_lanes, int64_t lane_unit) {
@@ -92,11 +97,12 @@ class TileFitter {
   void start_gemm() {
     constexpr int64_t kLongestSide = 256;  // A guess.
     constexpr int64_t kFewestRows = 16;    // A guess.
-    tile_.terms = even_piece(phase_.terms, kLongestSide, kPitchUnit);
+    tile_.terms =
+        even_piece(phase_.terms, std::min(kLongestSide, phase_.longest_run), term_unit(phase_));
     start(kLongestSide, kLongestSide, kColumnUnit);
     // Narrower strips of weights may stay on the chip.
-    while (phase_.rows > tile_.rows && steps() * matrix_bytes() > chip_.weight_bytes &&
-           halve_lanes())
+    while (has_weights() && phase_.rows > tile_.rows &&
+           steps() * matrix_bytes() > chip_.weight_bytes && halve_lanes())
       continue;
     while (tiles() < chip_.cores() && (halve_lanes() || (tile_.rows > kFewestRows && halve_rows())))
       continue;
@@ -111,7 +117,7 @@ class TileFitter {
 
   /// A cluster shares its weights if that at least halves their reads from main memory.
   void choose_reuse(PhaseChoices& choices) const {
-    choices.keeps_weights = steps() * matrix_bytes() <= chip_.weight_bytes;
+    choices.keeps_weights = has_weights() && steps() * matrix_bytes() <= chip_.weight_bytes;
     const int64_t strips = phase_.outers * count_pieces(phase_.lanes, tile_.lanes);
     const auto reads = [&](int64_t sharing_cores) {
       const int64_t all = strips * count_pieces(phase_.rows, tile_.rows * sharing_cores);
@@ -137,14 +143,16 @@ void choose_tasks(LoweredLaunch& launch, const Chip& chip) {
   launch.union_clusters = launch.after_barrier > 0 ? chip.reduction_clusters
                           : sharing_cores > 1      ? 1
                                                    : 0;
+  const int64_t cores = launch.phases[0].cube ? chip.matrix_units() : chip.cores();
   launch.tasks = launch.after_barrier > 0 ? chip.reduction_clusters * chip.cluster_cores
-                                          : std::min(shares * sharing_cores, chip.cores());
+                                          : std::min(shares * sharing_cores, cores);
 }
 
 ScalarContext context_for(const std::vector<Buffer>& buffers, std::vector<Expr>& checks) {
   ScalarContext context{
       buffers, {}, &checks, cat("(GLOBAL char*)memory + args[", buffers.size(), ']')};
   for (size_t i = 0; i < buffers.size(); ++i) {
+    context.buffers[i].dtype = CoreWriter::carrier_of(buffers[i].dtype);
     context.places.push_back(
         {cat(buffers[i].scope == Scope::Weights ? "weights" : "memory", " + args[", i, ']')});
   }
@@ -160,7 +168,11 @@ std::optional<LoweredKernel> try_to_fit(const PhasedKernel& kernel, const Chip& 
     for (const Phase& phase : group.phases) {
       check_interrupt();
       const bool alone = group.phases.size() == 1;
-      std::optional<LoweredPhase> fitted = TileFitter(phase, chip).fit(context, false, alone);
+      const bool is_cube = phase.form == Phase::Form::Cube;
+      std::optional<LoweredPhase> fitted = is_cube
+                                               ? lower_cube(phase, chip, context)
+                                               : TileFitter(phase, chip).fit(context, false, alone);
+      if (!fitted && is_cube) return std::nullopt;
       if (!fitted && phase.wishes.place) {
         throw phase.wishes.place->error(cat("the tiles of this schedule do not fit in the ",
                                             chip.local_bytes, " bytes of a core"),
@@ -174,7 +186,6 @@ std::optional<LoweredKernel> try_to_fit(const PhasedKernel& kernel, const Chip& 
       launch.phases.push_back(std::move(*fitted));
     }
     launch.after_barrier = group.after_barrier;
-    launch.system_argument = static_cast<int>(kernel.buffers.size()) + 1;
     choose_tasks(launch, chip);
   }
   return lowered;

@@ -5,8 +5,8 @@
 
 namespace tw::scratchpad {
 
-/// A kernel as launches. Each finds in `args` an offset for each buffer, then that of the records
-/// of failed checks, and then that of the vendor's workspace.
+/// A kernel as launches. Each finds in `args` an offset for each buffer, and then that of the
+/// records of failed checks.
 struct LoweredKernel {
   std::vector<Buffer> buffers;  ///< As in a PhasedKernel.
   std::vector<LoweredLaunch> launches;

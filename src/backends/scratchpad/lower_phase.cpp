@@ -1,12 +1,32 @@
 #include "backends/scratchpad/lower_phase.h"
 
 #include "backends/scratchpad/tile_writer.h"
+#include "backends/scratchpad/vector_forms.h"
 #include "backends/source/long_sums.h"
+#include "base/error.h"
+#include "expr/traverse.h"
 
 namespace tw::scratchpad {
 namespace {
 
 using Region = Place::Region;
+
+/// Padding is filled in whole vectors, so rows of narrow elements that have it are longer.
+int64_t lane_unit(const Phase& phase) {
+  int64_t unit = phase.form == Phase::Form::Gemm ? kColumnUnit : kPitchUnit;
+  const auto note_padding = [&](Expr root) {
+    visit(root, [&](Expr part) {
+      if (part.op() != Op::Guard || part.arg(0).uses_var(phase.lane().id()))
+        return part.has_guard();
+      for (const Expr read : loads_in(part))
+        unit = std::max(unit, 4 * kPitchUnit / byte_size(read.dtype()));
+      return false;
+    });
+  };
+  for (const Phase::Reduction& reduction : phase.reductions) note_padding(reduction.term);
+  for (const Store& store : phase.stores) note_padding(store.value);
+  return unit;
+}
 
 class PhaseLowering {
  public:
@@ -35,6 +55,7 @@ class PhaseLowering {
       case Phase::Form::Serial: finish_tile(reduce_serially()); break;
       case Phase::Form::Gemm: finish_tile(multiply()); break;
       case Phase::Form::Rows: reduce_rows(); break;
+      case Phase::Form::Cube: TW_UNREACHABLE("a cube has no pipeline");
     }
     return describe();
   }
@@ -49,20 +70,33 @@ class PhaseLowering {
   }
 
   Place whole_tile(const Frame& frame, Expr value) {
-    const Expr root = for_vector_unit(value, frame.lanes.variable);
+    const Expr root = for_vector_unit(value, frame.lanes.variable, out_.dialect);
     return TileWriter(out_, frame, {&root, 1}).tile(root);
+  }
+
+  /// Stands for a tile of the frame that is on the chip already.
+  static Expr tile_named(int number, DType dtype, const Frame& frame) {
+    return load(kAccumulator - number, dtype, Indices{frame.rows.variable, frame.lanes.variable});
   }
 
   /// Combines the tiles of all steps.
   Place accumulate(Reducer reducer, Place term, const Frame& frame) {
     if (steps_ == 1) return term;
+    const DType dtype = phase_.reductions[0].term.dtype();
+    const Expr so_far = tile_named(0, dtype, frame);
+    const Expr next = tile_named(1, dtype, frame);
+    const Expr combined = binary(combiner_of(reducer), so_far, next);
     const std::string size = cat(frame.rows.count, " * ", frame.lanes.room);
     const auto fold_into_new_tile = [&](Place tile, const std::string& is_first) {
       const Place sums = out_.reserve(Region::Work, frame.rows.room * frame.lanes.room);
       text_.line("if (", is_first, ") copy_tile(", out_.at(sums), ", ", out_.at(tile), ", ", size,
                  ");");
-      text_.line("else ", out_.dialect.on_tiles.at(combiner_of(reducer)), '(', out_.at(sums), ", ",
-                 out_.at(sums), ", ", out_.at(tile), ", ", size, ");");
+      text_.open("else");
+      TileWriter tiles(out_, frame, {&combined, 1});
+      tiles.know(so_far, sums);
+      tiles.know(next, tile);
+      tiles.compute_into(sums, combined);
+      text_.close();
       return sums;
     };
     if (!is_long_sum(reducer, phase_.reductions[0].term, steps_))
@@ -75,11 +109,11 @@ class PhaseLowering {
     return sums;
   }
 
-  /// Fills the padding after each row's terms with `value`.
-  void fill_tails(Place tile, Expr value, Place spare) {
+  /// Fills the padding after each row's terms with the bytes of the float32 `value`.
+  void fill_tails(Place tile, DType dtype, Expr value, Place spare) {
     if (phase_.terms % pitches_.terms == 0 && choices_.tile.terms == pitches_.terms) return;
-    text_.line("fill_tails(", out_.at(tile), ", t.rows, t.terms, ", pitches_.terms, ", ",
-               literal(value), ", ", out_.at(spare), ");");
+    text_.line("fill_tails(", out_.at(tile), ", t.rows, t.terms * ", byte_size(dtype), ", ",
+               pitches_.terms * byte_size(dtype), ", ", literal(value), ", ", out_.at(spare), ");");
   }
 
   Place fold() {
@@ -91,11 +125,10 @@ class PhaseLowering {
   Place reduce_serially() {
     const Phase::Reduction& reduction = phase_.reductions[0];
     const DType dtype = reduction.term.dtype();
-    const Place results =
-        out_.reserve(Region::Work, rows_.room * lanes_.room * byte_size(dtype) / 4);
+    const Place results = out_.reserve(Region::Work, floats_in(rows_.room * lanes_.room, dtype));
     TileWriter(out_, {rows_, lanes_}, {}).for_each_point([&](const std::string& index) {
-      text_.line(value_type(dtype), " total = ", literal(identity_of(reduction.reducer, dtype)),
-                 ';');
+      text_.line(value_type(CoreWriter::carrier_of(dtype)),
+                 " total = ", text_.value(identity_of(reduction.reducer, dtype)), ';');
       const bool has_blocks = is_long_sum(reduction.reducer, reduction.term, phase_.folds);
       if (has_blocks) text_.line("float blocks = 0.0f;");
       Side{phase_.fold(), "0", cat(phase_.folds)}.open(text_, "k");
@@ -103,45 +136,69 @@ class PhaseLowering {
       text_.line("total = ", text_.value(combine(reduction.reducer, total, reduction.term)), ';');
       if (has_blocks) text_.line(end_of_block("k", sum_block(phase_.folds), "blocks", "total"));
       text_.close();
-      text_.line(out_.element(results, dtype, index),
-                 has_blocks ? " = blocks + total;" : " = total;");
+      out_.set_element(results, dtype, index, has_blocks ? "blocks + total" : "total");
     });
     return results;
   }
 
-  Place multiply() {
-    const Expr term = phase_.reductions[0].term;
-    const Dialect& dialect = out_.dialect;
-    const int64_t matrix = pitches_.terms * pitches_.lanes;
-    out_.footprint.weights = matrix * (choices_.keeps_weights ? steps_ : 1);
-    const std::string kept = dialect.at("kept", cat("t.slot * ", matrix));
-    const Place spare =
-        out_.reserve(Region::Work, std::max(dialect.spare_matrices * matrix, pitches_.terms));
-
+  /// Brings the right factor to where the matrix unit finds it, and returns that in C.
+  std::string place_weights(const Product& product, Place spare) {
+    const DType dtype = phase_.right.dtype();
+    const int64_t row = floats_in(pitches_.lanes, dtype);
     open_when("t.fresh");
-    const Place right = choices_.sharing_cores > 1
-                            ? copy_in_through_cluster(out_, {terms_, lanes_}, term.arg(1))
-                            : whole_tile({terms_, lanes_}, term.arg(1));
+    const Place right =
+        choices_.sharing_cores > 1
+            ? copy_in_through_cluster(out_, {terms_, lanes_}, without_idle_casts(phase_.right))
+            : whole_tile({terms_, lanes_}, phase_.right);
     // Both factors are padded with zeros, since rubbish times zero may be NaN.
-    text_.line("if (t.terms < ", pitches_.terms, ") fill(",
-               out_.at(right, cat("t.terms * ", pitches_.lanes)), ", 0.0f, (", pitches_.terms,
-               " - t.terms) * ", pitches_.lanes, ");");
-    text_.line("keep_weights(", kept, ", ", out_.at(right), ", ", pitches_.terms, ", ",
-               pitches_.lanes, dialect.spare_matrices > 0 ? cat(", ", out_.at(spare)) : "", ");");
+    if (is_float(dtype)) {
+      text_.line("if (t.terms < ", pitches_.terms, ") fill(",
+                 out_.at(right, cat("t.terms * ", row)), ", 0.0f, (", pitches_.terms,
+                 " - t.terms) * ", row, ");");
+    }
+    std::string place = out_.at(right);
+    if (product.has_weights) {
+      const int64_t matrix = pitches_.terms * row;
+      out_.footprint.weights = matrix * (choices_.keeps_weights ? steps_ : 1);
+      place = out_.dialect.at("kept", cat("t.slot * ", matrix));
+      text_.line("keep_weights(", place, ", ", PipelineWriter::viewed(out_.at(right), dtype), ", ",
+                 pitches_.terms, ", ", pitches_.lanes, ", ", out_.at(spare), ");");
+    }
     close_when();
+    return place;
+  }
 
-    const Place left = whole_tile({rows_, terms_}, term.arg(0));
-    fill_tails(left, constant(DType::F32, 0), spare);
-    const Place product = out_.reserve(Region::Work, rows_.room * lanes_.room);
-    text_.line(dialect.multiply(out_.at(product), out_.at(left), kept, pitches_));
-    return accumulate(Reducer::Sum, product, {rows_, lanes_});
+  Place multiply() {
+    const DType dtype = phase_.left.dtype();
+    const Product& product = out_.dialect.products.at(dtype);
+    const Place spare = out_.reserve(
+        Region::Work, product.spare_matrices * floats_in(pitches_.terms * pitches_.lanes, dtype));
+    const std::string right = place_weights(product, spare);
+    const Place left = whole_tile({rows_, terms_}, phase_.left);
+    fill_tails(left, dtype, constant(DType::F32, 0), spare);
+    const Frame frame{rows_, lanes_};
+    const Place sums = out_.reserve(Region::Work, rows_.room * lanes_.room);
+    text_.line(fill_in(product.pattern, {{'0', out_.at(sums)},
+                                         {'1', PipelineWriter::viewed(out_.at(left), dtype)},
+                                         {'2', PipelineWriter::viewed(right, dtype)},
+                                         {'k', cat(pitches_.terms)},
+                                         {'p', cat(pitches_.lanes)},
+                                         {'s', out_.at(spare)}}));
+    // Sums of integers come as floats, which hold those of one step exactly.
+    const Expr step = tile_named(0, product.sum, frame);
+    const Expr converted = cast(phase_.reductions[0].term.dtype(), step);
+    TileWriter tiles(out_, frame, {&converted, 1});
+    tiles.know(step, sums);
+    tiles.compute_into(sums, converted);
+    return accumulate(Reducer::Sum, sums, frame);
   }
 
   /// The stores, with their values as the vector unit can compute them.
   std::vector<Store> stores_along(const Side& lanes, std::vector<Expr>& roots) const {
     std::vector<Store> stores = phase_.stores;
     for (Store& store : stores) {
-      store.value = for_vector_unit(store.value, lanes.variable);
+      if (store.value.dtype() == DType::Bool) store.value = cast(DType::U8, store.value);
+      store.value = for_vector_unit(store.value, lanes.variable, out_.dialect);
       roots.push_back(store.value);
     }
     return stores;
@@ -157,33 +214,34 @@ class PhaseLowering {
     if (steps_ > 1) close_when();
   }
 
-  /// In C: what row `r` of a tile reduces to.
-  std::string reduce_row(Reducer reducer, Place tile, Place spare) {
-    const std::string row = out_.at(tile, cat("r * ", pitches_.terms));
-    const std::string rest = cat(", ", pitches_.terms, ", ", out_.at(spare), ')');
-    if (reducer == Reducer::Sum) return cat("row_sum(", row, rest);
-    if (reducer == Reducer::Max) return cat("row_max(", row, rest);
-    return cat(reducer == Reducer::Min ? "row_min(" : "row_product(", row, rest);
+  void reduce_each_row(Reducer reducer, Place results, Place tile, Place spare) {
+    const char* const name = reducer == Reducer::Sum   ? "kSum"
+                             : reducer == Reducer::Max ? "kMax"
+                             : reducer == Reducer::Min ? "kMin"
+                                                       : "kProduct";
+    text_.line(fill_in(out_.dialect.reduction, {{'0', out_.at(results)},
+                                                {'1', out_.at(tile)},
+                                                {'x', name},
+                                                {'p', cat(pitches_.terms)},
+                                                {'s', out_.at(spare)}}));
   }
 
   void reduce_rows() {
     std::vector<Expr> roots;
     for (const Phase::Reduction& reduction : phase_.reductions)
-      roots.push_back(for_vector_unit(reduction.term, terms_.variable));
+      roots.push_back(for_vector_unit(reduction.term, terms_.variable, out_.dialect));
     const std::vector<Store> stores = stores_along(terms_, roots);
     TileWriter tiles(out_, {rows_, terms_}, roots);
-    const Place spare = out_.reserve(Region::Work, pitches_.terms + kPitchUnit);
+    const Place spare =
+        out_.reserve(Region::Work, out_.dialect.reduction_floats(rows_.room, pitches_.terms));
     for (size_t i = 0; i < phase_.reductions.size(); ++i) {
       const Reducer reducer = phase_.reductions[i].reducer;
       const Place terms = tiles.tile(roots[i]);
-      fill_tails(terms, identity_of(reducer, DType::F32), spare);
+      fill_tails(terms, DType::F32, identity_of(reducer, DType::F32), spare);
       const Place totals = accumulate(reducer, terms, {rows_, terms_});
       if (steps_ > 1) open_when("t.last");
       const Place results = out_.reserve(Region::Work, rows_.room);
-      tiles.for_each_row([&] {
-        text_.line(out_.element(results, DType::F32, "r"), " = ",
-                   reduce_row(reducer, totals, spare), ';');
-      });
+      reduce_each_row(reducer, results, totals, spare);
       tiles.release(roots[i]);
       tiles.know(phase_.reductions[i].result, results);
     }
@@ -198,9 +256,7 @@ class PhaseLowering {
     const TileSizes& tile = choices_.tile;
     const int64_t tiles = phase_.outers * count_pieces(phase_.lanes, tile.lanes) *
                           count_pieces(phase_.rows, tile.rows * choices_.sharing_cores);
-    if (std::max({tiles * steps_, phase_.rows, phase_.lanes, phase_.folds, phase_.terms}) >
-        INT32_MAX / 2)
-      throw UserError("a kernel is too large to count its tiles in 32 bits", "use a smaller batch");
+    require_countable({tiles * steps_, phase_.rows, phase_.lanes, phase_.folds, phase_.terms});
     const int64_t unit = phase_.wishes.shares > 0 ? tiles / phase_.wishes.shares : 1;
     return {
         .comment = cat(kForms[static_cast<int>(phase_.form)], ", in tiles of ", tile.rows, " by ",
@@ -215,7 +271,6 @@ class PhaseLowering {
         .compute = out_.compute.text(),
         .store = out_.store.text(),
         .footprint = out_.footprint,
-        .pitches = pitches_,
         .shares = tiles / unit,
         .sharing_cores = choices_.sharing_cores,
         .scalar_loops = out_.scalar_loops,
@@ -227,20 +282,24 @@ class PhaseLowering {
   TileSizes pitches_;
   int64_t steps_;
   PipelineWriter out_;
-  ScalarWriter& text_;
+  CoreWriter& text_;
   Side rows_, lanes_, terms_;
 };
 
 }  // namespace
 
+int64_t term_unit(const Phase& phase) {
+  const bool has_bytes = phase.form == Phase::Form::Gemm && phase.left.dtype() == DType::I8;
+  return has_bytes ? 2 * kPitchUnit : kPitchUnit;
+}
+
 TileSizes pitches_of(const Phase& phase, const TileSizes& tile) {
-  return {tile.rows,
-          round_up(tile.lanes, phase.form == Phase::Form::Gemm ? kColumnUnit : kPitchUnit),
-          round_up(tile.terms, kPitchUnit)};
+  return {tile.rows, round_up(tile.lanes, lane_unit(phase)),
+          round_up(tile.terms, term_unit(phase))};
 }
 
 bool can_share_weights(const Phase& phase) {
-  const Expr right = phase.reductions[0].term.arg(1);
+  const Expr right = without_idle_casts(phase.right);
   const Frame frame{{phase.term()}, {phase.lane()}};
   return frame.rows.varies(right) && frame.can_copy_at_once(right);
 }

@@ -15,6 +15,8 @@ struct PhaseChoices {
   bool scalars_only = false;
 };
 
+/// What a tile's terms come in multiples of.
+[[nodiscard]] int64_t term_unit(const Phase& phase);
 /// A tile, rounded up as it lies on the chip.
 [[nodiscard]] TileSizes pitches_of(const Phase& phase, const TileSizes& tile);
 

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "backends/scratchpad/core_writer.h"
 #include "backends/scratchpad/fit_tiles.h"
 #include "backends/scratchpad/kit/files.h"
 #include "backends/source/check_program.h"
@@ -22,14 +23,16 @@ constexpr const char* kBitCasts = R"(
   }
 BIT_CAST(float_of_bits, float, u32)
 BIT_CAST(bits_of_float, i32, float)
-BIT_CAST(double_of_bits, double, u64)
-BIT_CAST(bits_of_double, i64, double)
 )";
 
 /// The shipped files that a project of this chip needs, under the names that they have there.
 std::vector<ProjectFile> shipped_files(const Chip& chip) {
   const std::map<std::string, std::string, std::less<>> renamed = {
       {"device/tiles.h", "tiles.h"},
+      {"device/scalar_math.h", "scalar_math.h"},
+      {"device/soft_float.h", "soft_float.h"},
+      {"tables/table.h", "simulator/tables/table.h"},
+      {cat("tables/", chip.language, ".h"), cat("simulator/tables/", chip.language, ".h")},
       {cat("device/", chip.language, ".h"), "intrinsics.h"},
       {"host/host.cpp", "host.cpp"},
       {cat("host/", chip.language, ".h"), "vendor.h"},
@@ -49,9 +52,11 @@ std::vector<ProjectFile> shipped_files(const Chip& chip) {
       text.replace(at, blank.size(), chip.architecture);
   }
   files.push_back({"scalars.h", cat("#pragma once\n", scalar_functions(), kBitCasts)});
+  files.push_back({"polynomials.h", scalar_polynomials()});
   files.push_back({"chip.toml", chip.description});
-  std::string numbers = cat(chip.clusters, ", ", chip.cluster_cores, ", ", chip.local_bytes, ", ",
-                            chip.weight_bytes, ", ", chip.shared_bytes);
+  std::string numbers =
+      cat('"', dialect_of(chip).architecture.name, "\", ", chip.clusters, ", ", chip.cluster_cores,
+          ", ", chip.local_bytes, ", ", chip.weight_bytes, ", ", chip.shared_bytes);
   for (const int64_t rate :
        {chip.main_bytes_per_us, chip.chip_bytes_per_us, chip.vector_floats_per_us,
         chip.matrix_products_per_us, chip.host_bytes_per_us})
@@ -142,7 +147,6 @@ class ProjectMaker {
                      is_constant ? 0 : sizes_(tensor.bytes));
     }
     faults_ = add_allocation(always, model_.chip.cores() * kFaultRecordBytes);
-    const int system = add_allocation(always, 0);
     std::vector<int> allocation_of_entry;
     for (int64_t step = 0; step < std::ssize(segment_.uses); ++step) {
       const KernelUse& use = segment_.uses[step];
@@ -165,11 +169,8 @@ class ProjectMaker {
         table_.push_back(first);
         allocation_of_entry.push_back(allocation);
       }
-      table_.insert(table_.end(), {0, 0});
-      allocation_of_entry.insert(allocation_of_entry.end(), {faults_, system});
-      for (const LoweredLaunch& launch : kernel.launches) {
-        if (launch.footprint.weights > 0) allocations_[system].bytes = dialect_.system_bytes;
-      }
+      table_.push_back(0);
+      allocation_of_entry.push_back(faults_);
     }
     project_.memory_bytes = first_fit(allocations_, static_cast<int>(always.end));
     for (size_t i = 0; i < table_.size(); ++i)
@@ -186,8 +187,9 @@ class ProjectMaker {
     text += cat("\nvoid enqueue_kernels(", dialect_.queue_type,
                 " queue, char* weights, char* memory, char* table, int only) {\n");
     for (int use = 0; use < std::ssize(segment_.uses); ++use) {
-      const std::string arguments =
-          cat("weights, memory, table + ", first_entries_[use] * sizeof(int64_t));
+      const std::string& cast = dialect_.pointer_cast;
+      const std::string arguments = cat(cast, "weights, ", cast, "memory, ", cast, "table + ",
+                                        first_entries_[use] * sizeof(int64_t));
       for (const LoweredLaunch& launch : kernels_.at(segment_.uses[use].kernel).kernel.launches) {
         text += cat("  if (only < 0 || only == ", use, ") ",
                     dialect_.print_launch(launch, model_.chip, arguments), '\n');

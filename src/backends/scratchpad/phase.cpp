@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "backends/scratchpad/products.h"
 #include "backends/scratchpad/stage_phases.h"
 #include "expr/index.h"
 #include "expr/traverse.h"
@@ -41,11 +42,11 @@ class PhaseCutter {
   PhaseCutter(Kernel kernel, const Chip& chip) : kernel_(std::move(kernel)), chip_(chip) {}
 
   PhasedKernel cut(const Sizes& sizes, bool stitches) {
-    widen_half_floats(kernel_);
+    widen_half_floats(kernel_, true);
     move_rows_to_main_memory();
     bind(sizes);
     if (kernel_.directives != nullptr && !kernel_.stages.empty()) {
-      launches_.push_back({{directed_phase(kernel_)}});
+      add_launches(directed_phase(kernel_));
     } else {
       for (size_t next = 0; next < kernel_.stages.size();) {
         const size_t joined = stitches ? add_row_stages(next) : 0;
@@ -124,6 +125,15 @@ class PhaseCutter {
     return count;
   }
 
+  void add_launches(Phase phase) {
+    const Dialect& dialect = dialect_of(chip_);
+    const bool is_gemm = phase.form == Phase::Form::Gemm;
+    if (is_gemm) choose_factors(phase, dialect);
+    if (!is_gemm || !dialect.has_cube) return launches_.push_back({{std::move(phase)}});
+    for (Phase& part : around_cube(phase, dialect, kernel_.buffers))
+      launches_.push_back({{std::move(part)}});
+  }
+
   void add_stage(Stage stage) {
     tidy_axes(stage, 0);
     if (add_split_k(stage)) return;
@@ -131,8 +141,8 @@ class PhaseCutter {
     for (const Stage& piece : split_at_guards(stage)) {
       Phase phase = phase_of(piece);
       // The matrix unit is set up once a launch.
-      PhaseGroup& group = phase.form == Phase::Form::Gemm ? launches_.emplace_back() : pieces;
-      group.phases.push_back(std::move(phase));
+      phase.form == Phase::Form::Gemm ? add_launches(std::move(phase))
+                                      : pieces.phases.push_back(std::move(phase));
     }
     if (!pieces.phases.empty()) launches_.push_back(std::move(pieces));
   }
@@ -203,6 +213,10 @@ class PhaseCutter {
       for (const Phase& phase : group.phases) {
         for (const Phase::Reduction& reduction : phase.reductions) note_reads(reduction.term);
         for (const Store& store : phase.stores) note_reads(store.value);
+        if (phase.form != Phase::Form::Cube) continue;
+        note_reads(phase.left);
+        note_reads(phase.right);
+        read.insert(phase.stores[0].buffer);
       }
     }
     for (PhaseGroup& group : launches_) {

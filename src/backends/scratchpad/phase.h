@@ -20,6 +20,7 @@ struct Phase {
     Serial,  ///< Scalar code goes through the folds, for each point.
     Gemm,    ///< The term is A, over rows and terms, times B, over terms and lanes.
     Rows,    ///< Has one lane. Vectors run along the terms, and so may stores.
+    Cube,    ///< A Gemm of matrices in main memory, with no epilogue. A fold is a run of terms.
   };
   struct Reduction {
     Reducer reducer = Reducer::None;
@@ -41,6 +42,8 @@ struct Phase {
   std::vector<Store> stores;
   bool needs_whole_rows = false;  ///< It is several stages, which pass rows on within the chip.
   Wishes wishes;
+  Expr left, right;         ///< A product's factors, in the type that the matrix unit takes.
+  int64_t longest_run = 0;  ///< The most terms that the matrix unit may add up by itself.
 
   // The variables of its expressions. An extent of 1 would simplify to the constant 0.
   [[nodiscard]] Expr outer() const { return var(0, std::max<int64_t>(outers, 2)); }

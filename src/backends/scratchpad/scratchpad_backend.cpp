@@ -18,10 +18,13 @@ class ScratchpadBackend final : public Backend {
   }
 
   Abilities abilities() const override {
-    return {.has_own_memory = true, .exports = true, .needs_files = true};
+    return {.has_own_memory = true,
+            .exports = true,
+            .needs_files = true,
+            .precisions = {ProductPrecision::F16}};
   }
-  Preferences preferences(const CompileOptions& /*options*/) const override {
-    return kScratchpadPreferences;
+  Preferences preferences(const CompileOptions& options) const override {
+    return scratchpad_preferences(options);
   }
 
   std::unique_ptr<Executable> compile(const Graph& graph,

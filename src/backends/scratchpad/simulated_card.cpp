@@ -1,6 +1,8 @@
 #include "backends/scratchpad/simulated_card.h"
 
+#include <algorithm>
 #include <filesystem>
+#include <fstream>
 #include <map>
 #include <mutex>
 #include <sstream>
@@ -26,7 +28,8 @@ void start_estimates(Trace& trace, const Chip& chip) {
   trace.device = {cat("a simulated ", chip.name()),
                   {{"kernels"}},
                   true,
-                  2e-3 * cores * static_cast<double>(chip.matrix_products_per_us),
+                  2e-3 * static_cast<double>(chip.matrix_units()) *
+                      static_cast<double>(chip.matrix_products_per_us),
                   1e-3 * cores * static_cast<double>(chip.main_bytes_per_us)};
   // What the host has done so far moves to the new clock.
   int64_t now_ns = 0;
@@ -64,6 +67,15 @@ bool execute(const Built& built, const Step& step, std::span<Tensor> slots) {
   return true;
 }
 
+/// Adds the simulator's report to the file that the user's own SIM_REPORT names, if it is set.
+void pass_report_on(const Built& built) {
+  const std::string path = environment_or("SIM_REPORT", "");
+  if (path.empty()) return;
+  if (!(std::ofstream(path, std::ios::app) << built.folder.read("report") << std::flush))
+    throw UserError(cat("cannot write ", quote(path)),
+                    "name another file in SIM_REPORT, or unset it");
+}
+
 class SimulatedCard final : public SharedRunner {
  public:
   SimulatedCard(ChipModel model, std::vector<KernelInfo> kernels, bool simulates, Dump dump)
@@ -90,6 +102,7 @@ class SimulatedCard final : public SharedRunner {
       }
       throw_if_faulted(own->project.checks, own->folder.read("fault.bin").data());
     }
+    pass_report_on(*own);
     stats.arena_bytes = std::max(stats.arena_bytes, own->project.memory_bytes);
     stats.launches += own->project.slices * std::ssize(own->project.launch_uses);
     if (Trace* const current = Trace::current())
@@ -161,7 +174,7 @@ class SimulatedCard final : public SharedRunner {
       std::string name;
       Trace::Call call;
       words >> kind >> name;
-      if (kind == "busy") continue;
+      if (kind == "busy" || kind == "work" || kind == "total") continue;
       if (kind == "launch") {
         const int use = uses[launches++ % uses.size()];
         call = std::exchange(work[use], {});

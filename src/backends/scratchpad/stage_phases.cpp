@@ -59,20 +59,30 @@ Phase gather_axes(const Stage& stage, Form form, const AxisRoles& roles, int num
 bool is_gemm(const Stage& stage) {
   if (!Contraction::describes(stage) || stage.output_axes == 0) return false;
   const Contraction gemm(stage);
-  return gemm.accumulator == DType::F32 && gemm.last_axis(Contraction::kK) >= 0 &&
-         gemm.role_of(stage.output_axes - 1) == Contraction::kN;
+  const auto is_byte = [](const Factor& factor) {
+    return factor.is_bare() && !factor.is_field() && factor.bits == 8 &&
+           is_integer(factor.load.dtype());
+  };
+  const bool has_types = gemm.accumulator == DType::F32
+                             ? !gemm.scale.defined()
+                             : gemm.accumulator == DType::I32 && is_byte(gemm.a) && is_byte(gemm.b);
+  const int last = stage.output_axes - 1;
+  return has_types && gemm.last_axis(Contraction::kK) >= 0 &&
+         gemm.role_of(last) == Contraction::kN && !gemm.a.value.uses_var(last);
 }
 
 Form form_of(const Stage& stage) {
   constexpr int64_t kLongEnough = 16;  // A guess.
   if (stage.kind == StageKind::Map) return Form::Map;
   if (is_gemm(stage)) return Form::Gemm;
-  if (stage.term.dtype() != DType::F32 || stage.axes() == stage.output_axes) return Form::Serial;
+  const bool is_float = stage.term.dtype() == DType::F32;
+  const bool is_integer_sum = stage.term.dtype() == DType::I32 && stage.reducer == Reducer::Sum;
+  if ((!is_float && !is_integer_sum) || stage.axes() == stage.output_axes) return Form::Serial;
   const auto suits_vectors = [&](int axis) {
     return axis >= 0 && stage.term.uses_var(axis) && is_contiguous({&stage.term, 1}, axis);
   };
   const int lanes = stage.output_axes - 1;
-  const bool along_terms = suits_vectors(stage.axes() - 1);
+  const bool along_terms = is_float && suits_vectors(stage.axes() - 1);
   if (suits_vectors(lanes) && (!along_terms || extent_of(stage, lanes) >= kLongEnough))
     return Form::Fold;
   return along_terms ? Form::Rows : Form::Serial;

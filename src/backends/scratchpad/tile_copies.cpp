@@ -20,9 +20,10 @@ void open_corner(ScalarWriter& out, const Frame& frame) {
 /// The arguments of a strided copy that follow its tile.
 std::string strided_source(ScalarWriter& out, const Frame& frame, Expr read) {
   const std::string address = address_of(out, read.id(), read.arg(0));
-  return cat(4 * frame.lanes.room, ", ", address, ", ",
-             4 * frame.rows.stride_in(read.arg(0)).value(), ", ", frame.lanes.count, " * 4, ",
-             frame.rows.varies(read) ? frame.rows.count : "1");
+  const int bytes = byte_size(read.dtype());
+  return cat(bytes * frame.lanes.room, ", ", address, ", ",
+             bytes * frame.rows.stride_in(read.arg(0)).value(), ", ", frame.lanes.count, " * ",
+             bytes, ", ", frame.rows.varies(read) ? frame.rows.count : "1");
 }
 
 /// `add_row` gets the text for row `r`, which feeds the RowCopies `run`.
@@ -40,10 +41,10 @@ void copy_by_rows(ScalarWriter& out, const Frame& frame, const std::string& tile
 }
 
 void load_row(PipelineWriter& out, const Frame& frame, Place tile, Expr value) {
-  ScalarWriter& load = out.load;
+  CoreWriter& load = out.load;
   if (!frame.lanes.varies(value)) {
-    load.line("fill(", out.at(tile, cat("r * ", frame.lanes.room)), ", ", load.value(value), ", ",
-              frame.lanes.room, ");");
+    const int64_t floats = floats_in(frame.lanes.room, value.dtype());
+    fill_tile(load, out.at(tile, cat("r * ", floats)), value, cat(floats));
   } else if (value.op() == Op::Load) {
     const std::string address = address_of(load, value.id(), value.arg(0));
     load.line(value.has_check() ? "if (!failed) " : "", "add_row(run, r, ", address, ");");
@@ -71,8 +72,11 @@ void Side::open(ScalarWriter& out, const std::string& counter) const {
 }
 
 bool Frame::can_copy(Expr value) const {
-  if (value.dtype() != DType::F32) return false;
+  if (value.dtype() == DType::Bool) return false;
   if (value.op() == Op::Load) return value.id() >= 0 && lanes.stride_in(value.arg(0)) == 1;
+  // Padding is filled in whole vectors.
+  if (byte_size(value.dtype()) > 4 || floats_in(lanes.room, value.dtype()) % kPitchUnit != 0)
+    return false;
   // The load stage runs before any result is known.
   const auto is_known_early = [&](Expr expr) { return !lanes.varies(expr) && !expr.has_load(); };
   const auto suits = [&](Expr arm) { return is_known_early(arm) || can_copy(arm); };
@@ -85,12 +89,25 @@ bool Frame::can_copy_at_once(Expr value) const {
          rows.stride_in(value.arg(0)).has_value();
 }
 
+void fill_tile(CoreWriter& text, const std::string& tile, Expr value, const std::string& floats) {
+  const int bytes = byte_size(value.dtype());
+  if (value.dtype() == DType::F32 || value.dtype() == DType::Bool)
+    return text.line("fill(", tile, ", ", text.value(cast(DType::F32, value)), ", ", floats, ");");
+  const Expr bits = bytes == 4
+                        ? bitcast(DType::I32, value)
+                        : cast(DType::I32, bitcast(bytes == 1 ? DType::U8 : DType::U16, value)) *
+                              (bytes == 1 ? 0x01010101 : 0x00010001);
+  text.line("fill_bits(", tile, ", ", text.value(bits), ", ", floats, ");");
+}
+
 Place copy_in(PipelineWriter& out, const Frame& frame, Expr value) {
   Frame own = frame;
   if (!frame.rows.varies(value)) own.rows = {frame.rows.variable, frame.rows.first, "1"};
-  const Place tile = out.reserve(Place::Region::In, own.rows.room * own.lanes.room);
+  const Place tile =
+      out.reserve(Place::Region::In, floats_in(own.rows.room * own.lanes.room, value.dtype()));
   if (!own.can_copy_at_once(value)) {
-    copy_by_rows(out.load, own, out.at(tile), 4, false, [&] { load_row(out, own, tile, value); });
+    copy_by_rows(out.load, own, out.at(tile), byte_size(value.dtype()), false,
+                 [&] { load_row(out, own, tile, value); });
     return tile;
   }
   open_corner(out.load, own);
@@ -100,13 +117,14 @@ Place copy_in(PipelineWriter& out, const Frame& frame, Expr value) {
 }
 
 Place copy_in_through_cluster(PipelineWriter& out, const Frame& frame, Expr value) {
-  const Place tile = out.reserve(Place::Region::In, frame.rows.room * frame.lanes.room);
+  const Place tile =
+      out.reserve(Place::Region::In, floats_in(frame.rows.room * frame.lanes.room, value.dtype()));
   out.footprint.shared = tile.floats;
   open_corner(out.stage, frame);
   out.stage.line("copy_to_cluster(staged, ", strided_source(out.stage, frame, value), ");");
   out.stage.close();
   out.load.line("copy_from_cluster(", out.at(tile), ", staged, ", frame.rows.count, " * ",
-                frame.lanes.room, ");");
+                floats_in(frame.lanes.room, value.dtype()), ");");
   return tile;
 }
 

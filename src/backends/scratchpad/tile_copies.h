@@ -25,12 +25,15 @@ struct Frame {
   Side rows;
   Side lanes;
 
-  /// Whether copies alone can bring a value to the chip: each row is consecutive floats, or else
+  /// Whether copies alone can bring a value to the chip: each row is consecutive elements, or else
   /// one value throughout, as padding is.
   [[nodiscard]] bool can_copy(Expr value) const;
   /// Whether a single strided copy can.
   [[nodiscard]] bool can_copy_at_once(Expr value) const;
 };
+
+/// Sets a tile to a value of at most four bytes that has no lanes. `floats` is in C.
+void fill_tile(CoreWriter& text, const std::string& tile, Expr value, const std::string& floats);
 
 /// Writes the loads of a value that `can_copy`. It gets one row if its rows are all the same.
 [[nodiscard]] Place copy_in(PipelineWriter& out, const Frame& frame, Expr value);

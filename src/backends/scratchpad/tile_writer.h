@@ -7,13 +7,13 @@
 
 namespace tw::scratchpad {
 
-/// `expr` in the operations that vector units have, as far as it varies along `lanes`.
-[[nodiscard]] Expr for_vector_unit(Expr expr, Expr lanes);
+/// What is left of `expr` without the casts that change no bit on the chip.
+[[nodiscard]] Expr without_idle_casts(Expr expr);
 
 /// Computes expressions on whole tiles, an instruction a node, and has their operands loaded.
 ///
 /// A value that is constant along a row is scalar code, run once a row. What no instruction can do,
-/// such as integer arithmetic, becomes a scalar loop around as little as possible.
+/// such as int64 arithmetic, becomes a scalar loop around as little as possible.
 class TileWriter {
  public:
   /// Requires: only `roots` are asked for, each once.
@@ -22,9 +22,12 @@ class TileWriter {
   /// Says where the result of a reduction is: a tile, or if it has no lanes, an element a row.
   void know(Expr result, Place place);
 
-  /// Computes a float32 root as a whole tile, which stays valid until `release`.
+  /// Computes a root of at most four bytes as a whole tile, which stays valid until `release`.
   [[nodiscard]] Place tile(Expr root);
   void release(Expr root);
+
+  /// The same into `place`, which may be that of an operand of the same type.
+  void compute_into(Place place, Expr root);
 
   /// Computes a root and has it stored.
   void store(const Store& store);
@@ -46,20 +49,28 @@ class TileWriter {
     bool is_borrowed = false;
   };
 
+  struct Choice {
+    const Instruction* instruction = nullptr;
+    int scalar = -1;  ///< The operand that it takes as one.
+  };
+
+  [[nodiscard]] Choice choose(Expr expr) const;
   [[nodiscard]] Method method_of(Expr expr) const;
-  [[nodiscard]] bool takes_scalar(Expr expr, int position) const;
   [[nodiscard]] std::vector<Expr> operands_of(Expr expr) const;
   void count_use(Expr expr);
   const Value& evaluate(Expr expr, const Place* into = nullptr);
   Value transposed(Expr read);
-  void write(Expr expr, std::span<const Value> operands, const Value& result);
-  void write_vector(Expr expr, std::span<const Value> operands, const Value& result);
+  Place borrow(bool one_row);
+  std::vector<Place> prepare_instruction(Expr expr, bool one_row, std::vector<Value>& operands);
+  void write_fill(Expr expr, const Value& result);
+  void write_vector(Expr expr, std::span<const Value> operands, std::span<const Place> spares,
+                    const Value& result);
   void write_scalar(Expr expr, std::span<const Value> operands, const Value& result);
-  void repeat_rows(const Value& from, Place to);
-  [[nodiscard]] std::string row_of(const Value& value) const;
+  void repeat_rows(const Value& from, Place to, DType dtype);
+  [[nodiscard]] std::string row_of(const Value& value, DType dtype) const;
 
   PipelineWriter& out_;
-  ScalarWriter& text_;
+  CoreWriter& text_;
   Frame frame_;
   std::unordered_map<Expr, int> uses_;
   std::unordered_map<Expr, Value> values_;

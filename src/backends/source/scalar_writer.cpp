@@ -102,7 +102,7 @@ bool ScalarWriter::is_narrow(Expr index) {
 }
 
 std::string ScalarWriter::type_of(Expr expr) {
-  return expr.dtype() == DType::Index && is_narrow(expr) ? "int" : value_type(expr.dtype());
+  return expr.dtype() == DType::Index && is_narrow(expr) ? "int" : spell_type(expr.dtype());
 }
 
 std::string ScalarWriter::pointer(int buffer) {
@@ -126,7 +126,7 @@ std::string ScalarWriter::value(Expr expr) {
                     "use --device cpu, or export the model in float32");
   }
   if (expr.is_const()) {
-    if (expr.dtype() != DType::Index || !is_narrow(expr)) return literal(expr);
+    if (expr.dtype() != DType::Index || !is_narrow(expr)) return spell_constant(expr);
     return *expr.as_int() < 0 ? cat('(', *expr.as_int(), ')') : cat(*expr.as_int());
   }
   std::string name = compute(expr);
@@ -143,7 +143,7 @@ std::string ScalarWriter::compute(Expr expr) {
     const std::string offset = value(expr.arg(0));
     // After a failed check there may be no element at all that is safe to read.
     const std::string unless_failed =
-        expr.has_check() ? cat("failed ? ", literal(Expr(expr.dtype(), {})), " : ") : "";
+        expr.has_check() ? cat("failed ? ", spell_constant(Expr(expr.dtype(), {})), " : ") : "";
     return define(type_of(expr), cat(unless_failed, pointer(expr.id()), '[', offset, ']'));
   }
   std::vector<std::string> operands;
@@ -155,8 +155,7 @@ std::string ScalarWriter::compute(Expr expr) {
   for (size_t i = 0; i < operands.size() && !narrow; ++i) {
     if (expr.args()[i].dtype() == DType::Index) operands[i].insert(0, "(i64)");
   }
-  return define(type_of(expr),
-                operation_text(expr, operands, narrow ? "int" : "i64", context_.math_names));
+  return define(type_of(expr), spell_operation(expr, operands, narrow ? "int" : "i64"));
 }
 
 std::string ScalarWriter::choose(Expr expr) {

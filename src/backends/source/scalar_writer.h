@@ -36,6 +36,9 @@ struct ScalarContext {
 class ScalarWriter {
  public:
   explicit ScalarWriter(ScalarContext context) : context_(std::move(context)) {}
+  ScalarWriter(const ScalarWriter&) = default;
+  ScalarWriter& operator=(const ScalarWriter&) = default;
+  virtual ~ScalarWriter() = default;
 
   template <typename... Parts>
   void line(const Parts&... parts) {
@@ -70,6 +73,17 @@ class ScalarWriter {
   [[nodiscard]] bool may_fail() const { return may_fail_; }
 
  protected:
+  // As scalar_text.h has them, unless a device lacks some of C.
+  [[nodiscard]] virtual std::string spell_type(DType dtype) const { return value_type(dtype); }
+  [[nodiscard]] virtual std::string spell_constant(Expr constant) const {
+    return literal(constant);
+  }
+  [[nodiscard]] virtual std::string spell_operation(Expr expr,
+                                                    std::span<const std::string> operands,
+                                                    const std::string& index_type) const {
+    return operation_text(expr, operands, index_type, context_.math_names);
+  }
+
   std::string define(const std::string& type, const std::string& text);
   bool is_narrow(Expr index);
 

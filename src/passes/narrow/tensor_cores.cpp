@@ -104,6 +104,17 @@ class MmaOperandChooser {
     return {element.op() == Op::Load ? before_copies(graph_, element) : element};
   }
 
+  /// Whether a read is of a float32 constant whose every element is also a number of `dtype`.
+  [[nodiscard]] bool was_widened(Expr read, DType dtype) const {
+    if (read.op() != Op::Load || read.dtype() != DType::F32) return false;
+    const auto* weights = graph_.producer(read.id()).as<Constant>();
+    for (int64_t i = 0; weights != nullptr && i < weights->tensor.size(); ++i) {
+      const Scalar value = weights->tensor.at(i);
+      if (convert(value, DType::F32, dtype).as_float() != value.as_float()) return false;
+    }
+    return weights != nullptr;
+  }
+
   bool choose_types(MmaOperands& chosen, const Factors& factors) const {
     if (factors.a.value.dtype() == DType::I32) {
       chosen.a.dtype = factors.a.load.dtype();
@@ -112,7 +123,8 @@ class MmaOperandChooser {
       return is_byte(chosen.a.dtype) && is_byte(chosen.b.dtype) && factors.b.is_bare();
     }
     const DType stored = chosen.a.element.dtype();
-    const bool is_exact = is_half_float(stored) && stored == chosen.b.element.dtype();
+    const bool is_exact = is_half_float(stored) && (stored == chosen.b.element.dtype() ||
+                                                    was_widened(chosen.b.element, stored));
     chosen.a.dtype = chosen.b.dtype = is_exact                               ? stored
                                       : precision_ == ProductPrecision::F16  ? DType::F16
                                       : precision_ == ProductPrecision::Bf16 ? DType::BF16

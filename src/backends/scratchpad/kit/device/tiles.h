@@ -2,6 +2,7 @@
 #pragma once
 
 #include "intrinsics.h"
+#include "scalar_math.h"
 
 // A result is `outers` matrices of `rows` by `lanes`. Each tile of it takes a step for each of
 // `folds` times each run of `tile_terms` out of `terms`. An item is one step of one tile.
@@ -26,6 +27,8 @@ struct Item {
 
 FUNCTION int smaller(int a, int b) { return a < b ? a : b; }
 FUNCTION int pieces(int size, int piece) { return (size + piece - 1) / piece; }
+// Comparisons and casts take multiples of 64 elements, for which every tile has room.
+FUNCTION int whole_vectors(int count) { return pieces(count, 64) * 64; }
 FUNCTION int steps_of(const Walk& walk) { return walk.folds * pieces(walk.terms, walk.tile_terms); }
 FUNCTION int bands_of(const Walk& walk) {
   return pieces(walk.rows, walk.tile_rows * walk.sharing_cores);
@@ -92,22 +95,6 @@ FUNCTION void add_row(RowCopies& run, int row, GLOBAL const void* place) {
   run.start = address;
 }
 
-// The vendors have no instruction for these two.
-template <bool kMultiplies>
-FUNCTION float fold_row(Tile row, int floats) {
-  before_scalars();
-  float total = elements<float>(row)[0];
-  for (int i = 1; i < floats; ++i) {
-    const float term = elements<float>(row)[i];
-    total = kMultiplies ? total * term : term < total || term != term ? term : total;
-  }
-  after_scalars();
-  return total;
-}
-
-FUNCTION float row_product(Tile row, int floats, Tile) { return fold_row<true>(row, floats); }
-FUNCTION float row_min(Tile row, int floats, Tile) { return fold_row<false>(row, floats); }
-
 // Each task has a record of its first failed check.
 FUNCTION void report(GLOBAL char* records, int check, i64 value, i64 lowest, i64 extent,
                      i64 position) {
@@ -118,4 +105,5 @@ FUNCTION void report(GLOBAL char* records, int check, i64 value, i64 lowest, i64
   record[2] = lowest;
   record[3] = extent;
   record[4] = position;
+  publish(record);
 }

@@ -4,28 +4,41 @@
 #
 #     sh simulator/build.sh [FOLDER]
 #
-# FOLDER keeps the emulation's objects, for other projects of the same chip.
+# FOLDER keeps the emulation's objects, for other projects of the same vendor.
 set -eu
 cd "$(dirname "$0")/.."
 compiler=${CXX:-c++}
 objects=${1:-simulator}
-flags="-std=c++17 -ffp-contract=off -fno-strict-aliasing -I. -Isimulator"
+flags="-std=c++17 -ffp-contract=off -fno-strict-aliasing -Isimulator"
+mkdir -p simulator/built
 
 build_emulation() {
-  for part in core memory card api chip; do
-    [ -f "$objects/$part.o" ] || $compiler $flags -O3 -c "simulator/$part.cpp" -o "$objects/$part.o"
+  for source in simulator/*.cpp; do
+    object=$objects/$(basename "$source" .cpp).o
+    if [ "$source" = simulator/chip.cpp ] || [ -f "$object" ]; then continue; fi
+    $compiler $flags -O3 -c "$source" -o "$object.$$"
+    mv "$object.$$" "$object"
   done
 }
 build_emulation &
 emulation=$!
 
-# Launches and on-chip arrays are all that is not C++.
-sed -E -e 's/([a-z_0-9]+)<<<(.*)>>>\(/sim_launch(\1, "\1", \2, /' \
-  -e 's/__(nram|wram|mlu_shared)__ ([a-z]+) ([a-z_]+)\[(.*)\];/SIM_ARRAY(\1, \2, \3, \4);/' \
-  kernels.* >simulator/kernels.cpp
+# This rewrites all that is not C++: launches, on-chip arrays and an instruction. It also shows the
+# emulation each kernel's declaration, and the casts that a core might not have.
+for source in kernels.* intrinsics.h tiles.h scalars.h scalar_math.h soft_float.h polynomials.h; do
+  sed -E -e 's/([a-z_0-9]+)<<<(.*)>>>\(/sim_launch(\1, "\1", \2, /' \
+    -e 's/__(nram|wram|mlu_shared)__ ([a-z]+) ([a-z_]+)\[(.*)\];/SIM_ARRAY(\1, \2, \3, \4);/' \
+    -e 's/__asm__ volatile\("sync;"\)/sim_sync_instruction()/' \
+    -e 's/^extern "C" (__global__ .*void ([a-z_0-9]+)\(.*)/const char \2_declaration[] = "\1"; &/' \
+    -e 's/\B\((float|u8|u16|u32|u64)\)/SIM_CAST(\1)/g' \
+    "$source" >"simulator/built/$(echo "$source" | sed 's/^kernels.*/kernels.cpp/')"
+done
 # The emulation stands in for the sanitizer's library, and so sees every scalar read and write.
-$compiler $flags -O1 -fsanitize=thread -c simulator/kernels.cpp -o simulator/kernels.o
-$compiler $flags -c host.cpp -o simulator/host.o
+status=0
+$compiler $flags -O1 -fsanitize=thread -DSIM_KERNELS -Werror=double-promotion \
+  -c simulator/built/kernels.cpp -o simulator/built/kernels.o || status=$?
 wait $emulation
-$compiler simulator/kernels.o simulator/host.o "$objects/core.o" "$objects/memory.o" \
-  "$objects/card.o" "$objects/api.o" "$objects/chip.o" -o host-sim
+[ $status = 0 ] || exit $status
+$compiler $flags -c host.cpp -o simulator/built/host.o
+$compiler $flags -c simulator/chip.cpp -o simulator/built/chip.o
+$compiler simulator/built/*.o "$objects"/*.o -o host-sim

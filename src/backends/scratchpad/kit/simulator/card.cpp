@@ -4,9 +4,12 @@
 //
 //     copy upload|download START END BYTES
 //     launch KERNEL START END TASKS CLUSTERS_OF_A_UNION BYTES_READ BYTES_WRITTEN
+//     work KERNEL SCALAR VECTOR MATRIX      its element operations, as state.h counts them
 //     busy PIPE TIME          of the last launch, on the core where that pipe worked longest
 //     span PIPE START END     of the last launch, on task 0
+//     total BYTES_READ BYTES_WRITTEN SCALAR VECTOR MATRIX PERCENT_SCALAR      of all launches
 
+#include <malloc.h>
 #include <ucontext.h>
 
 #include <algorithm>
@@ -54,6 +57,22 @@ std::FILE* report_file() {
   return file;
 }
 
+/// Ends the report when the program does.
+struct GrandTotals : Totals {
+  void add(const Totals& launch) {
+    for (const int way : {0, 1}) main_bytes[way] += launch.main_bytes[way];
+    scalar_work += launch.scalar_work;
+    vector_work += launch.vector_work;
+    matrix_work += launch.matrix_work;
+  }
+  ~GrandTotals() {
+    const auto all = static_cast<double>(scalar_work + vector_work + matrix_work);
+    std::fprintf(report_file(), "total %ld %ld %ld %ld %ld %.3f\n", main_bytes[0], main_bytes[1],
+                 scalar_work, vector_work, matrix_work,
+                 100 * static_cast<double>(scalar_work) / std::max(all, 1.0));
+  }
+} grand_totals;
+
 std::vector<int> shuffled(int count) {
   static uint32_t state = 1;
   std::vector<int> order(count);
@@ -66,7 +85,15 @@ std::vector<int> shuffled(int count) {
 }
 
 void run_fiber() {
-  launched->kernel(launched->arguments[0], launched->arguments[1], launched->arguments[2]);
+  void* const* const given = launched->arguments;
+  if (launched->kernel != nullptr) {
+    launched->kernel(static_cast<uint8_t*>(given[0]), static_cast<uint8_t*>(given[1]),
+                     static_cast<uint8_t*>(given[2]));
+  } else {
+    launched->char_kernel(static_cast<char*>(given[0]), static_cast<char*>(given[1]),
+                          static_cast<char*>(given[2]));
+  }
+  if (!running->dirty_lines.empty()) fail("a scalar store to main memory never leaves the cache");
   drain_all();
   current->state = Fiber::kFinished;
 }
@@ -74,12 +101,17 @@ void run_fiber() {
 /// Lets these cores go on, if all of them are at this barrier.
 bool release(Fiber* begin, Fiber* end, Fiber::State barrier) {
   constexpr double kBarrierNs = 50;
-  if (!std::all_of(begin, end, [&](const Fiber& fiber) { return fiber.state == barrier; }))
+  const auto takes_part = [&](const Fiber& fiber) {
+    return barrier == Fiber::kAtClusterBarrier || fiber.core.task.core < kChip.cluster_cores;
+  };
+  if (std::any_of(begin, end,
+                  [&](const Fiber& one) { return takes_part(one) && one.state != barrier; }))
     return false;
   double ns = 0;
   for (Fiber* fiber = begin; fiber < end; ++fiber) ns = std::max(ns, fiber->core.pipes[kScalar].ns);
   ++epochs;
   for (Fiber* fiber = begin; fiber < end; ++fiber) {
+    if (!takes_part(*fiber)) continue;
     fiber->state = Fiber::kReady;
     fiber->core.pipes[kScalar].ns = ns + kBarrierNs;
     fiber->core.cluster_epoch = epochs;
@@ -128,7 +160,8 @@ double run_job(const Launch& launch, int job, double start_ns, uint32_t epoch, d
   for (int i = 0; i < static_cast<int>(fibers.size()); ++i) {
     Core& core = fibers[i].core;
     const int cluster = job * static_cast<int>(clusters.size()) + i / cluster_size;
-    core.task = {cluster * cores + i % cluster_size % cores, launch.tasks, i % cluster_size};
+    core.task = {cluster * cores + i % cluster_size % cores, launch.tasks, launch.cores,
+                 launch.has_workspace, i % cluster_size};
     core.name = cluster * cluster_size + i % cluster_size + 1;
     core.cluster = launch.clusters > 0 ? &clusters[i / cluster_size] : nullptr;
     core.cluster_epoch = core.card_epoch = epoch;
@@ -150,7 +183,8 @@ void run_launch(const Launch& launch, Queue& queue) {
   constexpr double kLaunchNs = 2000;
   const double start_ns = std::max(queue.ns, cores_free_ns);
   const int width = std::max(launch.clusters * kChip.cluster_cores, 1);
-  std::vector<double> free_ns(kChip.clusters * kChip.cluster_cores / width, start_ns + kLaunchNs);
+  const int places = kChip.clusters * (launch.cores == kCubes ? 1 : kChip.cluster_cores) / width;
+  std::vector<double> free_ns(places, start_ns + kLaunchNs);
   double busiest_ns[kPipes] = {};
   totals = {};
   totals.kernel = launch.name;
@@ -166,6 +200,9 @@ void run_launch(const Launch& launch, Queue& queue) {
   std::FILE* const file = report_file();
   std::fprintf(file, "launch %s %.0f %.0f %d %d %ld %ld\n", launch.name, start_ns, queue.ns,
                launch.tasks, launch.clusters, totals.main_bytes[0], totals.main_bytes[1]);
+  std::fprintf(file, "work %s %ld %ld %ld\n", launch.name, totals.scalar_work, totals.vector_work,
+               totals.matrix_work);
+  grand_totals.add(totals);
   for (int pipe = 0; pipe < kPipes; ++pipe) {
     const char* const name = kVendor.pipes[pipe];
     if (busiest_ns[pipe] > 0) std::fprintf(file, "busy %s %.0f\n", name, busiest_ns[pipe]);
@@ -196,7 +233,14 @@ void barrier(bool whole_task) {
   swapcontext(&current->context, &scheduler);
 }
 
-void* new_queue() { return new Queue; }
+void* new_queue() {
+#ifdef M_TRIM_THRESHOLD
+  // Every task allocates its scratchpads anew, and would otherwise fault them in again.
+  mallopt(M_TRIM_THRESHOLD, 1 << 28);
+  mallopt(M_MMAP_THRESHOLD, 1 << 24);
+#endif
+  return new Queue;
+}
 
 /// With no queue the copy happens at once, and waits for nothing.
 void copy_with_host(void* queue, void* to, const void* from, int64_t bytes, bool uploads) {
@@ -218,8 +262,7 @@ void wait_for(void* queue) {
   while (count > 0 && commands[count - 1].queue != queue) --count;
   for (size_t i = 0; i < count; ++i) {
     const Command& command = commands[i];
-    command.launch.kernel != nullptr ? run_launch(command.launch, *command.queue)
-                                     : run_copy(command);
+    command.launch.name != nullptr ? run_launch(command.launch, *command.queue) : run_copy(command);
   }
   commands.erase(commands.begin(), commands.begin() + static_cast<int64_t>(count));
 }

@@ -1,4 +1,4 @@
-// The pipes of a core, and what they compute.
+// The pipes of a core, and its copies.
 
 #include <algorithm>
 #include <cstdarg>
@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "state.h"
+#include "tables/table.h"
 
 namespace sim {
 
@@ -22,6 +23,13 @@ void fail(const char* format, ...) {
   va_end(arguments);
   std::fprintf(stderr, "\n");
   std::_Exit(3);
+}
+
+const intrinsics::Row& listed(const char* name, const char* type) {
+  const intrinsics::Row* const row = kVendor.table.find(kChip.architecture, name, type);
+  if (row == nullptr)
+    fail("%s has no %s%s%s", kChip.architecture, name, *type != 0 ? " for " : "", type);
+  return *row;
 }
 
 const Task& task() { return running->task; }
@@ -77,61 +85,6 @@ void copy(Pipe pipe, const Rows& to, const Rows& from) {
   for (int64_t row = 0; row < to.count; ++row) {
     std::memmove(static_cast<char*>(const_cast<void*>(to.start)) + row * to.stride,
                  static_cast<const char*>(from.start) + row * from.stride, to.bytes);
-  }
-}
-
-namespace {
-
-void start_vector(int64_t count) {
-  constexpr double kStartNs = 10;
-  if (count <= 0) fail("a vector of %ld elements", count);
-  issue(kVector, kStartNs + static_cast<double>(count) / kChip.vector_floats_per_ns);
-}
-
-void use_vector(const float* start, int64_t count, int64_t unit, bool writes) {
-  require_aligned("a vector", start, count * 4, unit);
-  touch(kVector, {kLocal, start, count * 4}, writes);
-}
-
-}  // namespace
-
-void map_floats(float (*function)(float, float), float* to, const float* a, const float* b,
-                float scalar, int64_t count, int64_t unit) {
-  start_vector(count);
-  require_aligned("a vector", to, count * 4, unit);
-  for (const float* operand : {a, b}) {
-    if (operand == nullptr) continue;
-    use_vector(operand, count, unit, false);
-    if (operand != to && std::abs(operand - to) < count) fail("a result overlaps its operand");
-  }
-  use_vector(to, count, unit, true);
-  for (int64_t i = 0; i < count; ++i)
-    to[i] = function(a != nullptr ? a[i] : scalar, b != nullptr ? b[i] : scalar);
-}
-
-float fold_floats(float (*function)(float, float), const float* from, int64_t count, int64_t unit) {
-  start_vector(count);
-  use_vector(from, count, unit, false);
-  // A tree, as in hardware.
-  std::vector<float> level(from, from + count);
-  for (int64_t left = count; left > 1; left -= left / 2) {
-    for (int64_t i = 0; i < left / 2; ++i) level[i] = function(level[i], level[left - 1 - i]);
-  }
-  return level[0];
-}
-
-void multiply(float* __restrict to, const float* left, const float* right, int rows, int depth,
-              int columns) {
-  constexpr int kRun = 32;
-  for (int first = 0; first < columns; first += kRun) {
-    for (int64_t row = 0; row < rows; ++row) {
-      float sums[kRun] = {};
-      for (int64_t k = 0; k < depth; ++k) {
-        for (int j = 0; j < kRun; ++j)
-          sums[j] += left[row * depth + k] * right[k * columns + first + j];
-      }
-      std::memcpy(to + row * columns + first, sums, sizeof sums);
-    }
   }
 }
 

@@ -1,5 +1,6 @@
 // Capacity, bounds, alignment, and uses that nothing has ordered.
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 
@@ -11,20 +12,22 @@ namespace {
 /// A scalar that strays this far from an array still counts as that array's.
 constexpr int64_t kMarginBytes = 4096;
 constexpr int32_t kSeveralCores = -1;
+constexpr uintptr_t kLineBytes = 64;
 
 std::vector<Array> allocations;
 
 Array new_array(Space space, int64_t bytes) {
   const int64_t rounded = (bytes + kMarginBytes - 1) / kMarginBytes * kMarginBytes;
-  auto* const memory = static_cast<char*>(std::aligned_alloc(128, rounded + 2 * kMarginBytes));
-  auto* const cells = static_cast<Cell*>(std::calloc(bytes / kCellBytes + 1, sizeof(Cell)));
+  auto* const memory = static_cast<char*>(std::aligned_alloc(256, rounded + 2 * kMarginBytes));
+  const int64_t count = bytes / kCellBytes + 1;
+  auto* const cells = static_cast<Use*>(std::calloc(kUseKinds * count, sizeof(Use)));
   if (memory == nullptr || cells == nullptr) fail("this machine has no room for %ld bytes", bytes);
   std::memset(memory + kMarginBytes, 0xff, bytes);
-  return {space, memory + kMarginBytes, bytes, cells};
+  return {space, memory + kMarginBytes, bytes, {cells, cells + count, cells + 2 * count}, {}};
 }
 
-const Array* find_in(const std::vector<Array>& arrays, const void* address) {
-  for (const Array& array : arrays) {
+Array* find_in(std::vector<Array>& arrays, const void* address) {
+  for (Array& array : arrays) {
     const uintptr_t distance = reinterpret_cast<uintptr_t>(address) -
                                reinterpret_cast<uintptr_t>(array.start) + kMarginBytes;
     if (distance < static_cast<uintptr_t>(array.bytes + 2 * kMarginBytes)) return &array;
@@ -32,62 +35,74 @@ const Array* find_in(const std::vector<Array>& arrays, const void* address) {
   return nullptr;
 }
 
-const Array* find(const void* address) {
-  const Array* array = find_in(running->own.all, address);
+Array* find(const void* address) {
+  Array* array = find_in(running->own.all, address);
   if (array == nullptr && running->cluster != nullptr)
     array = find_in(running->cluster->all, address);
   return array != nullptr ? array : find_in(allocations, address);
 }
 
-void use_own(Cell& cell, Space space, Pipe pipe, bool writes) {
+/// Cells from `begin` to `end`.
+void use_own(Array& array, int64_t begin, int64_t end, Pipe pipe, bool writes) {
   const uint32_t* const seen = running->pipes[pipe].seen;
-  const auto require_done = [&](Use use, const char* doing) {
-    if (use.when <= seen[use.who]) return;
-    fail("%s %s %s that %s may still be %s: a sync is missing", kVendor.pipes[pipe],
-         writes ? "overwrites" : "reads", kVendor.spaces[space], kVendor.pipes[use.who], doing);
-  };
-  require_done(cell.write, "writing");
-  if (writes) {
-    for (const Use read : cell.reads) require_done(read, "reading");
+  bool is_settled = true;
+  for (int other = 0; other < kPipes; ++other) is_settled &= array.last_uses[other] <= seen[other];
+  for (int kind = kWrite; !is_settled && kind < (writes ? kUseKinds : kWrite + 1); ++kind) {
+    for (const Use* use = array.cells[kind] + begin; use < array.cells[kind] + end; ++use) {
+      if (use->when <= seen[use->who]) continue;
+      fail("%s %s %s that %s may still be %s: a sync is missing", kVendor.pipes[pipe],
+           writes ? "overwrites" : "reads", kVendor.spaces[array.space], kVendor.pipes[use->who],
+           kind == kWrite ? "writing" : "reading");
+    }
   }
-  (writes ? cell.write : cell.reads[pipe >= kLoad ? 1 : 0]) = {seen[pipe], pipe};
+  Use* const cells = array.cells[writes ? kWrite : pipe >= kLoad ? kCopyingRead : kComputingRead];
+  std::fill(cells + begin, cells + end, Use{seen[pipe], pipe});
+  array.last_uses[pipe] = seen[pipe];
 }
 
-void use_common(Cell& cell, Space space, bool writes) {
-  const Use now = {space == kShared ? running->cluster_epoch : running->card_epoch, running->name};
+/// Neighbouring results of two cores may share a cell, unless one of them `fills` it.
+void use_common(Array& array, int64_t cell, bool writes, bool fills) {
+  const Use now = {array.space == kShared ? running->cluster_epoch : running->card_epoch,
+                   running->name};
   const auto is_foreign = [&](Use use) { return use.when == now.when && use.who != now.who; };
-  // Neighbouring results of two cores may share a cell of main memory.
-  if (writes ? is_foreign(cell.reads[0]) : is_foreign(cell.write)) {
+  Use& write = array.cells[kWrite][cell];
+  Use& read = array.cells[kComputingRead][cell];
+  if (is_foreign(writes ? read : write)) {
     fail("it %s %s that another core may still be %s: a barrier is missing",
-         writes ? "overwrites" : "reads", kVendor.spaces[space], writes ? "reading" : "writing");
+         writes ? "overwrites" : "reads", kVendor.spaces[array.space],
+         writes ? "reading" : "writing");
   }
-  Use& use = writes ? cell.write : cell.reads[0];
+  if (writes && fills && is_foreign(write))
+    fail("two cores write the same bytes of %s", kVendor.spaces[array.space]);
+  Use& use = writes ? write : read;
   use = {now.when, is_foreign(use) ? kSeveralCores : now.who};
 }
 
-void use_bytes(const Array& array, Pipe pipe, const char* start, int64_t bytes, bool writes) {
+void use_bytes(Array& array, Pipe pipe, const char* start, int64_t bytes, bool writes) {
   const int64_t first = start - array.start;
-  if (first < 0 || first + bytes > array.bytes) {
+  const int64_t last = first + bytes;
+  if (first < 0 || last > array.bytes) {
     fail("%s overflow: bytes %ld to %ld of an array of %ld", kVendor.spaces[array.space], first,
-         first + bytes, array.bytes);
+         last, array.bytes);
   }
   if (array.space == kMain) totals.main_bytes[writes ? 1 : 0] += bytes;
-  for (int64_t cell = first / kCellBytes; cell * kCellBytes < first + bytes; ++cell) {
-    if (array.space == kLocal || array.space == kWeights) {
-      use_own(array.cells[cell], array.space, pipe, writes);
-    } else {
-      use_common(array.cells[cell], array.space, writes);
-    }
-  }
+  const int64_t end = (last + kCellBytes - 1) / kCellBytes;
+  if (array.space == kLocal || array.space == kWeights)
+    return use_own(array, first / kCellBytes, end, pipe, writes);
+  for (int64_t cell = first / kCellBytes; cell < end; ++cell)
+    use_common(array, cell, writes, cell * kCellBytes >= first && (cell + 1) * kCellBytes <= last);
 }
 
 void use_scalar(const void* address, int64_t bytes, bool writes) {
   constexpr double kNearNs = 2;
   constexpr double kFarNs = 10;
-  const Array* const array = running != nullptr ? find(address) : nullptr;
+  Array* const array = running != nullptr ? find(address) : nullptr;
   if (array == nullptr) return;  // The stack.
   if (array->space == kWeights) fail("a scalar cannot reach %s", kVendor.spaces[kWeights]);
   if (array->space == kLocal && kVendor.scalars_are_ordered) drain(kVector);
+  if (array->space == kMain && writes && kVendor.caches_scalars)
+    running->dirty_lines.push_back(reinterpret_cast<uintptr_t>(address) / kLineBytes);
+  ++totals.scalar_work;
   issue(kScalar, array->space == kLocal ? kNearNs : kFarNs);
   use_bytes(*array, kScalar, static_cast<const char*>(address), bytes, writes);
 }
@@ -97,7 +112,7 @@ void use_scalar(const void* address, int64_t bytes, bool writes) {
 void Arrays::clear() {
   for (const Array& array : all) {
     std::free(array.start - kMarginBytes);
-    std::free(array.cells);
+    std::free(array.cells[0]);
   }
   all.clear();
 }
@@ -121,18 +136,27 @@ void* declare(Space space, int64_t bytes) {
   const int64_t capacity = space == kLocal     ? kChip.local_bytes
                            : space == kWeights ? kChip.weight_bytes
                                                : kChip.shared_bytes;
+  // The cube keeps a copy for each of its vector cores.
+  if (space == kWeights && running->task.cores == kMixed) total *= 2;
   if (total > capacity)
     fail("%s overflow: %ld bytes are declared, of %ld", kVendor.spaces[space], total, capacity);
   return owner->all.emplace_back(new_array(space, bytes)).start;
 }
 
 void touch(Pipe pipe, const Rows& rows, bool writes) {
-  const Array* const array = find(rows.start);
+  Array* const array = find(rows.start);
   if (array == nullptr || array->space != rows.space)
     fail("an operand of %s is not in %s", kVendor.pipes[pipe], kVendor.spaces[rows.space]);
   for (int64_t row = 0; row < rows.count; ++row)
     use_bytes(*array, pipe, static_cast<const char*>(rows.start) + row * rows.stride, rows.bytes,
               writes);
+}
+
+void write_back(const void* line) {
+  std::vector<uintptr_t>& lines = running->dirty_lines;
+  lines.erase(
+      std::remove(lines.begin(), lines.end(), reinterpret_cast<uintptr_t>(line) / kLineBytes),
+      lines.end());
 }
 
 void require_aligned(const char* what, const void* address, int64_t bytes, int64_t unit) {

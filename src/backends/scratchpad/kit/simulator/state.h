@@ -18,16 +18,14 @@ struct Use {
   int32_t who;
 };
 
-struct Cell {
-  Use write;
-  Use reads[2];  ///< By a pipe that computes, and by one that copies.
-};
+enum UseKind { kWrite, kComputingRead, kCopyingRead, kUseKinds };
 
 struct Array {
   Space space;
   char* start;
   int64_t bytes;
-  Cell* cells;
+  Use* cells[kUseKinds];
+  uint32_t last_uses[kPipes];  ///< Of any cell, on a core's own memory.
 };
 
 /// The on-chip arrays of a core or a cluster.
@@ -46,12 +44,15 @@ struct Core {
   size_t shared_declared = 0;
   uint32_t cluster_epoch = 0;
   uint32_t card_epoch = 0;
+  std::vector<uintptr_t> dirty_lines;  ///< Of its scalar stores to main memory.
 };
 
 /// What the running launch has done.
 struct Totals {
   const char* kernel = nullptr;
   int64_t main_bytes[2] = {};  ///< Read, and written.
+  /// Loads and stores of scalar code, elements of vector instructions, and multiply-adds.
+  int64_t scalar_work = 0, vector_work = 0, matrix_work = 0;
   struct Span {
     double start_ns, end_ns;
   };

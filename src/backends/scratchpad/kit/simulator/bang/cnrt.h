@@ -28,5 +28,5 @@ int cnrtMemcpy(void* to, void* from, size_t bytes, cnrtMemTransDir_t direction);
 int cnrtMemcpyAsync(void* to, void* from, size_t bytes, cnrtQueue_t queue,
                     cnrtMemTransDir_t direction);
 
-void sim_launch(sim::Kernel kernel, const char* name, cnrtDim3_t dim, cnrtFunctionType_t type,
+void sim_launch(sim::CharKernel kernel, const char* name, cnrtDim3_t dim, cnrtFunctionType_t type,
                 cnrtQueue_t queue, char* first, char* second, char* third);

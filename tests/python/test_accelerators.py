@@ -1,87 +1,21 @@
 """Projects for Cambricon and Ascend chips, and the simulators that judge them."""
 
-import os
 import re
-import subprocess
-from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
 import check_cases
-from onnx_models import assert_same, build, runtime_results
+from accelerator_projects import ASCEND, BANG, KIT, ROOT, Project, normal
+from check_accelerators import cached_compiler, device_of
+from onnx_models import assert_same, build
 from small_models import GOOD, GOOD_INPUTS
 
-ROOT = Path(__file__).resolve().parents[2]
-CHIPS = ROOT / "src/backends/scratchpad/kit/chips"
-BANG, ASCEND = "bang:mtp_372", "ascend:dav-2201"
-RANDOM = np.random.default_rng(88)
 
-
-def normal(*shape):
-    return RANDOM.standard_normal(shape, np.float32)
-
-
-@dataclass
-class Launch:
-    start: int
-    end: int
-    tasks: int
-    union: int
-    bytes_read: int
-    busy: dict = field(default_factory=dict)
-
-
-class Project:
-    """What --emit-source writes for a model, built and run as its user would."""
-
-    def __init__(self, cli, folder, target, nodes, inputs, weights=None, **options):
-        self.folder, self.data = folder / "project", folder
-        folder.mkdir(exist_ok=True)
-        model = build(nodes, inputs, weights, opset=21, **options)
-        onnx.save(model, folder / "model.onnx")
-        np.savez(folder / "inputs.npz", **inputs)
-        for number, array in enumerate(inputs.values()):
-            array.tofile(folder / f"input{number}.bin")
-        (self.expected,) = runtime_results(model, inputs)
-        words = ["--inputs", folder / "inputs.npz", "--target", target]
-        self.table = cli(
-            "compile", folder / "model.onnx", *words, "--emit-source", self.folder
-        ).stdout
-
-    def edit(self, name, pattern, replacement):
-        (path,) = self.folder.glob(name)
-        text, count = re.subn(pattern, replacement, path.read_text(), count=1)
-        assert count == 1
-        path.write_text(text)
-
-    def start(self):
-        subprocess.run(["sh", self.folder / "simulator/build.sh"], check=True)
-        return subprocess.run(
-            [self.folder / "host-sim", self.data],
-            capture_output=True,
-            text=True,
-            env={**os.environ, "SIM_REPORT": str(self.data / "report")},
-        )
-
-    def run(self, atol=1e-4):
-        """Checks the answer, and returns the launches and the times of the uploads."""
-        done = self.start()
-        assert done.returncode == 0, done.stderr
-        result = np.fromfile(self.data / "output0.bin", np.float32).reshape(self.expected.shape)
-        assert_same([result], [self.expected], atol)
-        launches, uploads = [], []
-        for line in (self.data / "report").read_text().splitlines():
-            kind, name, *numbers = line.split()
-            if kind == "launch":
-                launches.append(Launch(*map(int, numbers[:5])))
-            elif kind == "busy":
-                launches[-1].busy[name] = int(numbers[0])
-            elif name == "upload":
-                uploads.append(range(int(numbers[0]), int(numbers[1])))
-        return launches, uploads
+@pytest.fixture(autouse=True)
+def compiler(monkeypatch):
+    monkeypatch.setenv("CXX", cached_compiler())
 
 
 CHAIN = "a = Add(x, z)  b = Tanh(a)  y = Mul(b, z)"
@@ -102,7 +36,7 @@ def long_sum(cli, folder, target):
 
 def changed_chip(folder, pattern, replacement):
     path = folder / "chip.toml"
-    path.write_text(re.sub(pattern, replacement, (CHIPS / "mtp_372.toml").read_text(), count=1))
+    path.write_text(re.sub(pattern, replacement, (KIT / "chips/mtp_372.toml").read_text(), count=1))
     return f"bang:{path}"
 
 
@@ -141,13 +75,24 @@ def test_traps(binary, device, trap):
             "__sync",
             "SRAM .* barrier is missing",
         ),
-        (long_sum, BANG, "kernels.mlu", r"__sync_all\(\);", "", "GDRAM .* barrier is missing"),
-        (long_sum, BANG, "kernels.mlu", r"__sync_all", r"if (taskId) \g<0>", "mismatched barrier"),
+        (long_sum, BANG, "kernels.mlu", r"__sync_all_ipu\(\)", "", "GDRAM .* barrier is missing"),
+        (
+            long_sum,
+            BANG,
+            "kernels.mlu",
+            r"__sync_all_ipu",
+            r"if (taskId) \g<0>",
+            "mismatched barrier",
+        ),
         (long_sum, BANG, "kernels.mlu", r"\{8(.*)Union2", r"{64\1Union16", "has 8 clusters"),
         (long_sum, BANG, "kernels.mlu", r"cnrtDim3_t\{8", "cnrtDim3_t{6", "dim.x is 6"),
         (chain, ASCEND, "kernels.asc", r"copy_in\(in,", "copy_in(in[1],", "copy is misaligned"),
         (chain, ASCEND, "kernels.asc", r"inputs, 2, ", "inputs, 2, 50 * ", "UB overflow"),
         (chain, ASCEND, "kernels.asc", r"inputs.EnQue\(in\);", "", "DeQue, with no EnQue"),
+        (chain, ASCEND, "kernels.asc", " __vector__", "", "must be marked __vector__"),
+        (chain, ASCEND, "kernels.asc", "__vector__", "__mix__(1, 2)", "two cores write the same"),
+        (chain, ASCEND, "kernels.asc", "__vector__", "__cube__", "neither UB nor a vector unit"),
+        (convolution, ASCEND, "kernels.asc", "__cube__", "__vector__", "needs a __cube__ kernel"),
         (
             long_sum,
             ASCEND,
@@ -183,11 +128,95 @@ def test_a_cluster_reads_its_weights_once(cli, tmp_path):
     assert union.bytes_read < 0.75 * block.bytes_read
 
 
+@pytest.mark.parametrize("target", [BANG, "bang:mtp_592", ASCEND])
+@pytest.mark.parametrize("dtype", [np.float16, np.int8])
+def test_narrow_products_run_on_the_matrix_unit(cli, tmp_path, target, dtype):
+    rows, depth, columns = 70, 1100, 150
+    a, b = normal(rows, depth), normal(depth, columns)
+    if dtype == np.int8:
+        a, b = (np.clip(100 * x, -128, 127) for x in (a, b))
+        a[0], b[:, 0] = -128, -128  # This sum does not fit a float's digits.
+        a[0, 0], b[0, 0] = 1, 1
+    nodes = "y = MatMulInteger(x, w)" if dtype == np.int8 else "y = MatMul(x, w)"
+    project = Project(cli, tmp_path, target, nodes, {"x": a.astype(dtype)}, {"w": b.astype(dtype)})
+    launches, _ = project.run(atol=0.05)
+    scalar, _, matrix = np.sum([launch.work for launch in launches], axis=0)
+    assert matrix >= rows * depth * columns > 100 * scalar
+    call = {
+        (BANG, np.float16): r"__bang_half2float(.|\n)*__bang_matmul\(",
+        ("bang:mtp_592", np.float16): r"__bang_matmul\(.*view<half>",
+        (ASCEND, np.float16): "Cube<half, float>",
+        (ASCEND, np.int8): "Cube<i8, i32>",
+    }.get((target, dtype), r"__bang_conv\(")
+    assert re.search(call, next(project.folder.glob("kernels.*")).read_text())
+
+
+def test_the_cube_reads_main_memory_in_large_tiles(cli, tmp_path):
+    inputs, weights = {"x": normal(640, 384)}, {"w": normal(384, 512) / 16}
+    (launch,), _ = Project(cli, tmp_path, ASCEND, "y = MatMul(x, w)", inputs, weights).run()
+    scalar, vector, matrix = launch.work
+    assert (vector, matrix, launch.bytes_written) == (0, 640 * 384 * 512, 4 * 640 * 512)
+    assert scalar < 1000
+    # Tiles of 64 by 64 would read an eighth of a byte for each multiply-add.
+    assert launch.bytes_read < matrix / 12
+
+
+def test_precision_f16_rounds_the_factors(cli, tmp_path):
+    x, w = normal(256, 96), normal(96, 256)
+    onnx.save(build("y = MatMul(x, w)", {"x": x}, {"w": w}, opset=21), tmp_path / "model.onnx")
+    np.savez(tmp_path / "in.npz", x=x)
+    words = ["--inputs", tmp_path / "in.npz", "--save", tmp_path / "out.npz", "--precision", "f16"]
+    cli("run", tmp_path / "model.onnx", *words, "--device", "ascend-sim")
+    x, w = (factor.astype(np.float16).astype(np.float32) for factor in (x, w))
+    np.testing.assert_allclose(np.load(tmp_path / "out.npz")["y"], x @ w, atol=2e-5)
+
+
+def test_the_depthwise_example_runs_on_ascend(cli, tmp_path):
+    x, w = normal(2, 9, 14, 200), normal(3, 3, 200, 1)
+    node = 'y = local.DepthwiseConv2dNative<strides = [1, 1, 1, 1], padding = "SAME">(x, w)'
+    onnx.save(build(node, {"x": x}, {"w": w}, opset=21), tmp_path / "model.onnx")
+    np.savez(tmp_path / "in.npz", x=x)
+    example = ROOT / "examples/custom_operators/depthwise.tw"
+    (tmp_path / "config.toml").write_text(f'[[operators]]\nfile = "{example}"')
+    words = ["--inputs", tmp_path / "in.npz", "--config", tmp_path / "config.toml"]
+    words += ["--device", "ascend-sim", "--save", tmp_path / "out.npz"]
+    cli("run", tmp_path / "model.onnx", *words, "--dump-ir", tmp_path / "ir")
+    padded = np.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    y = sum(padded[:, i : i + 9, j : j + 14] * w[i, j, :, 0] for i, j in np.ndindex(3, 3))
+    assert_same(np.load(tmp_path / "out.npz").values(), [y])
+    assert "by 128 and 9 steps" in next((tmp_path / "ir").glob("*kernels-*")).read_text()
+
+
+@pytest.mark.parametrize("target", [BANG, ASCEND])
+def test_a_run_reports_its_bytes_and_its_scalar_share(cli, tmp_path, monkeypatch, target):
+    x = normal(100, 64)
+    model = build("y = Sin(x)  z = Abs(x)", {"x": x}, opset=21, outputs="y z")
+    onnx.save(model, tmp_path / "model.onnx")
+    np.savez(tmp_path / "in.npz", x=x)
+    monkeypatch.setenv("SIM_REPORT", str(tmp_path / "report"))
+    words = ["--inputs", tmp_path / "in.npz", "--device", device_of(target)]
+    cli("run", tmp_path / "model.onnx", *words)
+    kind, *numbers = (tmp_path / "report").read_text().splitlines()[-1].split()
+    read, written, scalar, vector, matrix, percent = map(float, numbers)
+    assert (kind, written, vector, matrix) == ("total", 2 * x.nbytes, x.size, 0)
+    assert x.nbytes <= read < 2.1 * x.nbytes
+    assert 2 * x.size <= scalar < 2.1 * x.size
+    assert percent == pytest.approx(100 * scalar / (scalar + vector), abs=1e-3)
+
+
+def test_an_unlisted_architecture_has_the_nearest_ones_intrinsics(cli, tmp_path):
+    inputs = {"x": normal(64), "z": normal(64)}
+    target = changed_chip(tmp_path, '"mtp_372"', '"mtp_613"')
+    project = Project(cli, tmp_path, target, "y = Div(x, z)", inputs)
+    assert "__bang_div(" in (project.folder / "kernels.mlu").read_text()
+    assert "--bang-mlu-arch=mtp_613" in (project.folder / "CMakeLists.txt").read_text()
+
+
 def test_a_reduction_spans_two_clusters(cli, tmp_path):
     project = long_sum(cli, tmp_path, BANG)
     (launch,), _ = project.run()
     assert (launch.union, launch.tasks) == (2, 8)
-    assert "__sync_all();" in (project.folder / "kernels.mlu").read_text()
+    assert "__sync_all_ipu();" in (project.folder / "kernels.mlu").read_text()
     assert re.search(r"NRAM bytes.*\n *kernel_0 +8 Union2 +[1-9]", project.table)
 
 

@@ -118,7 +118,8 @@ class VectorForms {
   }
 
   /// A product with the reciprocal is not enough: 49 / 49 would floor to 0. So its exact residual
-  /// corrects it, unless that is NaN. Extreme divisors are scaled first, with their dividends.
+  /// corrects it, unless that is NaN or has underflowed. Extreme divisors are scaled first, with
+  /// their dividends.
   [[nodiscard]] Expr quotient(Expr a, Expr b) const {
     int exponent = 0;
     if (b.is_const() && std::frexp(b.value().as_float(), &exponent) == 0.5 &&
@@ -140,8 +141,7 @@ class VectorForms {
       for (const Expr right : {upper_half(b), minus(b, upper_half(b))})
         residual = minus(residual, left * right);
     }
-    const Expr correction = residual * reciprocal(b);
-    return select(lt(0, abs(correction)), guess + correction, guess);
+    return select(lt(0x1p-144, abs(residual)), guess + residual * reciprocal(b), guess);
   }
 
   /// A sum with 2^23 has no fraction.

@@ -52,11 +52,13 @@ inline const Table kAscend = {{
     // To an integer it saturates, and a NaN becomes 0.
     {"Cast RoundMode CAST_NONE CAST_RINT CAST_FLOOR CAST_CEIL CAST_TRUNC",
      "f32 f16>f32 f32>f16 i32>f32 f32>i32 i8>f16 u8>f16 f16>u8", 32, kEveryAscend, kIeee, "Cast.md"},
-    {"TransDataTo5HD TransDataTo5HDParams", "f32", 32, kEveryAscend, kMoves, "TransDataTo5HD.md"},
+    {"TransDataTo5HD TransDataTo5HDParams repeatTimes dstRepStride srcRepStride", "f32", 32, kEveryAscend, kMoves, "TransDataTo5HD.md"},
 
     // The cube. Its alignment is that of a base tile's rows.
     {"Matmul MatmulType CubeFormat ND GM", "f32 f16>f32 i8>i32", 32, kEveryAscend, kIeee, "Matmul使用说明.md, Mmad.md"},
-    {"MatmulConfig GetNormalConfig TCubeTiling", "", 0, kEveryAscend, kMoves, "GetNormalConfig.md, TCubeTiling结构体.md"},
+    {"MatmulConfig GetNormalConfig", "", 0, kEveryAscend, kMoves, "GetNormalConfig.md"},
+    {"TCubeTiling usedCoreNum M N Ka Kb singleCoreM singleCoreN singleCoreK baseM baseN baseK stepM stepN stepKa stepKb "
+     "depthA1 depthB1 dbL0A dbL0B dbL0C", "", 0, kEveryAscend, kMoves, "TCubeTiling结构体.md"},
     // A kernel for the cube alone needs no workspace: the macro drops that argument.
     {"REGIST_MATMUL_OBJ GetSysWorkSpacePtr", "", 0, kEveryAscend, kMoves,
      "REGIST_MATMUL_OBJ.md, impl/adv_api/detail/kfc/kfc_register_obj.h"},

@@ -279,7 +279,7 @@ template <>
 void TransDataTo5HD<float>(uint64_t targets[16], uint64_t sources[16],
                            const TransDataTo5HDParams& repeats) {
   constexpr int kBlocks = 16;
-  SIM_ROW("f32");
+  static const Row& row = listed("TransDataTo5HD", "f32");
   const int count = repeats.repeatTimes;
   if (count == 1 && (repeats.dstRepStride != 0 || repeats.srcRepStride != 0))
     fail("a transposition of one repeat would start at its strides");

@@ -151,6 +151,21 @@ def test_narrow_products_run_on_the_matrix_unit(cli, tmp_path, target, dtype):
     assert re.search(call, next(project.folder.glob("kernels.*")).read_text())
 
 
+@pytest.mark.parametrize("target", [BANG, ASCEND])
+def test_a_padded_batch_is_transposed_by_vectors(cli, tmp_path, target):
+    nodes = "t = Transpose<perm = [0, 2, 3, 1]>(x)  y = Pad(t, pads)"
+    inputs, pads = {"x": normal(3, 70, 9, 11)}, {"pads": np.int64([0, 1, 2, 0] * 2)}
+    launches, _ = Project(cli, tmp_path, target, nodes, inputs, pads).run()
+    assert sum(launch.work[0] for launch in launches) < inputs["x"].size / 10
+
+
+def test_a_description_is_held_to_the_vendors_limits(cli, tmp_path):
+    description = (KIT / "chips/dav-3510.toml").read_text().replace("248KB", "256KB")
+    (tmp_path / "chip.toml").write_text(description.replace("cores = 2", "cores = 1"))
+    project = chain(cli, tmp_path, f"ascend:{tmp_path}/chip.toml")
+    assert f"20, 1, {248 << 10}," in (project.folder / "simulator/chip.cpp").read_text()
+
+
 def test_the_cube_reads_main_memory_in_large_tiles(cli, tmp_path):
     inputs, weights = {"x": normal(640, 384)}, {"w": normal(384, 512) / 16}
     (launch,), _ = Project(cli, tmp_path, ASCEND, "y = MatMul(x, w)", inputs, weights).run()

@@ -88,8 +88,31 @@ Form form_of(const Stage& stage) {
   return along_terms ? Form::Rows : Form::Serial;
 }
 
-/// The first `outer_axes` are outers in any case.
-Phase phase_in_form(const Stage& stage, Form form, int outer_axes) {
+/// If a map's `value` has a read that crosses the lanes, the axes along which that is consecutive.
+/// A tile with just those as its rows can be copied as it lies, and then transposed.
+Axes transposed_axes(const Stage& stage, Expr value) {
+  constexpr int64_t kFewestRows = 4;  // A guess.
+  const int last = stage.output_axes - 1;
+  if (stage.kind != StageKind::Map || last < 1) return {};
+  for (const Expr read : loads_in(value)) {
+    const auto stride = [&](int axis) {
+      return stride_of(read.arg(0), axis).value_or(0).as_int().value_or(0);
+    };
+    if (byte_size(read.dtype()) != 4 || stride(last) <= 1) continue;
+    Axes axes;
+    int64_t rows = 1;
+    for (int axis = last - 1; axis >= 0; --axis) {
+      if (stride(axis) != rows) continue;
+      axes.insert(axes.begin(), axis);
+      rows *= extent_of(stage, axis);
+    }
+    if (rows >= kFewestRows) return axes;
+  }
+  return {};
+}
+
+/// The first `outer_axes` are outers in any case, and so are all but `only_rows` if there are any.
+Phase phase_in_form(const Stage& stage, Form form, int outer_axes, const Axes& only_rows = {}) {
   const int outputs = stage.output_axes;
   const int row_end = form == Form::Rows ? outputs : outputs - 1;
   const int fold_end = stage.axes() - (form == Form::Rows || form == Form::Gemm ? 1 : 0);
@@ -99,7 +122,9 @@ Phase phase_in_form(const Stage& stage, Form form, int outer_axes) {
   for (int axis = 0; axis < row_end; ++axis) {
     const bool changes_weights =
         form == Form::Gemm && Contraction(stage).role_of(axis) != Contraction::kM;
-    (axis < outer_axes || changes_weights ? roles.outers : roles.rows).push_back(axis);
+    const bool is_left_out = !only_rows.empty() && std::ranges::count(only_rows, axis) == 0;
+    (axis < outer_axes || changes_weights || is_left_out ? roles.outers : roles.rows)
+        .push_back(axis);
   }
   return gather_axes(stage, form, roles);
 }
@@ -121,7 +146,8 @@ Expr find_seam(const Stage& stage) {
         if (test.op() == Op::Lt && test.arg(0).op() == Op::Var && test.arg(1).is_const()) {
           const int axis = test.arg(0).id();
           const int64_t cut = test.arg(1).as_int().value();
-          const bool helps = axis == stage.output_axes - 1 || !only_chooses(guard);
+          const bool helps = axis == stage.output_axes - 1 || !only_chooses(guard) ||
+                             !transposed_axes(stage, guard).empty();
           if (helps && axis < stage.output_axes && cut > 0 && cut < extent_of(stage, axis))
             seam = test;
         }
@@ -176,7 +202,13 @@ std::vector<Stage> split_at_guards(const Stage& stage) {
   return pieces;
 }
 
-Phase phase_of(const Stage& stage) { return phase_in_form(stage, form_of(stage), 0); }
+Phase phase_of(const Stage& stage) {
+  Axes rows;
+  for (const Store& store : stage.stores) {
+    if (rows.empty()) rows = transposed_axes(stage, store.value);
+  }
+  return phase_in_form(stage, form_of(stage), 0, rows);
+}
 
 std::optional<Phase> as_row_phase(const Stage& stage, int row_axes, int number) {
   const bool reduces = stage.kind != StageKind::Map;

@@ -11,10 +11,13 @@
 namespace tw::test {
 namespace {
 
-std::unique_ptr<Executable> simulated(const Graph& graph, size_t vendor,
+/// The simulators' defaults come first. mtp_290 and dav-3510 differ from these only in their sizes.
+constexpr std::array kChipTargets = {"bang:mtp_372", "ascend:dav-2201", "bang:mtp_270",
+                                     "bang:mtp_592"};
+
+std::unique_ptr<Executable> simulated(const Graph& graph, size_t target,
                                       const CompileOptions& options = {}) {
-  const Chip chip = chip_of(std::string(kSimulators[vendor].default_target));
-  return load_program(compile_for_scratchpad(graph, options, chip, true));
+  return load_program(compile_for_scratchpad(graph, options, chip_of(kChipTargets[target]), true));
 }
 
 TEST(Scratchpad, RandomGraphsGiveTheInterpretersResults) {
@@ -26,7 +29,8 @@ TEST(Scratchpad, RandomGraphsGiveTheInterpretersResults) {
     model.requests = {model.requests[random.below(std::ssize(model.requests))]};
     const CompileOptions options{.level = random.pick({0, 1, 2, 3, 3, 3}),
                                  .tile_bytes = random.pick({0, 4096})};
-    expect_interpreters_results(*simulated(model.graph, seed % 2, options), model);
+    expect_interpreters_results(*simulated(model.graph, seed % kChipTargets.size(), options),
+                                model);
   }
 }
 
@@ -39,8 +43,8 @@ TEST(Scratchpad, GemmsHaveTailsOnEverySide) {
       $3: float32[N,133] = map tanh($2[i0, i1]) * $1[0, i1]
       output 'y' = $3)",
                                      {0, 1130});
-  for (const size_t vendor : {0, 1})
-    expect_interpreters_results(*simulated(model.graph, vendor), model);
+  for (const size_t target : {0, 1, 2})
+    expect_interpreters_results(*simulated(model.graph, target), model);
 }
 
 // The short rows stay on the chip. The long ones do not fit, and the cores share each sum.

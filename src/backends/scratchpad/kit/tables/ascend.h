@@ -23,16 +23,16 @@ inline const Table kAscend = {{
     // The language.
     {"__global__ __aicore__ __vector__ __cube__ __gm__ __ubuf__ ASCENDC_CUBE_ONLY", "", 0, kEveryAscend, kMoves,
      "docs/zh/guide/编程指南/语言扩展层/SIMD-BuiltIn关键字.md, docs/zh/guide/编程指南/编译与运行/算子编译/约束说明.md"},
-    {"AscendC GM_ADDR half", "", 0, kEveryAscend, kMoves, "impl/basic_api/utils/kernel_utils_macros.h"},
+    {"AscendC GM_ADDR half", "", 0, kEveryAscend, kMoves, "impl/basic_api/utils/kernel_utils_macros.h, 内置数据类型.md"},
     {"GetBlockIdx GetBlockNum", "", 0, kEveryAscend, kMoves, "GetBlockIdx.md, GetBlockNum.md"},
     {"LocalTensor GlobalTensor ReinterpretCast GetPhyAddr GetValue SetGlobalBuffer", "", 0, kEveryAscend, kMoves,
      "include/basic_api/kernel_tensor.h"},
 
     // Buffers, waits and copies.
     {"TPipe GetTPipePtr InitBuffer TQue TBuf Get TPosition VECIN VECOUT VECCALC AllocTensor EnQue DeQue FreeTensor",
-     "", 32, kEveryAscend, kMoves, "InitBuffer.md, TQue简介.md, TBuf简介.md"},
+     "", 32, kEveryAscend, kMoves, "InitBuffer.md, TQue简介.md, TBuf简介.md, GetTPipePtr.md, TPosition.md"},
     {"SetFlag WaitFlag HardEvent V_S S_V TEventID FetchEventID", "", 0, kEveryAscend, kMoves,
-     "SetFlag-WaitFlag(ISASI).md, FetchEventID.md"},
+     "SetFlag-WaitFlag(ISASI).md, FetchEventID.md, impl/basic_api/dav_3510/kernel_operator_vec_sel_impl.h"},
     {"PipeBarrier PIPE_ALL", "", 0, kEveryAscend, kMoves, "PipeBarrier(ISASI).md"},
     {"DataCacheCleanAndInvalid CacheLine SINGLE_CACHE_LINE", "", 64, kEveryAscend, kMoves, "DataCacheCleanAndInvalid.md"},
     {"DataCopyPad DataCopyExtParams DataCopyPadExtParams", "u8", 32, kEveryAscend, kMoves,

@@ -27,7 +27,7 @@ inline const Table kBang = {{{"mtp_270"}, {"mtp_290"}, {"mtp_372"}, {"mtp_592"}}
     {"__wram__", "", 0, kEveryMlu, kMoves,
      "73adc65d kernels/ms_deform_attn/ms_deform_attn_forward/msda_forward_fast_union1.mlu"},
     {"taskId taskDim taskIdY taskDimY coreId __is_mpu", "", 0, kEveryMlu, kMoves,
-     "8d60ac8e kernels/psamask/psamask_union1.mlu, kernels/box_iou_rotated/box_iou_rotated_union1.mlu"},
+     "8d60ac8e kernels/unary_op/unary_op_5pipeline.h, kernels/box_iou_rotated/box_iou_rotated_union1.mlu"},
 
     // Waits and copies.
     {"__sync", "", 0, kFromMlu300, kMoves, "c5198a4d kernels/logspace/logspace_block.mlu"},
@@ -38,7 +38,9 @@ inline const Table kBang = {{{"mtp_270"}, {"mtp_290"}, {"mtp_372"}, {"mtp_592"}}
     {"__sync_all_ipu", "", 0, kEveryMlu, kMoves,
      "8d60ac8e kernels/generate_proposals_v2/generate_proposals_v2_union1.mlu"},
     {"__memcpy __memcpy_async mluMemcpyDirection_t GDRAM2NRAM NRAM2GDRAM NRAM2NRAM GDRAM2SRAM SRAM2NRAM",
-     "", 1, kEveryMlu, kMoves, "8d60ac8e kernels/unary_op/unary_op_5pipeline.h, kernels/utils/common.h"},
+     "", 1, kEveryMlu, kMoves,
+     "8d60ac8e kernels/unary_op/unary_op_5pipeline.h, kernels/yolo_box/yolo_box_block.mlu,"
+     " kernels/generate_proposals_v2/generate_proposals_v2_union1.mlu"},
     {"NRAM2WRAM", "", 128, kEveryMlu, kMoves,
      "c5198a4d kernels/fft/fft_optm_device/fft_generic_butterfly.h; on mtp_270, as __bang_conv"},
 

@@ -151,6 +151,18 @@ def test_narrow_products_run_on_the_matrix_unit(cli, tmp_path, target, dtype):
     assert re.search(call, next(project.folder.glob("kernels.*")).read_text())
 
 
+@pytest.mark.parametrize(
+    ("target", "dtype"), [("bang:mtp_270", np.int8), (BANG, np.uint8), (ASCEND, np.uint8)]
+)
+def test_sums_of_bytes_are_exact_where_floats_carry_them(cli, tmp_path, target, dtype):
+    most = np.iinfo(dtype).max
+    x, w = ((most - abs(3 * normal(*shape))).astype(dtype) for shape in [(9, 1500), (1500, 70)])
+    launches, _ = Project(
+        cli, tmp_path, target, "y = MatMulInteger(x, w)", {"x": x}, {"w": w}
+    ).run()
+    assert sum(launch.work[2] for launch in launches) >= 9 * 1500 * 70
+
+
 @pytest.mark.parametrize("target", [BANG, ASCEND])
 def test_a_padded_batch_is_transposed_by_vectors(cli, tmp_path, target):
     nodes = "t = Transpose<perm = [0, 2, 3, 1]>(x)  y = Pad(t, pads)"

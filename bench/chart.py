@@ -17,6 +17,7 @@ RIVAL_NAMES = {
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
     "openvino-default": "OpenVINO",
+    "pytorch": "PyTorch",
     "tensorflow": "TensorFlow",
     "tensorflow-onednn": "TensorFlow",
 }

@@ -65,6 +65,9 @@ NeedsSpecialization::NeedsSpecialization(const std::string& cause, std::vector<s
                            : cat("make ", quote(inputs.front()), " a constant of the model")),
       inputs_(std::make_shared<const std::vector<std::string>>(std::move(inputs))) {}
 
+NeedsSpecialization::NeedsSpecialization(const UserError& refusal)
+    : UserError(refusal), inputs_(std::make_shared<const std::vector<std::string>>()) {}
+
 struct Builder::State {
   State(Graph& graph, Builder* parent) : graph(graph), parent(parent), known(graph) {}
 

@@ -49,6 +49,8 @@ class Value {
 class NeedsSpecialization : public UserError {
  public:
   NeedsSpecialization(const std::string& cause, std::vector<std::string> inputs);
+  /// For a refusal that a request may lift by feeding more inputs.
+  explicit NeedsSpecialization(const UserError& refusal);
   [[nodiscard]] const std::vector<std::string>& inputs() const { return *inputs_; }
 
  private:

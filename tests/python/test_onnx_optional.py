@@ -42,6 +42,13 @@ def test_an_empty_optional_cannot_be_read(tilewright, tmp_path, node, cause):
     np.testing.assert_array_equal(tilewright.load(path, inputs=["o"]).run({"o": X[0]})["y"], X[0])
 
 
+@pytest.mark.parametrize("node", ["OptionalGetElement", "Identity"])
+def test_a_model_that_needs_its_optional_waits_for_a_request(tilewright, tmp_path, node):
+    path = write(tmp_path, f"g (optional(float[4]) o) => (y) {{ y = {node}(o) }}")
+    np.testing.assert_array_equal(tilewright.load(path).run({"o": X[0]})["y"], X[0])
+    np.testing.assert_array_equal(tilewright.InferenceSession(path).run(None, {"o": X[0]})[0], X[0])
+
+
 def test_a_size_from_data_is_resized_by_any_scale_in_one_program(tilewright, cli, tmp_path):
     graph = """g (float limit) => (float[1,M] y)
     <float zero = {0}, float one = {1}, int64[1] axis = {0}, float[2] s = {1, 0.3}> {

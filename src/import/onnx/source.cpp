@@ -114,8 +114,9 @@ void add_output(Builder& builder, std::string_view name, const Binding& result, 
   if (result.narrow != nullptr)
     throw unsupported_type(cat("the output ", quote(name)), result.narrow->number);
   if (result.is_empty_optional) {
-    throw UserError(cat("the output ", quote(name), " is an optional that has no value"),
-                    "feed the optional inputs, or choose other outputs with --output");
+    throw NeedsSpecialization(
+        UserError(cat("the output ", quote(name), " is an optional that has no value"),
+                  "feed the optional inputs, or choose other outputs with --output"));
   }
   if (!result.sequence) {
     builder.output(std::string(name), result.tensor);
@@ -215,14 +216,23 @@ class OnnxSource : public ModelSource {
       const Value input = builder.input(std::string(info->name), input_type(*info, feed, symbols));
       scope.bind(info->name, feed.value ? builder.constant(*feed.value) : input);
     }
+    bool lacks_optional = false;
     for (const ValueInfo& input : model_.graph.inputs) {
       const bool has_value =
           selection.feeds.contains(input.name) || model_.graph.initializers.contains(input.name);
-      if (input.is_optional && !has_value) scope.bind_empty_optional(input.name);
+      if (!input.is_optional || has_value) continue;
+      scope.bind_empty_optional(input.name);
+      lacks_optional = true;
     }
     const Value key = draws ? ops::add_random_key(builder) : Value();
     scope.set_random_key(key);
-    const std::vector<Binding> results = scope.resolve(selection.outputs);
+    std::vector<Binding> results;
+    try {
+      results = scope.resolve(selection.outputs);
+    } catch (const InvalidArguments& refusal) {
+      if (lacks_optional) throw NeedsSpecialization(refusal);
+      throw;
+    }
     for (size_t i = 0; i < results.size(); ++i)
       add_output(builder, selection.outputs[i], results[i], selection.outputs);
     ImportedModel imported;

@@ -18,7 +18,7 @@ Expr power_of(const Graph& graph, ValueId scores, ValueId maximum) {
   const auto own = [&](ValueId value) {
     return graph.element(value, vars_over(graph.type(value).shape));
   };
-  return exp(own(scores) - softmax_shift(own(maximum)));
+  return exp(own(scores) - softmax_shift(own(maximum))) * kPowerScale;
 }
 
 /// A power as the last node reads it, whose variables are the row's, the column and the key.

@@ -12,7 +12,7 @@ namespace tw {
 //     products[row, key] = sum over d of query * key
 //     scores[row, key]   = some function of that product
 //     maximum[row]       = max over keys of scores
-//     powers[row, key]   = exp(scores - softmax_shift(maximum))
+//     powers[row, key]   = exp(scores - softmax_shift(maximum)) * kPowerScale
 //     total[row]         = sum over keys of powers
 //     sum[row, column]   = sum over keys of powers * value
 //
@@ -20,6 +20,9 @@ namespace tw {
 // They are ordinary nodes, so the interpreter says what they mean.
 
 inline constexpr int kOnlineSoftmaxNodes = 6;
+/// It cancels in `sum / total`. Without it the sum of up to a million finite values could overflow,
+/// where their weighted mean does not.
+inline constexpr double kPowerScale = 0x1p-20;
 /// Up to so many queries are computed one at a time, and their keys cut into runs. A guess.
 inline constexpr int64_t kMostDecodedQueries = 2;
 

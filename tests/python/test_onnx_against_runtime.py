@@ -433,3 +433,15 @@ def test_gelu_keeps_its_tail_until_it_is_zero(tilewright):
     [y] = tilewright.InferenceSession(model.SerializeToString()).run(None, {"x": x})
     exact = [v / 2 * math.erfc(-v / math.sqrt(2)) if v >= -10 else 0 for v in x.tolist()]
     np.testing.assert_allclose(y, exact, rtol=3e-5)
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 2), (1, 3000), (70, 200)])
+def test_attention_over_huge_values_stays_finite(tilewright, queries, keys):
+    t = Trial(0, "CPU")
+    inputs = {"q": t.floats(queries, 8) / 9, "k": t.floats(8, keys)}
+    inputs["v"] = np.full((keys, 8), 3e38, np.float32)
+    nodes = "s = MatMul(q, k)  w = Softmax(s)  y = MatMul(w, v)"
+    axes = {"k": [8, "keys"], "v": ["keys", 8]}
+    model = onnx_models.build(nodes, inputs, None, opset=17, open_axes=axes)
+    [y] = tilewright.InferenceSession(model.SerializeToString()).run(None, inputs)
+    np.testing.assert_allclose(y, 3e38, rtol=1e-5)

@@ -358,8 +358,8 @@ class QueryLanes : SoftmaxWriter {
     const Expr shift = hold(softmax_shift(maximum_), width, block);
     const Expr added = hold(zero, width, block);
     repeat(count, kKeysInBlock, block, [&](Expr row, Block& body) {
-      const Expr power =
-          hold(exp_up_to_zero(read(kScores, row * width + lane) - shift), width, body);
+      const Expr power = hold(
+          exp_up_to_zero(read(kScores, row * width + lane) - shift) * kPowerScale, width, body);
       write(kScores, row * width + lane, as_weight(power), width, body);
       set(added, added + power, body);
     });
@@ -503,8 +503,8 @@ class HeadLanes : SoftmaxWriter {
     const Expr shift = hold(softmax_shift(maximum), 1, block);
     const Expr added = hold(zero, width, block);
     for_keys([&](Expr first, Block& body) {
-      const Expr power =
-          hold(exp_up_to_zero(read(kScores, place(first + lane)) - shift), width, body);
+      const Expr power = hold(
+          exp_up_to_zero(read(kScores, place(first + lane)) - shift) * kPowerScale, width, body);
       write(kScores, place(first + lane), as_weight(power), width, body);
       set(added, added + power, body);
     });

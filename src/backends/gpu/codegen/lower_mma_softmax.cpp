@@ -2,6 +2,7 @@
 
 #include "backends/gpu/codegen/algorithms.h"
 #include "backends/gpu/codegen/softmax_writer.h"
+#include "graph/online_softmax.h"
 #include "passes/narrow/tensor_cores.h"
 
 namespace tw::gpu {
@@ -19,6 +20,10 @@ struct MmaSoftmaxTile {
   bool skips = false;
 
   [[nodiscard]] bool is_tf32() const { return instruction->a == DType::F32; }
+  /// Scaled weights would vanish in float16, whose values cannot make a sum overflow.
+  [[nodiscard]] double weight_scale() const {
+    return instruction->a == DType::F16 ? 1 : kPowerScale;
+  }
   /// An odd number of vectors, so that any eight consecutive lines lie in different banks.
   [[nodiscard]] int line_bytes(int width) const {
     return width * byte_size(instruction->a) + kCopiedBytes;
@@ -151,7 +156,7 @@ class MmaSoftmaxWriter : MmaSoftmaxTile, SoftmaxWriter {
     out_.line("const float other = SHUFFLE(largest, distance);");
     out_.line("if (other > largest) largest = other;");
     out_.close();
-    exponentiate_row();
+    exponentiate_row(weight_scale());
     open_count("j", columns / 4);
     out_.line("sums[j / 2][i * 2 + j % 2] *= rescale[i];");
     out_.close(2);
@@ -190,6 +195,7 @@ class MmaSoftmaxWriter : MmaSoftmaxTile, SoftmaxWriter {
   }
 
   void store_rows() {
+    const std::string rest = " * " + out_.value(constant(DType::F32, kPowerScale / weight_scale()));
     open_count("i", 2);
     open_neighbours();
     out_.line("total[i] += SHUFFLE(total[i], distance);");
@@ -197,10 +203,10 @@ class MmaSoftmaxWriter : MmaSoftmaxTile, SoftmaxWriter {
     open_own_row();
     out_.open("if (lane % 4 == 0)");
     store_part(kMaximumPart, "maximum[i]");
-    store_part(kTotalPart, "total[i]");
+    store_part(kTotalPart, "total[i]" + rest);
     out_.close();
     open_count("j", columns / 4);
-    store_sum(shares_.own_key, "sums[j / 2][i * 2 + j % 2]");
+    store_sum(shares_.own_key, "sums[j / 2][i * 2 + j % 2]" + rest);
     out_.close(3);
   }
 };

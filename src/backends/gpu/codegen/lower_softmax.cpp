@@ -3,6 +3,7 @@
 
 #include "backends/gpu/codegen/algorithms.h"
 #include "backends/gpu/codegen/softmax_writer.h"
+#include "graph/online_softmax.h"
 
 namespace tw::gpu {
 namespace {
@@ -157,7 +158,7 @@ class FloatSoftmaxWriter : SoftmaxTile, SoftmaxWriter {
     out_.line("const float part = parts[", own_row(), " * ", across, " + other];");
     out_.line("if (part > largest) largest = part;");
     out_.close();
-    exponentiate_row();
+    exponentiate_row(kPowerScale);
     open_count("j", thread_keys());
     out_.line("weights[", own_row(), " * ", pitch(keys), " + ", own_key(), "] = scores[i][j];");
     out_.close(3);

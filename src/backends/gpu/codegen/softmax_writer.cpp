@@ -177,7 +177,7 @@ void SoftmaxWriter::score_row(const std::string& product) {
   out_.close();
 }
 
-void SoftmaxWriter::exponentiate_row() {
+void SoftmaxWriter::exponentiate_row(double scale) {
   const auto as_weight = [&](Expr power) {
     return out_.value(stage_.drops_nan ? select(eq(power, power), power, 0.0) : power);
   };
@@ -185,7 +185,7 @@ void SoftmaxWriter::exponentiate_row() {
   out_.line("rescale[i] = ", as_weight(exp(out_.named("maximum[i]", DType::F32) - shift)), ';');
   out_.line("float added = 0.0f;");
   open_count("j", shares_.thread_keys);
-  const Expr power = exp(out_.named("scores[i][j]", DType::F32) - shift);
+  const Expr power = exp(out_.named("scores[i][j]", DType::F32) - shift) * scale;
   out_.line("added += ", out_.value(power), ';');
   out_.line("scores[i][j] = ", as_weight(power), ';');
   out_.close();

@@ -53,8 +53,8 @@ class SoftmaxWriter {
   /// of those and its maximum. That passes over a NaN, which reaches the result through its power.
   void score_row(const std::string& product);
   /// For the row `i`, once `largest` is that of all threads: turns its scores into weights, and
-  /// updates the rest. `total` covers only the thread's own keys.
-  void exponentiate_row();
+  /// updates the rest. `total` covers only the thread's own keys. Powers are times `scale`.
+  void exponentiate_row(double scale);
 
   void open_count(const char* name, int count);
   void open_working();

@@ -281,8 +281,10 @@ VariantTable::Choice VariantTable::specialize(std::span<const Tensor> inputs, Fa
     } catch (const UserError& error) {
       const std::string rows = describe_uneven_rows(inputs_, inputs);
       if (rows.empty() || !has_open_sizes_) throw;
-      throw UserError(cat("the inputs differ in their batch: ", rows, "; ", error.cause()),
-                      "give every input the same number of rows");
+      throw UserError(
+          cat(error.cause(), "; ", rows),
+          cat("if those inputs are one batch, give them the same number of rows; if not, ",
+              error.fix()));
     }
   }
   throw SizeError(failures.latest.value());

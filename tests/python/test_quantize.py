@@ -10,6 +10,8 @@ import pytest
 from onnx_models import build
 
 MLP = "h = MatMul(x, w1)  r = Relu(h)  y = MatMul(r, w2)"
+# Some forms gain only with a fast dot instruction, which the machine at hand may lack.
+WITH_VNNI = "cpu:x86-64+avx512vnni+emulated"
 
 
 def normal(seed, *shape, scale=1.0):
@@ -69,7 +71,7 @@ class Quantized:
     ],
 )
 def test_the_bound_holds_on_new_rows_of_any_batch(tilewright, mlp, bound, batch, form):
-    model = Quantized(tilewright, mlp, rows(96), bound, batch=batch)
+    model = Quantized(tilewright, mlp, rows(96), bound, batch=batch, target=WITH_VNNI)
     assert form in model.forms
     assert 0 < model.report["outputs"][0]["error"] <= bound
     assert bound / 10 < model.error(rows(301, seed=9)) <= 1.05 * bound
@@ -88,7 +90,7 @@ def test_the_file_holds_the_quantised_graph(tilewright, mlp):
 
 @pytest.mark.parametrize("bound", [0.03, 0.0095])
 def test_rows_do_not_affect_each_other(tilewright, mlp, bound):
-    fast = Quantized(tilewright, mlp, rows(96), bound, batch=64).fast
+    fast = Quantized(tilewright, mlp, rows(96), bound, batch=64, target=WITH_VNNI).fast
     x = rows(6)["x"]
     before = fast.run({"x": x})["y"]
     x[0], x[1, 3], x[2, 199], x[3] = 0, np.nan, np.inf, 1e20 * x[3]
@@ -151,7 +153,7 @@ def test_convolutions_have_a_scale_for_each_sample(tilewright, tmp_path):
     constants = {"w1": normal(2, 64, 32, 3, 3), "w2": normal(3, 160, 64, 1, 1)}
     inputs = {"x": normal(1, 12, 32, 10, 10)}
     path = save(tmp_path, nodes, inputs, constants, open_axes={"x": ["N", 32, "H", "W"]})
-    model = Quantized(tilewright, path, inputs, 0.04)
+    model = Quantized(tilewright, path, inputs, 0.04, target=WITH_VNNI)
     assert model.forms == ["int8", "int8"]
     x = normal(9, 2, 32, 7, 9)
     assert model.error({"x": x}) < 0.04

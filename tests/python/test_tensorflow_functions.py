@@ -178,12 +178,54 @@ def test_saved_model(tilewright, saved_models, form):
     assert_matches_signature(model, folder / "saved", [request])
 
 
-def test_every_listed_operator_is_in_a_function(saved_models):
+class Sampler(tf.Module):
+    """Ragged rows in a loop, and random draws of which it gives only what is certain."""
+
+    def __init__(self):
+        self.generator = tf.random.Generator.from_seed(5)
+
+    @tf.function(input_signature=[tf.TensorSpec([None], name="x")])
+    def __call__(self, x):
+        shape = tf.shape(x)
+        rows = tf.RaggedTensor.from_row_starts(x, [0, 1, 1])
+        spec = tf.RaggedTensorSpec([None], ragged_rank=0)
+        summed = tf.map_fn(tf.cumsum, rows, fn_output_signature=spec)
+        return {
+            "summed": summed.to_tensor(),
+            "uniform": tf.floor(tf.random.uniform(shape)),
+            "normal": tf.math.is_finite(tf.random.normal(shape)),
+            "truncated": tf.abs(tf.random.truncated_normal(shape)) <= 2,
+            "integers": tf.random.uniform(shape, 3, 4, tf.int32),
+            "shuffled": tf.reduce_max(tf.random.shuffle(x)),
+            "classes": tf.random.categorical([[-np.inf, 0.0, -np.inf]], shape[0]),
+            "generated": self.generator.normal(shape),
+        }
+
+
+@pytest.fixture(scope="module")
+def sampler(tmp_path_factory):
+    """Its folder, and the operators in its functions."""
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+    folder, module = tmp_path_factory.mktemp("sampler"), Sampler()
+    tf.saved_model.save(module, folder, module.__call__)
+    graph = SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs[0].graph_def
+    return folder, {node.op for node in nodes_in_functions(graph)}
+
+
+def test_random_draws_and_ragged_loops(tilewright, sampler):
+    folder, _ = sampler
+    model = tilewright.load(folder, device="reference")
+    assert_matches_signature(model, folder, [{"x": random_floats(6)}, {"x": random_floats(9)}])
+
+
+def test_every_listed_operator_is_in_a_function(saved_models, sampler):
     page = (Path(__file__).parents[2] / "docs/operators.md").read_text()
     listed = set(re.findall(r"`(\w+)`", page.split("## TensorFlow")[1].split("## ONNX")[0]))
     graphs = [ops.cases_of(family)[1] for family in ops.FAMILIES]
     graphs += [graph_of(spelling, program) for spelling, program in FLOWS]
     tested = {node.op for graph in graphs for node in [*graph.node, *nodes_in_functions(graph)]}
+    tested |= saved_models[1] | sampler[1]
     assert len(listed) > 400
     # A function has arguments in place of placeholders.
-    assert sorted(listed - tested - saved_models[1] - {"Placeholder", "PlaceholderV2"}) == []
+    assert sorted(listed - tested - {"Placeholder", "PlaceholderV2"}) == []

@@ -163,9 +163,11 @@ std::optional<Packing> read_packed(Kernel& kernel, int column_axes) {
       {width, entries.as_int().value(), has_words ? bits : 0, interleave,
        batch.tabulate(stage.axes()), depth.tabulate(stage.axes()), columns.tabulate(stage.axes())}};
   const Expr column = columns.position();
+  const Shape shape{product(batch.extents), ceil_div(product(columns.extents), width), entries,
+                    width};
   const Expr offset = linearize(
       Indices{batch.position(), column / width, depth.position() / per_entry, column % width},
-      Shape{product(batch.extents), ceil_div(product(columns.extents), width), entries, width});
+      shape);
   const DType dtype = has_words ? DType::I32 : gemm.b.load.dtype();
   const Expr packed = load(packing.packed_buffer, dtype, {&offset, 1});
   kernel.buffers.push_back({.dtype = dtype,
@@ -174,6 +176,7 @@ std::optional<Packing> read_packed(Kernel& kernel, int column_axes) {
                             .is_cold = kernel.buffers[source_buffer].is_cold});
   kernel.tile.panels = packing.packed_buffer;
   kernel.tile.panel_size = packing.layout.panel_depth * width;
+  kernel.tile.packed_size = product(shape).as_int().value();
   kernel.tile.steps_per_word = per_entry / interleave;
 
   const Expr b = has_words ? operand_in(packed, depth.position() % per_entry / interleave,

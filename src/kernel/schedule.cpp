@@ -50,8 +50,8 @@ Schedule& Schedule::stage_accumulators(int axis) {
   return *this;
 }
 
-Schedule& Schedule::prefetch(int buffer, int64_t distance, int shared_along) {
-  prefetch_ = {buffer, distance, shared_along};
+Schedule& Schedule::prefetch(int buffer, int64_t distance, int shared_along, int64_t size) {
+  prefetch_ = {buffer, distance, shared_along, size};
   return *this;
 }
 

@@ -50,8 +50,9 @@ class Schedule {
   /// and not one copy for every register.
   Schedule& stage_accumulators(int axis);
   /// While reading `buffer`, fetches what lies `distance` elements further on. The tiles along
-  /// the axis `shared_along` all read the same elements, so each fetches only a share.
-  Schedule& prefetch(int buffer, int64_t distance, int shared_along);
+  /// the axis `shared_along` all read the same elements, so each fetches only a share. Nothing
+  /// past the buffer's `size` is fetched.
+  Schedule& prefetch(int buffer, int64_t distance, int shared_along, int64_t size);
 
   /// The panels of a GEMV's packed B, in entries of `buffer`.
   struct Stream {
@@ -59,6 +60,7 @@ class Schedule {
     int64_t width = 0;
     int64_t panel_size = 0;
     int64_t panels = 1;  ///< So many are read side by side.
+    int64_t size = 0;    ///< Of the whole buffer.
   };
   /// Prefetches a B that is read once, from memory.
   Schedule& stream(const Stream& panels);
@@ -94,6 +96,7 @@ class Schedule {
     int buffer = -1;
     int64_t distance = 0;
     int shared_along = -1;
+    int64_t size = 0;
   };
   [[nodiscard]] const std::vector<ScheduledLoop>& loops() const { return loops_; }
   [[nodiscard]] int staged_axis() const { return staged_axis_; }

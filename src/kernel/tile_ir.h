@@ -116,9 +116,10 @@ struct MicroKernel {
   int row_axis = -1;  ///< The axis of M that it covers. A GEMV has none.
   int rows = 1;
   int columns = 0;
-  int panels = -1;         ///< The buffer of B, if that is packed.
-  int64_t panel_size = 0;  ///< In its entries.
-  int steps_per_word = 1;  ///< So many steps along K read the same entry.
+  int panels = -1;          ///< The buffer of B, if that is packed.
+  int64_t panel_size = 0;   ///< In its entries.
+  int64_t packed_size = 0;  ///< Of all the panels.
+  int steps_per_word = 1;   ///< So many steps along K read the same entry.
   /// Scratch buffers, if any: for a block of rows of A, and for a panel of B, in the form that is
   /// multiplied.
   int staged_a = -1;

@@ -163,7 +163,8 @@ Schedule schedule_gemm(const Kernel& kernel, const Target& target, Choices& choi
   const int64_t slab = tile.partial_sums >= 0 ? block_depth(kernel, schedule) : depth;
   if (!rows_outside && tile.panels >= 0 && tile.panel_size % std::max<int64_t>(depth, 1) == 0 &&
       choices.pick_whether("prefetch", true))
-    schedule.prefetch(tile.panels, tile.panel_size / std::max<int64_t>(depth, 1) * slab, m);
+    schedule.prefetch(tile.panels, tile.panel_size / std::max<int64_t>(depth, 1) * slab, m,
+                      tile.packed_size);
   return schedule;
 }
 
@@ -184,7 +185,7 @@ Schedule schedule_gemv(const Kernel& kernel, const Target& target, Choices& choi
   const MicroKernel& tile = kernel.tile;
   if (tile.panels >= 0 && stage.matrix == nullptr && tile.panel_size > 0 &&
       choices.pick_whether("stream", kernel.buffers[tile.panels].is_cold))
-    schedule.stream({tile.panels, panel, tile.panel_size, panels});
+    schedule.stream({tile.panels, panel, tile.panel_size, panels, tile.packed_size});
   return with_blocked_sum(stage, schedule);
 }
 

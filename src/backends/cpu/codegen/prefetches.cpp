@@ -36,8 +36,8 @@ Prefetch next_panel_at(const LoopPoint& point, const Stage& stage, const Schedul
   const Expr width = wanted.distance / terms;
   const Expr per_step = ceil_div(width, rows.tiles);
   const Expr share = min(rows.tile * per_step, width - per_step) * terms;
-  return {wanted.buffer,
-          read.start + wanted.distance + share + (read.here - read.start) / width * per_step};
+  const Expr next = min(read.start + wanted.distance, wanted.size - wanted.distance);
+  return {wanted.buffer, next + share + (read.here - read.start) / width * per_step};
 }
 
 Prefetch stream_at(const LoopPoint& point, const Stage& stage, const Schedule::Stream& stream) {
@@ -56,8 +56,10 @@ Prefetch stream_at(const LoopPoint& point, const Stage& stage, const Schedule::S
   const Expr ahead =
       (step / window + 1) * window + step % kOpenPages * page + step % window / kOpenPages;
   // Past its end, a panel goes on in the one that takes its place in the next tile.
-  const Expr skipped = select(lt(ahead, steps), 0, (stream.panels - 1) * steps);
-  return {stream.buffer, read.start + (ahead + skipped) * stream.width, Prefetch::Level::First};
+  const Expr next =
+      min(read.start + stream.panels * stream.panel_size, stream.size - stream.panel_size);
+  const Expr start = select(lt(ahead, steps), read.start, next - stream.panel_size);
+  return {stream.buffer, start + ahead * stream.width, Prefetch::Level::First};
 }
 
 }  // namespace tw

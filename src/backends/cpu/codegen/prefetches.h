@@ -5,6 +5,9 @@
 namespace tw {
 
 // What a contraction prefetches at one step along K.
+//
+// Prefetches stay inside their buffer. One of a page that is not present cannot fault, but walks
+// the page tables every time: on Zen 1, those past B's last panel made a GEMM 1.7 times as slow.
 
 /// A GEMM's part of B's next panel. Every tile of rows reads the whole of the present panel, so
 /// each fetches one share of the next, spread evenly over its steps. With K-blocking, a slab of

@@ -157,7 +157,8 @@ class SoftmaxWriter {
     const auto cache = std::ranges::find_if(
         reads, [&](Expr part) { return part.uses_var(axes.key()) && !part.arg(0).has_load(); });
     if (cache == reads.end()) return;
-    const Expr row = where(cache->arg(0), {{axes.key(), key}, {axis, 0}});
+    const Expr inside = min(key, stage.extents[axes.key()] - 1);
+    const Expr row = where(cache->arg(0), {{axes.key(), inside}, {axis, 0}});
     block.push_back({Prefetch{cache->id(), row + line * kRowLanes}});
   }
 

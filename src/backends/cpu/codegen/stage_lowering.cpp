@@ -291,7 +291,7 @@ class StageLowering {
     const int n = stage_.output_axes - 1;
     for_tile(tile_loops_, first, block, [&](const LoopPoint& point, Block& body) {
       Indices axes = point.axes();
-      axes[n] = at_lane(axes[n], 0) + stream.panels * stream.width;
+      axes[n] = min(at_lane(axes[n], 0) + stream.panels * stream.width, stage_.extents[n] - 1);
       for (const Expr read : loads_in(stage_.block_scale)) {
         if (read.uses_var(n) && !read.arg(0).has_load())
           body.push_back({Prefetch{read.id(), substitute(read.arg(0), axes)}});

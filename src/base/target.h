@@ -26,6 +26,10 @@ struct Target {
   int64_t private_bytes = int64_t{512} << 10;
   /// The memory that neighbouring workers share: a CPU's L3.
   int64_t cluster_bytes = int64_t{32} << 20;
+  /// The pages of each panel that a GEMV prefetches from in turn. Measured: on Ice Lake four read
+  /// 15% faster than no prefetch, and more crowd the L1 cache. On Zen 1 one reads 10% faster than
+  /// four.
+  int64_t open_pages = 4;
 
   // Rates of one worker, the same for every processor: they only rank alternatives, so only their
   // ratios need to be about right. Guesses, but for cluster and main memory, which are near an Ice

@@ -59,8 +59,9 @@ class Schedule {
     int buffer = 0;
     int64_t width = 0;
     int64_t panel_size = 0;
-    int64_t panels = 1;  ///< So many are read side by side.
-    int64_t size = 0;    ///< Of the whole buffer.
+    int64_t panels = 1;      ///< So many are read side by side.
+    int64_t size = 0;        ///< Of the whole buffer.
+    int64_t open_pages = 1;  ///< Consecutive steps fetch from so many pages of a panel.
   };
   /// Prefetches a B that is read once, from memory.
   Schedule& stream(const Stream& panels);

@@ -46,6 +46,7 @@ Target describe_architecture(const Architecture& architecture) {
     target.private_bytes = l2_bytes;
   if (const int64_t l3_bytes = sysconf(_SC_LEVEL3_CACHE_SIZE); l3_bytes > 0)
     target.cluster_bytes = l3_bytes;
+  if (host_processor().starts_with("znver")) target.open_pages = 1;
   return target;
 }
 

@@ -185,7 +185,8 @@ Schedule schedule_gemv(const Kernel& kernel, const Target& target, Choices& choi
   const MicroKernel& tile = kernel.tile;
   if (tile.panels >= 0 && stage.matrix == nullptr && tile.panel_size > 0 &&
       choices.pick_whether("stream", kernel.buffers[tile.panels].is_cold))
-    schedule.stream({tile.panels, panel, tile.panel_size, panels, tile.packed_size});
+    schedule.stream(
+        {tile.panels, panel, tile.panel_size, panels, tile.packed_size, target.open_pages});
   return with_blocked_sum(stage, schedule);
 }
 

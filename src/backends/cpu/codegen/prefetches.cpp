@@ -41,20 +41,17 @@ Prefetch next_panel_at(const LoopPoint& point, const Stage& stage, const Schedul
 }
 
 Prefetch stream_at(const LoopPoint& point, const Stage& stage, const Schedule::Stream& stream) {
-  // Measured on Ice Lake: two panels of four pages each read 15% faster than with no prefetch.
-  // More pages crowd the first-level cache.
-  constexpr int64_t kOpenPages = 4;
+  const int64_t open = stream.open_pages;
   constexpr int64_t kPageBytes = 4096;
   const ReadPlaces read(point, stage, stream.buffer, 0);
   const int64_t steps = stream.panel_size / stream.width;
   const int64_t windows =
-      std::max<int64_t>(stream.panel_size * read.entry_bytes / (kOpenPages * kPageBytes), 1);
-  const int64_t page = (steps + windows * kOpenPages - 1) / (windows * kOpenPages);
-  const int64_t window = page * kOpenPages;
+      std::max<int64_t>(stream.panel_size * read.entry_bytes / (open * kPageBytes), 1);
+  const int64_t page = (steps + windows * open - 1) / (windows * open);
+  const int64_t window = page * open;
 
   const Expr step = (read.here - read.start) / stream.width;
-  const Expr ahead =
-      (step / window + 1) * window + step % kOpenPages * page + step % window / kOpenPages;
+  const Expr ahead = (step / window + 1) * window + step % open * page + step % window / open;
   // Past its end, a panel goes on in the one that takes its place in the next tile.
   const Expr next =
       min(read.start + stream.panels * stream.panel_size, stream.size - stream.panel_size);

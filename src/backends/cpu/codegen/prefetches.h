@@ -17,7 +17,7 @@ namespace tw {
 
 /// A GEMV's line of B, a few pages ahead of the one that it reads at `point`.
 ///
-/// One core gets more from memory the more pages it has open at once, because the hardware's
+/// An Intel core gets more from memory the more pages it has open at once, because the hardware's
 /// prefetcher follows each page on its own. So consecutive steps fetch from different pages.
 [[nodiscard]] Prefetch stream_at(const LoopPoint& point, const Stage& stage,
                                  const Schedule::Stream& stream);

@@ -46,7 +46,12 @@ Target describe_architecture(const Architecture& architecture) {
     target.private_bytes = l2_bytes;
   if (const int64_t l3_bytes = sysconf(_SC_LEVEL3_CACHE_SIZE); l3_bytes > 0)
     target.cluster_bytes = l3_bytes;
-  if (host_processor().starts_with("znver")) target.open_pages = 1;
+  if (host_processor().starts_with("znver")) {
+    target.open_pages = 1;
+    // On Zen 1, plans for the default rates take 1.4 times as long on a ranker of 256 rows.
+    target.cluster_bytes_per_ns = 45;
+    target.main_bytes_per_ns = 22;
+  }
   return target;
 }
 

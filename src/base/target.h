@@ -31,7 +31,7 @@ struct Target {
   /// four.
   int64_t open_pages = 4;
 
-  // Rates of one worker, the same for every processor: they only rank alternatives, so only their
+  // Rates of one worker, which `cpu_target` may adjust. They only rank alternatives, so only their
   // ratios need to be about right. Guesses, but for cluster and main memory, which are near an Ice
   // Lake Xeon's. Faster ones make every worker read all the weights, for a few rows each.
   double cycles_per_ns = 3;
